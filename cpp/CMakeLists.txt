@@ -1,0 +1,40 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/cpp/bindings/[^/]*$")
+set(kernels ${sources})
+list(FILTER kernels INCLUDE REGEX "\\.simd\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "\\.simd\\.cpp$")
+
+# What every part of the library is compiled with.
+function(worldfork_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(
+    ${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE ${PROJECT_SOURCE_DIR}/cpp)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                                           -fno-math-errno -fno-semantic-interposition)
+endfunction()
+
+add_library(worldfork ${sources})
+add_library(worldfork::worldfork ALIAS worldfork)
+worldfork_configure(worldfork)
+target_link_libraries(worldfork PUBLIC Threads::Threads
+                                PRIVATE Boost::context $<BUILD_INTERFACE:Eigen3::Eigen>)
+
+# Each *.simd.cpp is built once per instruction set; simd/dispatch.hpp chooses among them at load.
+set(isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512)
+  set(avx2_flags -mavx2 -mfma -mbmi2)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl)
+endif()
+foreach(isa IN LISTS isas)
+  add_library(worldfork_${isa} OBJECT ${kernels})
+  worldfork_configure(worldfork_${isa})
+  target_compile_definitions(worldfork_${isa} PRIVATE WORLDFORK_ISA=${isa})
+  # Always optimised: an inline function left out of line could be linked into baseline code.
+  target_compile_options(worldfork_${isa} PRIVATE -O3 -fno-sanitize=all ${${isa}_flags})
+  target_link_libraries(worldfork_${isa} PRIVATE xsimd)
+  target_sources(worldfork PRIVATE $<TARGET_OBJECTS:worldfork_${isa}>)
+endforeach()

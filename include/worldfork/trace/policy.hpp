@@ -1,0 +1,78 @@
+// How each site gets its value and what it adds to the weight, written once for both engines.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "worldfork/trace/selector.hpp"
+#include "worldfork/trace/site.hpp"
+
+namespace worldfork {
+
+/// In order of precedence. Observations and factors heed only the first two.
+enum class Action : std::uint8_t {
+  Intervene,  ///< Take the given value, with density one.
+  Predict,    ///< At an observation, draw afresh and add no weight.
+  Constrain,  ///< Take the given value and add its log density.
+  Propose,    ///< Draw from the rule's proposal and add log p - log q, or nothing if symmetric.
+  Keep,       ///< Take the given old value, rescored, and add nothing.
+  Initial,    ///< Take the given value as a chain's start, and add nothing.
+};
+
+struct Rule {
+  Selector where;
+  Action action = Action::Constrain;
+  Array value;            ///< A run-time input: another value never recompiles a graph.
+  bool per_lane = false;  ///< Whether the first axis of `value` runs over the population.
+  Law proposal;
+  bool symmetric = false;
+};
+
+class Trace;
+
+/// A kernel's answer. `log_weight` must be log p - log q of `value`.
+struct Choice {
+  Array value;
+  double log_weight = 0;
+};
+/// Decides a latent that no rule covers, from the run so far; nothing leaves it to its own guide
+/// or law. This is the slow general case, and it needs concrete values.
+using SiteKernel = std::function<std::optional<Choice>(const Site&, const Trace&, Rng&)>;
+
+struct Policy {
+  std::vector<Rule> rules;
+  SiteKernel kernel;
+  double temperature = 1;  ///< The power of every observation and factor.
+
+  /// The matching rule of highest precedence, or null.
+  const Rule* rule_for(const Address& address, SiteKind kind) const;
+};
+
+struct Flags {
+  bool observed : 1 = false;
+  bool constrained : 1 = false;
+  bool kept : 1 = false;
+  bool symmetric : 1 = false;
+  bool factor : 1 = false;
+  bool intervened : 1 = false;
+  bool redrawn : 1 = false;  ///< A kept value that lost its support and was drawn again.
+};
+
+/// One site's value and its scalar terms.
+struct Decision {
+  Expr value;
+  Expr log_prior = 0.0;       ///< Of a sample, however it got its value.
+  Expr log_likelihood = 0.0;  ///< Of an observation or factor, untempered.
+  Expr log_proposal = 0.0;    ///< Of a value that was drawn.
+  Expr log_weight = 0.0;      ///< What the site adds to the run's importance weight.
+  Flags flags;
+};
+
+/// Applies `rule`, which may be null. `given` is this run's share of the rule's value. Without
+/// `densities`, terms that cancel in the weight are left at zero. Assumes `parameters_valid`.
+Decision decide(const Site& site, const Rule* rule, const Expr& given, const Expr& temperature,
+                const Noise& noise, bool densities);
+
+}  // namespace worldfork

@@ -1,0 +1,10 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(worldfork_tests ${sources})
+worldfork_configure(worldfork_tests)
+target_include_directories(worldfork_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(worldfork_tests PRIVATE -O1)
+target_link_libraries(worldfork_tests PRIVATE worldfork GTest::gtest_main)
+gtest_discover_tests(worldfork_tests DISCOVERY_MODE PRE_TEST)
