@@ -3,10 +3,15 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "worldfork/trace/population.hpp"
 
 namespace worldfork {
+
+/// Values for some latents, by address or by family with the integers as leading axes.
+using SiteValues = std::vector<std::pair<Address, Array>>;
 
 /// A log density over unconstrained real vectors θ, Jacobians included. A batch holds one θ after
 /// another. An instance has scratch memory and serves one thread.
@@ -19,6 +24,8 @@ class Density {
 
   /// The batch size at which one θ costs least. A result never depends on the rest of its batch.
   virtual std::size_t preferred_batch() const { return 1; }
+  /// Roughly the nanoseconds for one gradient, counted from the operations and never from a clock.
+  virtual double cost() const { return 1000; }
   /// Allocates nothing. Where the model is undefined the log density is -inf or NaN, not an error.
   virtual void gradient(std::span<const double> theta, std::span<double> log_density,
                         std::span<double> gradient) = 0;
@@ -27,6 +34,9 @@ class Density {
                      std::span<double> log_likelihood) = 0;
   /// Draws one θ from the reference; false if that is improper.
   virtual bool draw_reference(Key key, std::span<double> theta) = 0;
+  /// Changes one θ so that the named latents take these values; the others keep their coordinates.
+  /// An unknown name, a wrong shape or a value outside the support is an `Option` error.
+  virtual void assign(const SiteValues& values, std::span<double> theta) = 0;
 
   /// Gives `sink` the watched sites at each θ, one lane each, and returns what the model returned.
   virtual Returns write_back(std::span<const double> theta, const Selector& watch, Sink& sink) = 0;
