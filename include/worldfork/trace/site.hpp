@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <unordered_map>
 
 #include "worldfork/core/address.hpp"
 #include "worldfork/dist/law.hpp"
@@ -61,6 +62,11 @@ class Interpreter {
   virtual ~Interpreter() = default;
   /// The site's value. Only a sample's is used.
   virtual Expr visit(Site site) = 0;
+  /// The last part of a structural address: how many sites of this run have had `place` before it.
+  virtual std::int64_t occurrence(const Address& place) { return occurrences_[place]++; }
+
+ private:
+  std::unordered_map<Address, std::int64_t> occurrences_;
 };
 
 }  // namespace worldfork

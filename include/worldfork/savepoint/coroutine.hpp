@@ -1,0 +1,38 @@
+#pragma once
+
+#include <any>
+#include <functional>
+#include <memory>
+
+namespace worldfork {
+
+/// One execution of a model, which can stop and go on. It starts at the first `resume`. It is
+/// destroyed only before that, after its end, or after `abandon`.
+class Coroutine {
+ public:
+  virtual ~Coroutine() = default;
+
+  /// Runs to the next `suspend` (true) or the end (false). Throws what the model throws, which is
+  /// an end too.
+  virtual bool resume() = 0;
+  /// Called by the running model; returns at the next `resume`. Once the coroutine is abandoned it
+  /// throws a signal that unwinds the model, and so does every later call, without stopping.
+  virtual void suspend() = 0;
+  /// Ends a suspended execution and runs its cleanup code. Does nothing to any other.
+  virtual void abandon() noexcept = 0;
+  /// Gives up what the model returned, once it has. Never empty.
+  virtual std::any take_result() = 0;
+
+  /// Whether `copy` is right where it is now suspended. If not, a fork replays the model.
+  virtual bool can_copy() const { return false; }
+  /// An independent coroutine at the same point. `spare` is null, or an abandoned coroutine of the
+  /// same `Spawn` whose memory may be used again.
+  virtual std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> /*spare*/) const {
+    return nullptr;
+  }
+};
+
+/// Makes coroutines that have not started. It outlives them, and serves one thread at a time.
+using Spawn = std::function<std::unique_ptr<Coroutine>()>;
+
+}  // namespace worldfork

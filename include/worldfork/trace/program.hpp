@@ -1,0 +1,49 @@
+// What the worlds engine needs of a model, in any language, and what it offers the model.
+#pragma once
+
+#include <any>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "worldfork/core/limits.hpp"
+#include "worldfork/savepoint/coroutine.hpp"
+#include "worldfork/trace/site.hpp"
+#include "worldfork/world/store.hpp"
+
+namespace worldfork {
+
+/// An interpreter with a world. One object serves all the runs of an inference: each call concerns
+/// the run that makes it, and `visit` may suspend that run.
+class Runtime : public Interpreter {
+ public:
+  /// The result of `action`. A replay gives the recorded result, or throws the recorded exception,
+  /// and does not call it.
+  virtual std::any effect(const std::function<std::any()>& action, const Location& location) = 0;
+  /// The next word of the run's own stream. Forks go on with different words, and a replay repeats
+  /// them, so a generator must keep no state of its own.
+  virtual std::uint64_t random_word() = 0;
+  /// The run's slots. Neither reference may be kept across a site.
+  virtual const Store& store() = 0;
+  virtual Store& writable_store() = 0;
+};
+
+/// A model with its arguments.
+class Program {
+ public:
+  virtual ~Program() = default;
+  /// Prepares one inference, whose coroutines talk to `runtime`.
+  virtual Spawn open(Runtime& runtime, const Limits& limits) const = 0;
+  /// Whether two results are alike, as far as can be told. A run and its replay must be.
+  virtual bool same_result(const std::any& a, const std::any& b) const = 0;
+  /// Why forks replay, and the cure: the end of the warning that says they do.
+  virtual std::string replay_advice() const = 0;
+};
+
+class Model;
+
+/// The worlds engine.
+std::shared_ptr<const Model> worlds_model(std::shared_ptr<const Program> program);
+
+}  // namespace worldfork
