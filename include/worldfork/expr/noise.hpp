@@ -28,10 +28,10 @@ class Noise {
   Expr gamma(const Expr& concentration) const;
   Expr poisson(const Expr& rate) const;
   Expr binomial(const Expr& trials, const Expr& p) const;
+  /// Any of those, by its operation.
+  Expr make(Op op, std::span<const Expr> parameters) const;
 
  private:
-  Expr make(Op op, std::initializer_list<Expr> parameters, DType dtype) const;
-
   Rng* rng_ = nullptr;
   std::shared_ptr<Tape> tape_;
   Shape shape_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -23,11 +24,15 @@ class Substitution {
   Expr operator()(const Expr& x);
 
  private:
+  static constexpr std::uint32_t kUnknown = ~std::uint32_t{0};
+
+  std::optional<Expr>& slot(NodeId node);
   Expr rebuild(NodeId node);
 
   std::shared_ptr<const Tape> source_;
   std::optional<Noise> noise_;
-  std::vector<std::optional<Expr>> values_;
+  std::vector<std::uint32_t> slots_;  // by node: its place in values_
+  std::deque<std::optional<Expr>> values_;
   std::vector<NodeId> pending_;
   std::vector<const Expr*> operands_;
 };

@@ -44,7 +44,7 @@ Site deterministic_site(Address address, Location location, const Expr& value);
 Expr log_density(const Site& site, const Expr& value);
 /// Whether the parameters of the law and the proposal are valid at every scored event.
 Expr parameters_valid(const Site& site);
-/// The site with `change` applied to every value in it.
+/// The site with `change` applied to every value in it. A sample's `value` is left unset.
 Site map(const Site& site, const std::function<Expr(const Expr&)>& change);
 
 /// "site ('y', 3) at model.py:12", to begin a message.

@@ -1,0 +1,162 @@
+#include "bindings/convert.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+bool is_sequence(nb::handle value) {
+  return PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
+}
+
+void append_name(Address& address, nb::handle name) {
+  if (PyUnicode_Check(name.ptr())) {
+    address.append(Part(nb::cast<std::string_view>(name)));
+  } else if (PyTuple_Check(name.ptr())) {
+    for (const nb::handle part : name) append_name(address, part);
+  } else if (PyIndex_Check(name.ptr())) {
+    const Py_ssize_t number = PyNumber_AsSsize_t(name.ptr(), PyExc_OverflowError);
+    if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+    address.append(Part(number));
+  } else {
+    fail(Cause::Model, "a site's name is made of strings and integers, not ",
+         nb::repr(name).c_str());
+  }
+}
+
+using Floats = nb::ndarray<const double, nb::c_contig, nb::device::cpu>;
+
+Array copy_of(const Floats& floats, DType dtype) {
+  Shape shape;
+  for (std::size_t axis = 0; axis < floats.ndim(); ++axis) {
+    shape.push_back(static_cast<std::int64_t>(floats.shape(axis)));
+  }
+  return {{floats.data(), floats.size()}, shape, dtype};
+}
+
+/// The commonest values, which need no call into Python.
+std::optional<Array> plain_array(nb::handle value) {
+  PyObject* object = value.ptr();
+  if (PyFloat_Check(object)) return Array(PyFloat_AS_DOUBLE(object));
+  if (PyBool_Check(object)) return Array(object == Py_True ? 1 : 0, DType::Bool);
+  if (PyLong_Check(object)) return Array(nb::cast<double>(value), DType::Int);
+  const std::string_view type = Py_TYPE(object)->tp_name;
+  if (type == "numpy.int64") return Array(PyFloat_AsDouble(object), DType::Int);
+  if (Floats floats; type == "numpy.ndarray" && nb::try_cast(value, floats, false)) {
+    return copy_of(floats, DType::Real);
+  }
+  return std::nullopt;
+}
+
+/// Through `worldfork._data.clean`, which gives floats and a dtype, or a nested list if it meets a
+/// symbolic value.
+Expr cleaned(nb::handle value) {
+  const nb::object result = nb::module_::import_("worldfork._data").attr("clean")(value);
+  if (PyTuple_Check(result.ptr())) {
+    return copy_of(nb::cast<Floats>(result[0]), static_cast<DType>(nb::cast<int>(result[1])));
+  }
+  return to_expr(result);
+}
+
+template <class Element>
+nb::object numpy_copy(const Array& array) {
+  std::array<std::size_t, Shape::kMaxRank> extents{};
+  for (int axis = 0; axis < array.shape().rank(); ++axis) extents[axis] = array.shape()[axis];
+  auto elements = std::make_unique_for_overwrite<Element[]>(array.size());
+  std::ranges::transform(array.elements(), elements.get(),
+                         [](double x) { return static_cast<Element>(x); });
+  const nb::capsule owner(elements.get(),
+                          [](void* data) noexcept { delete[] static_cast<Element*>(data); });
+  return nb::ndarray<nb::numpy, Element>(elements.release(), array.shape().rank(), extents.data(),
+                                         owner)
+      .cast();
+}
+
+}  // namespace
+
+Address to_address(nb::handle name) {
+  Address address;
+  append_name(address, name);
+  return address;
+}
+
+nb::object from_address(const Address& address) {
+  nb::list parts;
+  for (const Part& part : address.parts()) {
+    part.is_word() ? parts.append(part.word()) : parts.append(part.number());
+  }
+  if (parts.size() == 1 && nb::isinstance<nb::str>(parts[0])) return parts[0];
+  return nb::tuple(parts);
+}
+
+Array to_array(nb::handle value) { return to_expr(value).array(); }
+
+nb::object from_array(const Array& array) {
+  // A whole-number dtype is only a label: NaN, or a negative power, leaves the value a float.
+  const auto whole = [](double x) { return x == floor(x) && abs(x) < 0x1p63; };
+  const bool real = array.dtype() == DType::Real || !std::ranges::all_of(array.elements(), whole);
+  if (array.shape().rank() == 0) {
+    if (real) return nb::float_(array[0]);
+    if (array.dtype() == DType::Bool) return nb::bool_(array[0] != 0);
+    return nb::int_(static_cast<std::int64_t>(array[0]));
+  }
+  if (real) return numpy_copy<double>(array);
+  return array.dtype() == DType::Bool ? numpy_copy<bool>(array) : numpy_copy<std::int64_t>(array);
+}
+
+Shape to_shape(nb::handle shape) {
+  if (!is_sequence(shape)) return to_shape(nb::make_tuple(shape));
+  Shape result;
+  for (const nb::handle extent : shape) {
+    const Py_ssize_t length = PyNumber_AsSsize_t(extent.ptr(), PyExc_OverflowError);
+    if (length == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+    result.push_back(length);
+  }
+  return result;
+}
+
+nb::tuple from_shape(const Shape& shape) {
+  nb::list extents;
+  for (int axis = 0; axis < shape.rank(); ++axis) extents.append(shape[axis]);
+  return nb::tuple(extents);
+}
+
+Expr to_expr(nb::handle value) {
+  if (PyFloat_Check(value.ptr())) return PyFloat_AS_DOUBLE(value.ptr());
+  if (nb::isinstance<Expr>(value)) return nb::cast<const Expr&>(value);
+  if (auto array = plain_array(value)) return std::move(*array);
+  if (!is_sequence(value) || nb::len(value) == 0) return cleaned(value);
+  std::vector<Expr> pieces;
+  pieces.reserve(nb::len(value));
+  for (const nb::handle piece : value) pieces.push_back(to_expr(piece));
+  // One missing value stands for a whole missing row.
+  const Shape row = std::ranges::max(pieces, {}, &Expr::size).shape();
+  for (Expr& piece : pieces) {
+    if (piece.is_concrete() && piece.shape().rank() == 0 && std::isnan(piece.item())) {
+      piece = broadcast_to(piece, row);
+    }
+  }
+  return stack(pieces);
+}
+
+nb::object from_expr(const Expr& value) {
+  return value.is_concrete() ? from_array(value.array()) : nb::cast(value, nb::rv_policy::copy);
+}
+
+OnProgress to_progress(nb::handle callback) {
+  // The handle is borrowed: the caller's frame keeps it alive while the algorithm runs.
+  return [callback](const Progress& progress) {
+    const nb::gil_scoped_acquire lock;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!callback.is_none()) callback(progress.done, progress.total);
+  };
+}
+
+}  // namespace worldfork::bindings

@@ -1,0 +1,7 @@
+#include "bindings/bindings.hpp"
+
+NB_MODULE(_core, m) {
+  using namespace worldfork::bindings;
+  m.doc() = "The native core of worldfork. Not a public interface.";
+  bind_errors(m);
+}

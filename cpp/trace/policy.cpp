@@ -1,0 +1,89 @@
+#include "worldfork/trace/policy.hpp"
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork {
+namespace {
+
+bool applies(Action action, SiteKind kind) {
+  if (action == Action::Intervene) return kind == SiteKind::Sample || kind == SiteKind::Observe;
+  return kind == (action == Action::Predict ? SiteKind::Observe : SiteKind::Sample);
+}
+
+/// The temperature times a log likelihood, where zero times -inf is zero.
+Expr tempered(const Expr& log_likelihood, const Expr& temperature) {
+  if (temperature.is_concrete() && temperature.item() == 1) return log_likelihood;
+  return where(temperature == 0, 0.0, temperature * log_likelihood);
+}
+
+Expr given_value(const Site& site, const Expr& given) {
+  const Shape& shape = given.shape();
+  if (!broadcastable(shape, site.shape) || broadcast(shape, site.shape) != site.shape) {
+    fail(Cause::Data, describe(site.address, site.location), " has shape ", site.shape,
+         ", but the value given for it has shape ", shape);
+  }
+  return broadcast_to(given, site.shape).as(site.law.dtype());
+}
+
+Expr draw(const Site& site, const Law& law, const Noise& noise) {
+  if (!law.is_proper()) {
+    fail(Cause::Unsupported, describe(site.address, site.location), ": ", law.name(),
+         " cannot be drawn from; give the site a proper prior or a proposal");
+  }
+  return law.draw(noise.shaped(site.batch_shape())).as(site.law.dtype());
+}
+
+Decision decide_sample(const Site& site, const Rule* rule, const Noise& noise, bool densities) {
+  const Law& guide = rule != nullptr ? rule->proposal : site.proposal;
+  Decision decision{.value = draw(site, guide ? guide : site.law, noise)};
+  decision.flags.symmetric = rule != nullptr && rule->symmetric;
+  if (!guide && !densities) return decision;
+  decision.log_prior = log_density(site, decision.value);
+  decision.log_proposal = guide ? sum(guide.log_prob(decision.value)) : decision.log_prior;
+  if (guide && !decision.flags.symmetric) {
+    decision.log_weight = decision.log_prior - decision.log_proposal;
+  }
+  return decision;
+}
+
+}  // namespace
+
+const Rule* Policy::rule_for(const Address& address, SiteKind kind) const {
+  const Rule* best = nullptr;
+  for (const Rule& rule : rules) {
+    const bool precedes = best == nullptr || rule.action < best->action;
+    if (precedes && applies(rule.action, kind) && rule.where(address, kind)) best = &rule;
+  }
+  return best;
+}
+
+Decision decide(const Site& site, const Rule* rule, const Expr& given, const Expr& temperature,
+                const Noise& noise, bool densities) {
+  if (site.kind == SiteKind::Deterministic) return {.value = site.value};
+  if (rule == nullptr && site.kind != SiteKind::Sample) {
+    const Expr log_likelihood = log_density(site, site.value);
+    return {.value = site.value,
+            .log_likelihood = log_likelihood,
+            .log_weight = tempered(log_likelihood, temperature),
+            .flags = {.observed = site.kind == SiteKind::Observe,
+                      .factor = site.kind == SiteKind::Factor}};
+  }
+  if (rule == nullptr || rule->action == Action::Propose) {
+    return decide_sample(site, rule, noise, densities);
+  }
+  if (rule->action == Action::Predict) return {.value = draw(site, site.law, noise)};
+
+  Decision decision{.value = given_value(site, given)};
+  if (rule->action == Action::Intervene) {
+    decision.flags = {.constrained = true, .intervened = true};
+    return decision;
+  }
+  decision.log_prior = log_density(site, decision.value);
+  decision.flags = {.constrained = rule->action == Action::Constrain,
+                    .kept = rule->action == Action::Keep};
+  if (decision.flags.constrained) decision.log_weight = decision.log_prior;
+  return decision;
+}
+
+}  // namespace worldfork
