@@ -28,6 +28,9 @@ struct Support {
   Expr high = kInfinity;
 };
 
+/// The probability of at most a value, or of more than it.
+enum class Tail : bool { Lower, Upper };
+
 class Family;
 
 /// A distribution of any family, with concrete or symbolic parameters. Its methods evaluate or
@@ -47,6 +50,9 @@ class Law {
   const std::vector<Law>& parts() const { return parts_; }
   /// The same law with `change` applied to each parameter, those of its parts included.
   Law map(const std::function<Expr(const Expr&)>& change) const;
+
+  /// Whether no parameter is symbolic, those of its parts included.
+  bool is_concrete() const;
 
   /// The shape over which the parameters broadcast, and that of one indivisible value.
   Shape batch_shape() const;
@@ -70,6 +76,10 @@ class Law {
   Expr quantile(const Expr& probability) const;
   Expr mean() const;
   Expr variance() const;
+  /// The logarithm of a tail's probability, accurate where the probability would underflow.
+  Expr log_tail(const Expr& value, Tail tail) const;
+  /// The inverse of `log_tail`.
+  Expr tail_quantile(const Expr& log_probability, Tail tail) const;
 
  private:
   std::shared_ptr<const Family> family_;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "bindings/bindings.hpp"
+#include "worldfork/dist/law.hpp"
+
+namespace worldfork::bindings {
+
+/// The law of a `dist.Distribution` or of a frozen SciPy distribution; a `TypeError` otherwise.
+Law to_law(nb::handle distribution);
+/// A `dist.Distribution` with this law, or None for the empty one.
+nb::object from_law(const Law& law);
+
+}  // namespace worldfork::bindings

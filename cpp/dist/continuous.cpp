@@ -1,0 +1,17 @@
+#include "worldfork/dist/continuous.hpp"
+
+#include "worldfork/dist/scalar_family.hpp"
+
+namespace worldfork {
+
+WORLDFORK_INSTANTIATE_SCALAR(Normal)
+WORLDFORK_INSTANTIATE_SCALAR(StudentT)
+WORLDFORK_INSTANTIATE_SCALAR(Cauchy)
+WORLDFORK_INSTANTIATE_SCALAR(Laplace)
+WORLDFORK_INSTANTIATE_SCALAR(Logistic)
+WORLDFORK_INSTANTIATE_SCALAR(Gumbel)
+WORLDFORK_INSTANTIATE_SCALAR(Uniform)
+WORLDFORK_INSTANTIATE_SCALAR(Beta)
+WORLDFORK_INSTANTIATE_SCALAR(Flat)
+
+}  // namespace worldfork
