@@ -58,6 +58,7 @@ Shape Law::event_shape() const { return family_->event_shape(*this); }
 DType Law::dtype() const { return family_->dtype(*this); }
 Support Law::support() const { return family_->support(*this); }
 bool Law::is_proper() const { return family_->is_proper(*this); }
+Law Law::guide() const { return family_->guide(*this); }
 Expr Law::valid() const { return family_->valid(*this); }
 std::string_view Law::requirement() const { return family_->requirement(); }
 
@@ -128,6 +129,7 @@ DType Family::dtype(const Law&) const { return DType::Real; }
 bool Family::is_proper(const Law& law) const {
   return std::ranges::all_of(law.parts(), &Law::is_proper);
 }
+Law Family::guide(const Law&) const { return {}; }
 Expr Family::mean(const Law&) const { refuse("mean"); }
 Expr Family::variance(const Law&) const { refuse("variance"); }
 Expr Family::log_tail(const Law&, const Expr&, Tail) const { refuse("cdf"); }

@@ -26,6 +26,8 @@ class Family {
   virtual Support support(const Law& law) const = 0;
   /// By default, whether every part is.
   virtual bool is_proper(const Law& law) const;
+  /// By default, the empty law.
+  virtual Law guide(const Law& law) const;
 
   virtual Expr valid(const Law& law) const = 0;
   virtual Expr log_prob(const Law& law, const Expr& value) const = 0;

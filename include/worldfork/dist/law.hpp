@@ -61,6 +61,8 @@ class Law {
   Support support() const;
   /// False for `Flat`, which has a density but no draws.
   bool is_proper() const;
+  /// The proposal of a site that names none; usually empty.
+  Law guide() const;
 
   /// Whether the parameters are valid, broadcastable to the batch shape.
   Expr valid() const;
