@@ -1,11 +1,11 @@
-// Tails of the normal, gamma, beta and Student laws, from Boost.Math. Where a probability underflows,
-// its logarithm comes from the function's continued fraction (DLMF 8.9 and 8.17).
+// Tails of the normal, gamma, beta and Student laws, from Boost.Math. Where a probability
+// underflows, its logarithm comes from the function's continued fraction (DLMF 8.9 and 8.17).
 #include <boost/math/special_functions/beta.hpp>
 #include <boost/math/special_functions/gamma.hpp>
 #include <boost/math/tools/fraction.hpp>
 #include <utility>
 
-#include "dist/boost_policy.hpp"
+#include "expr/boost_policy.hpp"
 #include "worldfork/dist/continuous.hpp"
 #include "worldfork/dist/positive.hpp"
 #include "worldfork/dist/special.hpp"
@@ -37,7 +37,7 @@ double gamma_log_tail(double x, Tail tail, double a, double) {
   // The tail away from the mean is the small one, unless the concentration is tiny.
   const Tail small = x < a && (a > 1 || a * log(x) < -kLog2) ? Tail::Lower : Tail::Upper;
   const bool lower = small == Tail::Lower;
-  const double p = lower ? math::gamma_p(a, x, QuietPolicy()) : math::gamma_q(a, x, QuietPolicy());
+  const double p = lower ? math::gamma_p(a, x, BoostPolicy()) : math::gamma_q(a, x, BoostPolicy());
   if (small != tail) return log1p(-p);
   if (p > kNearUnderflow) return log(p);
   const double fraction = continued_fraction([&](double n) {
@@ -48,8 +48,8 @@ double gamma_log_tail(double x, Tail tail, double a, double) {
 }
 
 double gamma_quantile(double p, Tail tail, double a, double) {
-  return tail == Tail::Lower ? math::gamma_p_inv(a, p, QuietPolicy())
-                             : math::gamma_q_inv(a, p, QuietPolicy());
+  return tail == Tail::Lower ? math::gamma_p_inv(a, p, BoostPolicy())
+                             : math::gamma_q_inv(a, p, BoostPolicy());
 }
 
 double beta_log_density(double x, double a, double b) { return Beta{a, b}.log_prob(x); }
@@ -67,8 +67,8 @@ double beta_far_tail(double log_x, double log_rest, double a, double b) {
 
 double beta_log_tail(double x, Tail tail, double a, double b) {
   const auto mass = [&](Tail side) {
-    return side == Tail::Lower ? math::ibeta(a, b, x, QuietPolicy())
-                               : math::ibetac(a, b, x, QuietPolicy());
+    return side == Tail::Lower ? math::ibeta(a, b, x, BoostPolicy())
+                               : math::ibetac(a, b, x, BoostPolicy());
   };
   const double p = mass(tail);
   if (p > 0.99) return log1p(-mass(formula::other(tail)));
@@ -80,8 +80,8 @@ double beta_log_tail(double x, Tail tail, double a, double b) {
 double beta_quantile(double p, Tail tail, double a, double b) {
   // Boost's root finder can fail to converge further out.
   if (p < 1e-30) return kNaN;
-  return tail == Tail::Lower ? math::ibeta_inv(a, b, p, QuietPolicy())
-                             : math::ibetac_inv(a, b, p, QuietPolicy());
+  return tail == Tail::Lower ? math::ibeta_inv(a, b, p, BoostPolicy())
+                             : math::ibetac_inv(a, b, p, BoostPolicy());
 }
 
 double student_log_density(double t, double df, double) {
@@ -104,7 +104,7 @@ double student_log_tail(double t, Tail tail, double df, double) {
 double student_quantile(double p, Tail tail, double df, double) {
   if (p < 1e-30) return kNaN;
   double rest = 0;
-  const double x = math::ibeta_inv(df / 2, 0.5, 2 * p, &rest, QuietPolicy());
+  const double x = math::ibeta_inv(df / 2, 0.5, 2 * p, &rest, BoostPolicy());
   return x > kNearUnderflow ? formula::mirrored(-sqrt(df * rest / x), tail) : kNaN;
 }
 

@@ -62,6 +62,14 @@ Law Law::guide() const { return family_->guide(*this); }
 Expr Law::valid() const { return family_->valid(*this); }
 std::string_view Law::requirement() const { return family_->requirement(); }
 
+void Law::take_length(Shape& batch) {
+  if (batch.rank() == 0) return;
+  if (Law sized = family_->with_length(*this, batch[-1])) {
+    *this = std::move(sized);
+    batch = batch.slice(0, batch.rank() - 1);
+  }
+}
+
 Expr Law::log_prob(const Expr& value) const {
   const Shape shape = terms_shape(*this, value);
   return shaped(family_->log_prob(*this, value), shape);
@@ -130,6 +138,7 @@ bool Family::is_proper(const Law& law) const {
   return std::ranges::all_of(law.parts(), &Law::is_proper);
 }
 Law Family::guide(const Law&) const { return {}; }
+Law Family::with_length(const Law&, std::int64_t) const { return {}; }
 Expr Family::mean(const Law&) const { refuse("mean"); }
 Expr Family::variance(const Law&) const { refuse("variance"); }
 Expr Family::log_tail(const Law&, const Expr&, Tail) const { refuse("cdf"); }

@@ -116,6 +116,10 @@ Shape Site::batch_shape() const {
 Site sample_site(Address address, Location location, Law law, std::optional<Shape> batch,
                  Law proposal) {
   return named(SiteKind::Sample, std::move(address), location, [&](Site& site) {
+    if (batch) {
+      if (Shape whole = *batch; proposal) proposal.take_length(whole);
+      law.take_length(*batch);
+    }
     const Shape own = law.batch_shape();
     if (!batch) batch = own;
     if (!fits(own, *batch)) {

@@ -28,6 +28,8 @@ class Family {
   virtual bool is_proper(const Law& law) const;
   /// By default, the empty law.
   virtual Law guide(const Law& law) const;
+  /// The law with events of this length, if it was waiting for one. By default, the empty law.
+  virtual Law with_length(const Law& law, std::int64_t length) const;
 
   virtual Expr valid(const Law& law) const = 0;
   virtual Expr log_prob(const Law& law, const Expr& value) const = 0;

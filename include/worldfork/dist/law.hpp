@@ -22,6 +22,7 @@ struct Support {
     Counts,             ///< The last axis holds whole numbers that sum to `high`.
     CorrelationFactor,  ///< The lower Cholesky factor of a correlation matrix.
     PositiveDefinite,
+    Mixed,  ///< As `Real`, but some single values have positive probability.
   };
   Kind kind = Kind::Real;
   Expr low = -kInfinity;
@@ -63,6 +64,8 @@ class Law {
   bool is_proper() const;
   /// The proposal of a site that names none; usually empty.
   Law guide() const;
+  /// Lets a law whose events have no length yet, such as `Ordered`, take the last axis of `batch`.
+  void take_length(Shape& batch);
 
   /// Whether the parameters are valid, broadcastable to the batch shape.
   Expr valid() const;

@@ -9,10 +9,10 @@
 
 namespace worldfork {
 
-/// An elementwise function of up to three numbers. It must outlive every tape that records it.
+/// An elementwise function of up to four numbers. It must outlive every tape that records it.
 class Pointwise final : public Function {
  public:
-  using Arguments = std::array<double, 3>;
+  using Arguments = std::array<double, 4>;
   using Value = std::function<double(const Arguments&)>;
   using Partial = std::function<double(const Arguments&, double value, std::size_t argument)>;
 
