@@ -1,0 +1,195 @@
+// The worlds engine: runs, their sites and their forks. Populations and sessions drive it.
+//
+// Its own errors never pass through a model, which might swallow them: the run is suspended and
+// abandoned, and the error is thrown from `proceed`. After a suspension the run in progress may be a
+// copy of the one that was suspended, so nothing here keeps a reference to it across one.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/worlds/collector.hpp"
+#include "trace/worlds/run.hpp"
+#include "worldfork/trace/population.hpp"
+
+namespace worldfork::worlds {
+
+/// How runs proceed, until further notice.
+struct Mode {
+  const Policy* policy = nullptr;
+  bool to_end = false;      ///< Pass every barrier.
+  bool densities = false;   ///< Fill all of `Terms`.
+  bool traced = false;      ///< Keep each run's `Trace`.
+  bool collecting = false;  ///< Give watched values to the collector.
+  /// The sites before which a run stops. It may be empty.
+  std::function<bool(const Site&)> stops_at;
+};
+
+/// What the sites of one `proceed` added, besides the weight.
+struct Terms {
+  double log_prior = 0;
+  double log_likelihood = 0;
+  double log_proposal = 0;
+};
+
+class Engine final : public Shortcut {
+ public:
+  /// `monitor` may be null. Every run must be destroyed before the engine.
+  Engine(std::shared_ptr<const Program> program, Selector watch, const Limits& limits,
+         Monitor* monitor);
+
+  void configure(Mode mode);
+  std::unique_ptr<Run> create(Key key);
+
+  /// Runs a fresh or suspended run to its next stop, and returns the log weight that it gained.
+  /// `rule`, if any, decides the site at which it waits. After an exception the run has ended.
+  [[gnu::always_inline]] double proceed(Run& run, Lane lane, const Rule* rule = nullptr) {
+    if (anchoring_) [[unlikely]] {
+      anchor(run);
+    }
+    const std::uint64_t before = run.world.cursor.tally.events;
+    lane_ = lane;
+    go(run, rule);
+    new_events_ += run.world.cursor.tally.events - before;
+    return log_weight_;
+  }
+  /// The terms since the last call.
+  Terms take_terms() { return std::exchange(terms_, {}); }
+
+  /// An independent run at the same point, whose draws come from `key`. `spare` is null or an ended
+  /// run whose memory may be used again.
+  std::unique_ptr<Run> fork(const Run& parent, Key key, std::unique_ptr<Run> spare = nullptr);
+  /// Replays a suspended or finished run alone. A difference is an error.
+  void audit(const Run& run);
+  /// Whether audits so far have cost little, next to the runs themselves.
+  bool can_afford_audit() const { return audits_ < 4 || audited_events_ <= new_events_ / 16; }
+  void abandon(Run& run) noexcept;
+
+  /// Whether a model is executing.
+  bool busy() const { return run_ != nullptr; }
+  Collector& collector() { return collector_; }
+  Monitor& monitor() { return monitor_; }
+  const Limits& limits() const { return limits_; }
+  std::string last_zero_weight() const;
+  PopulationStats stats() const;
+
+  Expr visit(Site site) override;
+  std::int64_t occurrence(const Address& place) override;
+  std::any effect(const std::function<std::any()>& action, const Location& location) override;
+  std::uint64_t random_word() override;
+  const Store& store() override { return world().store; }
+  Store& writable_store() override;
+
+  bool knows(std::uint64_t fingerprint) const override { return places_.contains(fingerprint); }
+  bool admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
+             const Location& location) override;
+  void offer(Site site) override;
+  void settle() override;
+  const Expr& answer() const override { return answer_; }
+  void fault(std::exception_ptr error) override;
+
+ private:
+  static constexpr std::uint64_t kNever = ~std::uint64_t{0};
+
+  // Driving a run: engine.cpp.
+  void enter(Run& run) {
+    run_ = &run;
+    cursor_ = &run.world.cursor;
+    coroutine_ = run.coroutine.get();
+    log_weight_ = 0;
+  }
+  [[gnu::always_inline]] void go(Run& run, const Rule* rule) {
+    enter(run);
+    bool suspended = true;
+    try {
+      if (run.world.status == Status::AtBarrier || prepare(run, rule)) {
+        suspended = coroutine_->resume();
+      }
+    } catch (...) {
+      if (fault_ == nullptr) fault_ = std::current_exception();
+    }
+    if (!suspended || fault_ != nullptr || run.world.status == Status::Ended) [[unlikely]] {
+      conclude(run);
+    }
+    run_ = nullptr;
+  }
+  /// Starts a fresh run, or decides the site at which one waits. False if it must stay suspended.
+  bool prepare(Run& run, const Rule* rule);
+  void conclude(Run& run);
+  /// Restores what `expect` and `weigh` heed.
+  void set_stops();
+  World& world() const;
+  template <class Action>
+  void guarded(const Action& action) {
+    if (fault_ != nullptr || abandoning_) return;
+    try {
+      action();
+    } catch (...) {
+      fault(std::current_exception());
+    }
+  }
+
+  // Deciding sites: sites.cpp.
+  Place& place_of(std::uint64_t fingerprint, SiteKind kind, const Address& address,
+                  const Location& location);
+  void pass(Place& place);
+  void check_count(const Address& address, const Location& location) const;
+  void check_collector(const Place& place) const;
+  bool is_plain(const Place& place) const;
+  Decision choose(const Site& site, const Rule* rule, bool& drawn);
+  void decide_site(const Site& site, const Rule* rule);
+  /// After a site: stops the run if it is a barrier that is not to be passed.
+  void leave(const Site& site);
+  void note(double value, DType dtype) override;
+
+  // Forks and replay: replay.cpp.
+  bool replaying() const { return goal_ != nullptr; }
+  void anchor(Run& run);
+  std::unique_ptr<Run> copy(const Run& parent, std::unique_ptr<Run> spare);
+  /// Brings a fresh run, or a copy of an anchor, through `script`, which ends with a fork.
+  void replay(Run& replica, std::vector<const Mark*> script);
+  void repeat_site(const Site& site);
+  const Mark::Effect& repeat_effect(const Location& location);
+  void verify(const Tally& recorded) const;
+
+  std::shared_ptr<const Program> program_;
+  Selector watch_;
+  Limits limits_;
+  Monitor own_monitor_;
+  Monitor& monitor_;
+  Spawn spawn_;
+  Mode mode_;
+  std::uint64_t policies_ = 0;
+  Places places_;
+  Collector collector_;
+
+  // Of the run in progress.
+  Run* run_ = nullptr;
+  Lane lane_ = 0;
+  Terms terms_;
+  Expr answer_;
+  std::exception_ptr fault_;
+  bool must_suspend_ = false;
+  bool in_effect_ = false;
+  bool abandoning_ = false;
+
+  // Of the replay in progress.
+  std::vector<const Mark*> script_;
+  std::size_t next_mark_ = 0;
+  const Mark* goal_ = nullptr;  // the next fork
+  bool auditing_ = false;
+
+  bool anchoring_ = false;  // from the first fork that had to replay
+  std::optional<Site> zero_weight_site_;
+  std::size_t most_missing_ = 0;
+  std::size_t new_events_ = 0;
+  std::size_t replayed_events_ = 0;
+  std::size_t audited_events_ = 0;
+  std::size_t audits_ = 0;
+};
+
+/// What a replay compares at a site that has `value`.
+double figure_of(const Site& site, const Expr& value);
+
+}  // namespace worldfork::worlds

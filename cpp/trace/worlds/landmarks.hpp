@@ -1,0 +1,63 @@
+// The addresses of one inference, and the set of them that each run has reached.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "worldfork/trace/shortcut.hpp"
+
+namespace worldfork::worlds {
+
+struct Place : Landmark {
+  SiteKind kind = SiteKind::Sample;  ///< When it was last reached.
+  std::uint32_t batch = 0;           ///< The collector's.
+  Address address;
+  Location location;
+};
+
+/// Numbers addresses in the order they are first reached, and tells them apart by fingerprint.
+class Places {
+ public:
+  Places() { start_.next = &start_; }
+  Places(const Places&) = delete;
+  Places& operator=(const Places&) = delete;
+
+  /// Stands before every run's first site.
+  Place& start() { return start_; }
+  Place* find(std::uint64_t fingerprint) {
+    const auto found = places_.find(fingerprint);
+    return found == places_.end() ? nullptr : &found->second;
+  }
+  bool contains(std::uint64_t fingerprint) const { return places_.contains(fingerprint); }
+  Place& add(std::uint64_t fingerprint, const Address& address, const Location& location);
+  std::size_t bytes() const { return places_.size() * (sizeof(Place) + 64); }
+
+ private:
+  Place start_;
+  std::unordered_map<std::uint64_t, Place> places_;
+};
+
+/// A set of landmark numbers in words of 64, one of which is held by the run's cursor. Runs that go
+/// straight through the numbers store nothing else; copies share the rest until they change it.
+class Reached {
+ public:
+  bool contains(const Cursor& cursor, std::uint32_t number) const;
+  /// Gives the cursor the word that holds `number`.
+  void turn_to(Cursor& cursor, std::uint32_t number);
+
+ private:
+  struct Word {
+    std::uint32_t index;
+    std::uint64_t bits;
+  };
+  std::uint64_t load(std::uint32_t index) const;
+  void save(std::uint32_t index, std::uint64_t bits);
+
+  std::uint32_t full_begin_ = 0;  // a range of words with every bit set
+  std::uint32_t full_end_ = 0;
+  std::shared_ptr<std::vector<Word>> others_;  // by index
+};
+
+}  // namespace worldfork::worlds

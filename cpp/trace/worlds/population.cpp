@@ -1,0 +1,252 @@
+// A population on the worlds engine: one run for each lane.
+#include "worldfork/trace/population.hpp"
+
+#include <algorithm>
+
+#include "trace/worlds/engine.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/trace/density.hpp"
+
+namespace worldfork::worlds {
+namespace {
+
+/// The first step after which runs have taken turns, so that one may have seen another's writes.
+constexpr std::size_t kAuditedStep = 2;
+constexpr std::size_t kStepWork = 50;
+constexpr Lane kUnclaimed = ~Lane{0};
+
+void add(std::span<double> totals, Lane lane, double term) {
+  if (!totals.empty()) totals[lane] += term;
+}
+
+class Runs final : public Population {
+ public:
+  Runs(std::shared_ptr<Engine> engine, Key key) : engine_(std::move(engine)), key_(key) {}
+
+  void launch(const Launch& launch) {
+    check_size(launch.size);
+    share_prefix_ = launch.share_prefix;
+    const Key keys = next_keys();
+    for (std::size_t lane = 0; lane < launch.size; ++lane) {
+      runs_.push_back(engine_->create(keys.split(lane)));
+    }
+  }
+
+  std::size_t size() const override { return runs_.size(); }
+
+  bool advance(const Step& step) override {
+    return or_discard([&] {
+      const bool has_kernel = step.policy != nullptr && step.policy->kernel;
+      if (steps_++ == 0) traced_ = has_kernel;
+      if (has_kernel && !traced_) {
+        fail(Cause::Option, "a kernel reads the trace, so it must be given from the first step");
+      }
+      if (std::exchange(share_prefix_, false) && !runs_.empty()) run_prefix();
+      const bool densities =
+          !step.log_prior.empty() || !step.log_likelihood.empty() || !step.log_proposal.empty();
+      engine_->configure({.policy = step.policy,
+                          .to_end = step.to_end,
+                          .densities = densities,
+                          .traced = traced_,
+                          .collecting = step.sink != nullptr});
+      const bool any_waiting = advance_lanes(step, densities);
+      if (step.sink != nullptr) engine_->collector().flush(*step.sink, size());
+      if (steps_ == kAuditedStep) audit_waiting();
+      return any_waiting;
+    });
+  }
+
+  void select(std::span<const Lane> ancestors) override {
+    or_discard([&] {
+      check_size(ancestors.size());
+      // One child of each ancestor is the run itself. The others reuse the memory of the childless.
+      heirs_.assign(size(), kUnclaimed);
+      for (Lane lane = 0; lane < ancestors.size(); ++lane) heirs_.at(ancestors[lane]) = lane;
+      next_.resize(ancestors.size());
+      for (Lane lane = 0; lane < size(); ++lane) {
+        if (heirs_[lane] != kUnclaimed) {
+          next_[heirs_[lane]] = std::move(runs_[lane]);
+        } else {
+          engine_->abandon(*runs_[lane]);
+          spares_.push_back(std::move(runs_[lane]));
+        }
+      }
+      const Key keys = next_keys();
+      for (Lane lane = 0; lane < ancestors.size(); ++lane) {
+        if (next_[lane] != nullptr) continue;
+        std::unique_ptr<Run> spare;
+        if (!spares_.empty()) {
+          spare = std::move(spares_.back());
+          spares_.pop_back();
+        }
+        const Run& parent = *next_[heirs_[ancestors[lane]]];
+        next_[lane] = engine_->fork(parent, keys.split(lane), std::move(spare));
+      }
+      runs_.swap(next_);
+      next_.clear();
+      spares_.clear();
+    });
+  }
+
+  std::unique_ptr<Population> fork(Key key) override {
+    check_usable();
+    auto twin = std::make_unique<Runs>(engine_, key);
+    twin->steps_ = steps_;
+    twin->traced_ = traced_;
+    twin->share_prefix_ = share_prefix_;
+    const Key keys = twin->next_keys();
+    for (Lane lane = 0; lane < size(); ++lane) {
+      twin->runs_.push_back(engine_->fork(*runs_[lane], keys.split(lane)));
+    }
+    return twin;
+  }
+
+  Returns returns() override {
+    check_usable();
+    Returns all;
+    all.objects.reserve(size());
+    for (const auto& run : runs_) all.objects.push_back(run->world.result);
+    return all;
+  }
+
+  std::string last_zero_weight() override { return engine_->last_zero_weight(); }
+  PopulationStats stats() const override { return engine_->stats(); }
+
+ private:
+  Key next_keys() { return key_.split(generation_++); }
+
+  void check_usable() const {
+    if (failed_) fail(Cause::State, "the population was discarded after an error");
+    if (engine_->busy()) fail(Cause::State, "a population was used from inside one of its runs");
+  }
+
+  void check_size(std::size_t lanes) const {
+    if (lanes <= engine_->limits().memory / sizeof(Run)) return;
+    fail(Cause::Limit, lanes, " runs need more than ", engine_->limits().memory,
+         " bytes: use fewer particles, or raise the limit `memory`");
+  }
+
+  /// An error ends every run before it is delivered.
+  template <class Action>
+  std::invoke_result_t<Action> or_discard(const Action& action) {
+    check_usable();
+    try {
+      return action();
+    } catch (...) {
+      failed_ = true;
+      runs_.clear();
+      next_.clear();
+      spares_.clear();
+      throw;
+    }
+  }
+
+  void run_prefix() {
+    engine_->configure({.stops_at = [](const Site&) { return true; }});
+    engine_->proceed(*runs_[0], 0);
+    const Key keys = next_keys();
+    for (Lane lane = 1; lane < size(); ++lane) {
+      runs_[lane] = engine_->fork(*runs_[0], keys.split(lane));
+    }
+  }
+
+  bool advance_lanes(const Step& step, bool densities) {
+    Engine& engine = *engine_;
+    const std::size_t count = step.subset.empty() ? size() : step.subset.size();
+    bool any_waiting = false;
+    Lane next_audit = 0;
+    engine.take_terms();
+    for (std::size_t i = 0; i < count; ++i) {
+      const Lane lane = step.subset.empty() ? static_cast<Lane>(i) : step.subset[i];
+      Run& run = *runs_[lane];
+      if (!step.log_weight.empty() && step.log_weight[lane] == -kInfinity) [[unlikely]] {
+        if (run.world.status != Status::Finished) engine.abandon(run);
+        continue;
+      }
+      if (run.world.status >= Status::Finished) [[unlikely]] {
+        if (run.world.status == Status::Ended) add(step.log_weight, lane, -kInfinity);
+        continue;
+      }
+      add(step.log_weight, lane, engine.proceed(run, lane));
+      if (densities) [[unlikely]] {
+        const Terms terms = engine.take_terms();
+        add(step.log_prior, lane, terms.log_prior);
+        add(step.log_likelihood, lane, terms.log_likelihood);
+        add(step.log_proposal, lane, terms.log_proposal);
+      }
+      any_waiting |= run.world.status == Status::AtBarrier;
+      if (run.world.status == Status::Finished) [[unlikely]] {
+        if (lane >= next_audit && engine.can_afford_audit()) {
+          engine.audit(run);
+          next_audit = lane + audit_spacing();
+        }
+        run.world.forget();
+      }
+      engine.monitor().poll(kStepWork);
+    }
+    return any_waiting;
+  }
+
+  /// Between two and eight lanes are replayed alone.
+  Lane audit_spacing() const {
+    const std::size_t audits = std::clamp<std::size_t>(size() / 32, 2, 8);
+    return static_cast<Lane>((size() + audits - 1) / audits);
+  }
+
+  void audit_waiting() {
+    for (Lane lane = 0; lane < size();) {
+      const bool waiting = runs_[lane]->world.suspended();
+      if (waiting) engine_->audit(*runs_[lane]);
+      lane += waiting ? audit_spacing() : 1;
+    }
+  }
+
+  std::shared_ptr<Engine> engine_;  // first, so that it outlives the runs
+  std::vector<std::unique_ptr<Run>> runs_;
+  Key key_;
+  std::uint64_t generation_ = 0;
+  std::size_t steps_ = 0;
+  bool share_prefix_ = false;
+  bool traced_ = false;
+  bool failed_ = false;
+
+  // Scratch for `select`.
+  std::vector<Lane> heirs_;
+  std::vector<std::unique_ptr<Run>> next_;
+  std::vector<std::unique_ptr<Run>> spares_;
+};
+
+class WorldsModel final : public Model {
+ public:
+  explicit WorldsModel(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+
+  std::string_view engine() const override { return "worlds"; }
+
+  std::unique_ptr<Population> populate(const Launch& launch) const override {
+    auto runs = std::make_unique<Runs>(
+        std::make_shared<Engine>(program_, launch.watch, launch.limits, launch.monitor),
+        launch.key);
+    runs->launch(launch);
+    return runs;
+  }
+
+  std::unique_ptr<Density> density() const override {
+    fail(Cause::Unsupported,
+         "this method needs gradients, and a model on the worlds engine has none: it must be "
+         "recorded as a graph");
+  }
+
+ private:
+  std::shared_ptr<const Program> program_;
+};
+
+}  // namespace
+}  // namespace worldfork::worlds
+
+namespace worldfork {
+
+std::shared_ptr<const Model> worlds_model(std::shared_ptr<const Program> program) {
+  return std::make_shared<worlds::WorldsModel>(std::move(program));
+}
+
+}  // namespace worldfork

@@ -1,0 +1,241 @@
+// How the worlds engine decides a site that a run reaches for the first time.
+#include <numeric>
+
+#include "trace/worlds/engine.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/trace/naming.hpp"
+
+namespace worldfork::worlds {
+namespace {
+
+// Rough nanoseconds, for the monitor. A run needs `admit` at least once in 64 sites.
+constexpr std::size_t kAdmitWork = 500;
+constexpr std::size_t kOfferWork = 2000;
+
+Entry entry_of(const Site& site, const Decision& decision, bool drawn) {
+  const bool scored = decision.flags.observed || decision.flags.factor;
+  return {.address = site.address,
+          .location = site.location,
+          .kind = site.kind,
+          .value = decision.value.array(),
+          .law = site.law,
+          .log_density = scored ? decision.log_weight.item() : decision.log_prior.item(),
+          .log_proposal = drawn ? std::optional(decision.log_proposal.item()) : std::nullopt,
+          .log_likelihood = decision.log_likelihood.item(),
+          .flags = decision.flags};
+}
+
+Mark::Decided record_of(Place& place, const Site& site, const Decision& decision) {
+  Mark::Decided line{&place, kNaN, 0, nullptr};
+  if (site.kind == SiteKind::Deterministic) {
+    line.figure = figure_of(site, site.value);
+  } else if (site.kind != SiteKind::Sample) {
+    if (decision.flags.observed || decision.flags.factor) {
+      line.figure = decision.log_likelihood.item();
+    }
+  } else {
+    if (!decision.flags.intervened) line.figure = decision.log_prior.item();
+    if (site.shape.rank() == 0) {
+      line.scalar = decision.value.item();
+    } else {
+      line.array = std::make_unique<const Array>(decision.value.array());
+    }
+  }
+  return line;
+}
+
+}  // namespace
+
+double figure_of(const Site& site, const Expr& value) {
+  if (site.kind != SiteKind::Deterministic) return log_density(site, value).item();
+  const auto elements = value.array().elements();
+  return std::accumulate(elements.begin(), elements.end(), 0.0);
+}
+
+Place& Engine::place_of(std::uint64_t fingerprint, SiteKind kind, const Address& address,
+                        const Location& location) {
+  Place* place = places_.find(fingerprint);
+  if (place != nullptr && place->kind == kind) return *place;
+  if (place == nullptr) {
+    if (places_.bytes() > limits_.memory) {
+      fail(Cause::Limit, describe(address, location), ": the runs' addresses need more than ",
+           limits_.memory, " bytes; use fewer distinct names, or raise the limit `memory`");
+    }
+    place = &places_.add(fingerprint, address, location);
+  }
+  place->kind = kind;
+  place->ticket = 0;
+  place->watched =
+      (kind == SiteKind::Sample || kind == SiteKind::Deterministic) && watch_(place->address, kind);
+  return *place;
+}
+
+void Engine::pass(Place& place) {
+  cursor_->last->next = &place;
+  run_->world.reached.turn_to(*cursor_, place.number);
+  cursor_->pass(place);
+}
+
+void Engine::check_count(const Address& address, const Location& location) const {
+  if (cursor_->tally.events < limits_.sites) return;
+  fail(Cause::Limit, describe(address, location), ": the run has more than ", limits_.sites,
+       " sites; if the model does end, raise the limit `sites`");
+}
+
+void Engine::check_collector(const Place& place) const {
+  if (collector_.bytes() <= limits_.memory) return;
+  fail(Cause::Limit, describe(place.address, place.location), ": the kept values need more than ",
+       limits_.memory, " bytes; keep fewer sites, or raise the limit `memory`");
+}
+
+bool Engine::is_plain(const Place& place) const {
+  if (mode_.densities || mode_.traced || mode_.stops_at) return false;
+  if (mode_.policy == nullptr) return true;
+  const bool scored = place.kind == SiteKind::Observe || place.kind == SiteKind::Factor;
+  if (scored && mode_.policy->temperature != 1) return false;
+  return mode_.policy->rule_for(place.address, place.kind) == nullptr;
+}
+
+bool Engine::admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
+                   const Location& location) {
+  bool admitted = false;
+  guarded([&] {
+    monitor_.poll(kAdmitWork);
+    if (cursor_->tally.events >= stop_) return;
+    auto* place = static_cast<Place*>(cursor_->last->next);
+    if (place->ticket != ticket(fingerprint, kind)) {
+      place = &place_of(fingerprint, kind, address, location);
+    }
+    if (run_->world.reached.contains(*cursor_, place->number)) return;
+    if (!replaying() && place->ticket != ticket(fingerprint, kind)) {
+      if (!is_plain(*place)) return;
+      place->ticket = ticket(fingerprint, kind);
+    }
+    check_collector(*place);
+    pass(*place);
+    admitted = true;
+  });
+  return admitted;
+}
+
+void Engine::note(double value, DType dtype) {
+  if (mode_.collecting && !replaying()) {
+    collector_.add(*static_cast<Place*>(cursor_->last), lane_, value, dtype);
+  }
+}
+
+Expr Engine::visit(Site site) {
+  offer(std::move(site));
+  settle();
+  return answer_;
+}
+
+void Engine::offer(Site site) {
+  World& state = world();
+  guarded([&] {
+    monitor_.poll(kOfferWork);
+    if (in_effect_) {
+      fail(Cause::Model, describe(site.address, site.location),
+           " is inside an effect, which a replay does not run: move the site out of it");
+    }
+    const bool stops = replaying() ? script_[next_mark_] == goal_ &&
+                                         cursor_->tally.events == goal_->before.events &&
+                                         std::get<Mark::Fork>(goal_->event).status == Status::AtSite
+                                   : mode_.stops_at && mode_.stops_at(site);
+    if (stops) {
+      state.site = std::make_shared<const Site>(std::move(site));
+      state.status = Status::AtSite;
+      must_suspend_ = true;
+    } else if (replaying()) {
+      repeat_site(site);
+    } else {
+      decide_site(site, nullptr);
+    }
+  });
+}
+
+Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
+  const Policy* policy = mode_.policy;
+  if (rule == nullptr && policy != nullptr) rule = policy->rule_for(site.address, site.kind);
+  if (rule == nullptr || rule->action != Action::Intervene) check_parameters(site);
+  const double temperature = policy != nullptr ? policy->temperature : 1;
+  Rng rng(cursor_->site_key());
+  drawn = site.kind == SiteKind::Sample && (rule == nullptr || rule->action == Action::Propose);
+
+  if (drawn && rule == nullptr && policy != nullptr && policy->kernel) {
+    if (const std::optional<Choice> choice = policy->kernel(site, run_->world.trace, rng)) {
+      const Rule given{.action = Action::Initial};
+      Decision decision = decide(site, &given, choice->value, temperature, Noise(rng), true);
+      const double log_prior = decision.log_prior.item();
+      decision.log_weight = log_prior == -kInfinity ? log_prior : choice->log_weight;
+      decision.log_proposal = log_prior == -kInfinity ? 0 : log_prior - choice->log_weight;
+      return decision;
+    }
+  }
+  Expr given;
+  if (rule != nullptr) given = rule->per_lane ? rule->value.row(lane_) : rule->value;
+  return decide(site, rule, given, temperature, Noise(rng), true);
+}
+
+void Engine::decide_site(const Site& site, const Rule* rule) {
+  World& state = run_->world;
+  check_count(site.address, site.location);
+  Place& place =
+      place_of(fingerprint(0, site.address.parts()), site.kind, site.address, site.location);
+  if (state.reached.contains(*cursor_, place.number)) {
+    fail(Cause::Model, describe(site.address, site.location),
+         ": the run has already used this address; in a loop, add the index to the name");
+  }
+  const Tally before = cursor_->tally;
+  pass(place);
+
+  bool drawn = false;
+  Decision decision = choose(site, rule, drawn);
+  const double log_weight = decision.log_weight.item();
+  check_weight(site, log_weight);
+  log_weight_ += log_weight;
+  terms_.log_prior += decision.log_prior.item();
+  terms_.log_likelihood += decision.log_likelihood.item();
+  terms_.log_proposal += decision.log_proposal.item();
+  state.missing += site.missing;
+  most_missing_ = std::max(most_missing_, state.missing);
+  if (log_weight == -kInfinity) {
+    zero_weight_site_ = site;
+    state.status = Status::Ended;
+    must_suspend_ = true;
+    return;
+  }
+
+  state.mark(before, record_of(place, site, decision));
+  if (mode_.traced) state.trace.add(entry_of(site, decision, drawn), site.barrier);
+  if (place.watched && mode_.collecting) {
+    check_collector(place);
+    collector_.add(place, lane_, decision.value.array());
+  }
+  answer_ = std::move(decision.value);
+  leave(site);
+}
+
+void Engine::leave(const Site& site) {
+  if (site.barrier && cursor_->tally.events >= first_pause_) must_suspend_ = true;
+}
+
+std::int64_t Engine::occurrence(const Address& place) {
+  const std::uint64_t digest = fingerprint(0, place.parts());
+  const World& state = world();
+  const auto used = [&](std::int64_t count) {
+    const Place* known = places_.find(fingerprint(digest, count));
+    return known != nullptr && state.reached.contains(state.cursor, known->number);
+  };
+  // The counts in use are 0 to n - 1: double past n, then bisect.
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+  for (; used(high); high = 2 * high + 1) low = high + 1;
+  while (low < high) {
+    const std::int64_t middle = std::midpoint(low, high);
+    used(middle) ? low = middle + 1 : high = middle;
+  }
+  return low;
+}
+
+}  // namespace worldfork::worlds

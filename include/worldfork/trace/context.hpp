@@ -1,0 +1,268 @@
+// What a C++ model calls.
+#pragma once
+
+#ifndef __cpp_exceptions
+#error "worldfork: a function model needs exceptions; without them no fork can see its destructors"
+#endif
+
+#include <any>
+#include <cmath>
+#include <concepts>
+#include <optional>
+#include <ranges>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "worldfork/random/rng.hpp"
+#include "worldfork/trace/channel.hpp"
+#include "worldfork/trace/slot.hpp"
+
+namespace worldfork {
+
+template <class D>
+concept Distribution = std::same_as<D, Law> || requires(const D& d) {
+  { d.law() } -> std::convertible_to<Law>;
+};
+
+/// One that draws a number from parameters that are numbers.
+template <class D>
+concept NumberDistribution = Distribution<D> && std::is_arithmetic_v<typename D::Value>;
+
+/// One of those that needs no `Law` to draw and score.
+template <class D>
+concept InlineDistribution = NumberDistribution<D> && requires(const D& d, Rng& rng) {
+  { d.valid() } -> std::convertible_to<bool>;
+  { d.log_prob(0.0) } -> std::convertible_to<double>;
+  { d.draw(rng) } -> std::convertible_to<double>;
+};
+
+/// A number, an array, or a range of numbers such as a `std::vector<double>`.
+template <class V>
+concept SiteValue = std::convertible_to<V, Expr> ||
+                    (std::ranges::input_range<const V> &&
+                     std::is_arithmetic_v<std::ranges::range_value_t<const V>>);
+
+struct ObserveOptions {
+  bool barrier = true;
+};
+struct FactorOptions {
+  bool barrier = false;
+};
+
+/// The sites of one run, whose samples are `Scalar`s: numbers, or `Expr` while recording. A site
+/// may suspend the run, so it must not be reached from a destructor or a `noexcept` function.
+template <class Scalar>
+class BasicContext {
+  using Source = std::source_location;
+  static constexpr bool kConcrete = std::same_as<Scalar, double>;
+
+ public:
+  using Real = Scalar;
+
+  [[gnu::always_inline]] explicit BasicContext(Interpreter& interpreter)
+      : channel_(interpreter, __builtin_frame_address(0)) {}
+  BasicContext(const BasicContext&) = delete;
+  BasicContext& operator=(const BasicContext&) = delete;
+
+  /// A latent: a number if `d` draws one, otherwise an `Expr`. The name `{}` is structural.
+  template <Distribution D>
+  [[gnu::always_inline]] auto sample(const Name& name, const D& d,
+                                     Source source = Source::current()) {
+    if constexpr (kConcrete && InlineDistribution<D> && !requires { D::kImproper; }) {
+      if (Shortcut* engine = d.valid() ? shortcut(name, SiteKind::Sample, source) : nullptr) {
+        Rng rng(engine->site_key());
+        const double value = d.draw(rng);
+        engine->take(value, dtype_of<typename D::Value>());
+        return static_cast<typename D::Value>(value);
+      }
+    }
+    return value_of<D>(channel_.visit(name, source, [&](Address address, Location location) {
+      return sample_site(std::move(address), location, law_of(d));
+    }));
+  }
+
+  /// A latent that particle methods draw from `proposal`, with the weight corrected.
+  template <Distribution D, Distribution Q>
+  auto sample(const Name& name, const D& d, const Q& proposal, Source source = Source::current()) {
+    return value_of<D>(channel_.visit(name, source, [&](Address address, Location location) {
+      return sample_site(std::move(address), location, law_of(d), {}, law_of(proposal));
+    }));
+  }
+
+  /// An array of latents. `shape` excludes the event axes.
+  template <Distribution D>
+  Expr sample(const Name& name, const D& d, const Shape& shape, Source source = Source::current()) {
+    return channel_.visit(name, source, [&](Address address, Location location) {
+      return sample_site(std::move(address), location, law_of(d), shape);
+    });
+  }
+
+  /// Scores data. NaN is missing.
+  template <Distribution D, SiteValue V>
+  [[gnu::always_inline]] void observe(const Name& name, const D& d, const V& value,
+                                      ObserveOptions options = {},
+                                      Source source = Source::current()) {
+    if constexpr (kConcrete && InlineDistribution<D> && std::is_arithmetic_v<V>) {
+      const auto x = static_cast<double>(value);
+      const bool fits = !std::integral<typename D::Value> || x == std::floor(x);
+      if (fits && d.valid() && !std::isnan(x) &&
+          weigh(name, SiteKind::Observe, d.log_prob(x), options.barrier, source)) {
+        return;
+      }
+    }
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return observe_site(std::move(address), location, law_of(d), expr_of(value), {},
+                          options.barrier);
+    });
+  }
+
+  /// Adds a log weight.
+  template <SiteValue V>
+  [[gnu::always_inline]] void factor(const Name& name, const V& log_weight,
+                                     FactorOptions options = {},
+                                     Source source = Source::current()) {
+    if constexpr (kConcrete && std::is_arithmetic_v<V>) {
+      if (weigh(name, SiteKind::Factor, log_weight, options.barrier, source)) return;
+    }
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return factor_site(std::move(address), location, expr_of(log_weight), options.barrier);
+    });
+  }
+
+  /// Ends the run, with weight zero, unless `condition` holds.
+  void require(bool condition, Source source = Source::current()) {
+    factor({}, condition ? 0.0 : -kInfinity, {}, source);
+  }
+  void require(const std::same_as<Expr> auto& condition, Source source = Source::current()) {
+    factor({}, where(condition, 0.0, -kInfinity), {}, source);
+  }
+
+  /// Records `value`, and returns it.
+  template <SiteValue V>
+  V deterministic(const Name& name, V value, Source source = Source::current()) {
+    if constexpr (kConcrete && std::is_arithmetic_v<V>) {
+      if (std::isfinite(static_cast<double>(value))) {
+        if (Shortcut* engine = shortcut(name, SiteKind::Deterministic, source)) {
+          engine->take(static_cast<double>(value), dtype_of<V>());
+          return value;
+        }
+      }
+    }
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return deterministic_site(std::move(address), location, expr_of(value));
+    });
+    return value;
+  }
+
+  /// Returns `body(inner)`, where the addresses of the context `inner` begin with `name`.
+  template <class Body>
+  decltype(auto) scope(const Name& name, Body&& body) {
+    BasicContext inner(channel_.scoped(name));
+    return std::forward<Body>(body)(inner);
+  }
+
+  /// Folds `step(inner, carry, x)` over `xs`; at element t, a site `"x"` of `inner` is `{"x", t}`.
+  /// A step that returns the next carry gives the last one. A step that returns a `std::pair` of the
+  /// next carry and an output gives a pair of the last carry and a vector of the outputs.
+  template <class Step, class Carry, std::ranges::input_range Inputs>
+  auto scan(const Step& step, Carry carry, const Inputs& xs) {
+    using Result = decltype(step(*this, std::move(carry), *std::ranges::begin(xs)));
+    if constexpr (std::convertible_to<Result, Carry>) {
+      std::int64_t t = 0;
+      for (const auto& x : xs) {
+        BasicContext inner(channel_.stepped(t++));
+        carry = step(inner, std::move(carry), x);
+      }
+      return carry;
+    } else {
+      std::vector<typename Result::second_type> outputs;
+      const auto keep = [&](BasicContext& inner, Carry before, const auto& x) -> Carry {
+        Result result = step(inner, std::move(before), x);
+        outputs.push_back(std::move(result.second));
+        return std::move(result.first);
+      };
+      Carry last = scan(keep, std::move(carry), xs);
+      return std::pair{std::move(last), std::move(outputs)};
+    }
+  }
+
+  /// Calls the outside world, once: a replay gives the recorded result.
+  template <std::invocable Action>
+  auto effect(Action&& action, Source source = Source::current()) {
+    using Result = std::decay_t<std::invoke_result_t<Action>>;
+    const auto call = [&]() -> std::any {
+      if constexpr (std::is_void_v<Result>) {
+        action();
+        return {};
+      } else {
+        return std::make_any<Result>(action());
+      }
+    };
+    std::any result = channel_.runtime("effect").effect(call, Channel::locate(source));
+    if constexpr (!std::is_void_v<Result>) return std::any_cast<Result>(std::move(result));
+  }
+
+  /// Randomness without a site, for a simulator.
+  Generator rng() { return Generator(channel_.runtime("rng")); }
+
+  /// State that owns memory. In a slot, unlike in a local, it lets forks copy the stack.
+  template <class T>
+  Slot<T> slot(T initial) {
+    Runtime& runtime = channel_.runtime("slot");
+    return {runtime, runtime.writable_store().add(std::move(initial))};
+  }
+
+ private:
+  explicit BasicContext(const Channel& channel) : channel_(channel) {}
+
+  [[gnu::always_inline]] Shortcut* shortcut(const Name& name, SiteKind kind, Source source) {
+    return channel_.shortcut(name, kind, source);
+  }
+
+  [[gnu::always_inline]] bool weigh(const Name& name, SiteKind kind, double log_weight,
+                                    bool barrier, Source source) {
+    Shortcut* engine = std::isfinite(log_weight) ? shortcut(name, kind, source) : nullptr;
+    if (engine != nullptr) engine->weigh(log_weight, barrier);
+    return engine != nullptr;
+  }
+
+  template <class T>
+  static constexpr DType dtype_of() {
+    return std::same_as<T, bool> ? DType::Bool : std::integral<T> ? DType::Int : DType::Real;
+  }
+
+  template <class D>
+  static Law law_of(const D& d) {
+    if constexpr (std::same_as<D, Law>) {
+      return d;
+    } else {
+      return d.law();
+    }
+  }
+
+  template <class V>
+  static Expr expr_of(const V& value) {
+    if constexpr (std::convertible_to<V, Expr>) {
+      return value;
+    } else {
+      const std::vector<double> elements(std::ranges::begin(value), std::ranges::end(value));
+      return Array(elements).as(dtype_of<std::ranges::range_value_t<const V>>());
+    }
+  }
+
+  template <class D>
+  static auto value_of(const Expr& value) {
+    if constexpr (kConcrete && NumberDistribution<D>) {
+      return static_cast<typename D::Value>(value.item());
+    } else {
+      return value;
+    }
+  }
+
+  Channel channel_;
+};
+
+using Context = BasicContext<double>;
+
+}  // namespace worldfork
