@@ -23,6 +23,7 @@ void Engine::configure(Mode mode) {
   const Policy* policy = mode_.policy;
   const bool plain = !mode_.densities && !mode_.traced && !mode_.stops_at &&
                      (policy == nullptr || (policy->rules.empty() && policy->temperature == 1));
+  traced_ = mode_.traced;
   salt_ = plain ? 0 : Key{}.bits(++policies_);
   set_stops();
 }
@@ -77,11 +78,13 @@ void Engine::abandon(Run& run) noexcept {
   if (run.coroutine == nullptr) return;
   const double log_weight = log_weight_;
   const std::uint64_t stop = std::exchange(stop_, 0);
+  Run* const outer = run_;
+  const bool outer_abandoning = std::exchange(abandoning_, true);
   enter(run);
-  abandoning_ = true;
   run.coroutine->abandon();
-  abandoning_ = false;
+  abandoning_ = outer_abandoning;
   run_ = nullptr;
+  if (outer != nullptr) enter(*outer);
   stop_ = stop;
   log_weight_ = log_weight;
 }

@@ -142,7 +142,7 @@ class Runs final : public Population {
   }
 
   void run_prefix() {
-    engine_->configure({.stops_at = [](const Site&) { return true; }});
+    engine_->configure({.traced = traced_, .stops_at = [](const Site&) { return true; }});
     engine_->proceed(*runs_[0], 0);
     const Key keys = next_keys();
     for (Lane lane = 1; lane < size(); ++lane) {

@@ -9,8 +9,8 @@
 
 namespace worldfork {
 
-/// A C++ model's line to its interpreter: what `Context` does whatever the distribution. No frame in
-/// here owns anything while a run is suspended.
+/// A C++ model's line to its interpreter: what `Context` does whatever the distribution. No frame
+/// in here owns anything while a run is suspended.
 class Channel {
  public:
   using Source = std::source_location;
@@ -24,10 +24,13 @@ class Channel {
   /// The engine, if a scalar site may take its shortcut; the site has then been passed.
   [[gnu::always_inline]] Shortcut* shortcut(const Name& name, SiteKind kind, Source source) const {
     if (engine_ == nullptr) return nullptr;
-    const bool expected = on_own_stack() && !name.parts().empty() &&
-                          engine_->expect(naming_.fingerprint(name), kind);
+    const bool expected =
+        on_own_stack() && !name.parts().empty() && engine_->expect(naming_.fingerprint(name), kind);
     return expected || admit(name, kind, source) ? engine_ : nullptr;
   }
+
+  /// Whether a site that changes nothing must still be reached.
+  bool wants_every_site() const { return engine_ == nullptr || engine_->keeps_traces(); }
 
   /// Visits the site `make(address, location)`, and returns its value.
   template <class Make>

@@ -39,9 +39,9 @@ concept InlineDistribution = NumberDistribution<D> && requires(const D& d, Rng& 
 
 /// A number, an array, or a range of numbers such as a `std::vector<double>`.
 template <class V>
-concept SiteValue = std::convertible_to<V, Expr> ||
-                    (std::ranges::input_range<const V> &&
-                     std::is_arithmetic_v<std::ranges::range_value_t<const V>>);
+concept SiteValue =
+    std::convertible_to<V, Expr> || (std::ranges::input_range<const V> &&
+                                     std::is_arithmetic_v<std::ranges::range_value_t<const V>>);
 
 struct ObserveOptions {
   bool barrier = true;
@@ -132,6 +132,7 @@ class BasicContext {
 
   /// Ends the run, with weight zero, unless `condition` holds.
   void require(bool condition, Source source = Source::current()) {
+    if (condition && !channel_.wants_every_site()) return;
     factor({}, condition ? 0.0 : -kInfinity, {}, source);
   }
   void require(const std::same_as<Expr> auto& condition, Source source = Source::current()) {
@@ -163,8 +164,8 @@ class BasicContext {
   }
 
   /// Folds `step(inner, carry, x)` over `xs`; at element t, a site `"x"` of `inner` is `{"x", t}`.
-  /// A step that returns the next carry gives the last one. A step that returns a `std::pair` of the
-  /// next carry and an output gives a pair of the last carry and a vector of the outputs.
+  /// A step that returns the next carry gives the last one. A step that returns a `std::pair` of
+  /// the next carry and an output gives a pair of the last carry and a vector of the outputs.
   template <class Step, class Carry, std::ranges::input_range Inputs>
   auto scan(const Step& step, Carry carry, const Inputs& xs) {
     using Result = decltype(step(*this, std::move(carry), *std::ranges::begin(xs)));

@@ -68,6 +68,9 @@ class Shortcut : public Runtime {
   virtual bool admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
                      const Location& location) = 0;
 
+  /// Whether a site that changes nothing must still be reached.
+  bool keeps_traces() const { return traced_; }
+
   // These three concern the site just passed.
   Key site_key() const { return cursor_->site_key(); }
   [[gnu::always_inline]] void take(double value, DType dtype) {
@@ -98,6 +101,7 @@ class Shortcut : public Runtime {
   Coroutine* coroutine_ = nullptr;
   double log_weight_ = 0;
 
+  bool traced_ = false;
   std::uint64_t salt_ = 0;         ///< Changes with the policy, which voids every ticket.
   std::uint64_t stop_ = 0;         ///< From this many events on, `expect` declines.
   std::uint64_t first_pause_ = 0;  ///< Barriers before this many events are passed.
