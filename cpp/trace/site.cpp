@@ -116,6 +116,7 @@ Shape Site::batch_shape() const {
 Site sample_site(Address address, Location location, Law law, std::optional<Shape> batch,
                  Law proposal) {
   return named(SiteKind::Sample, std::move(address), location, [&](Site& site) {
+    if (!proposal) proposal = law.guide();
     if (batch) {
       if (Shape whole = *batch; proposal) proposal.take_length(whole);
       law.take_length(*batch);

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <span>
+
+#include "infer/hmc/adaptation.hpp"
+#include "infer/hmc/step_size.hpp"
+#include "infer/hmc/trajectory.hpp"
+#include "worldfork/random/key.hpp"
+
+namespace worldfork::hmc {
+
+/// A position with its finite log density and gradient.
+struct State {
+  std::span<const double> position;
+  double log_density;
+  std::span<const double> gradient;
+};
+
+/// What one transition did.
+struct Transition {
+  double log_density;
+  double energy;
+  double acceptance;
+  double step_size;
+  std::uint32_t steps;
+  std::uint8_t depth;
+  bool diverged;
+  bool exhausted;
+};
+
+/// One chain of NUTS or plain HMC, warm-up included. It never calls a density: it asks for one
+/// gradient at a time, so that a driver can answer several chains at once. Every `request` and
+/// `gradient` needs `kPadding` elements of room after it. After warm-up nothing is allocated.
+///
+/// A transition is `begin`, then `answer` until that returns true. Its random numbers come from the
+/// key and its index alone.
+class Chain {
+ public:
+  Chain(const HamiltonianSettings& settings, const State& start, double gradient_cost, Key key);
+  Chain(const Chain&) = delete;
+  Chain& operator=(const Chain&) = delete;
+
+  /// Between transitions: continues from another state, as after a Gibbs move of other sites.
+  void move_to(const State& state);
+
+  /// Writes the first position whose gradient is needed.
+  void begin(double* request);
+  /// Returns true when the transition is complete; otherwise writes the next request.
+  bool answer(double log_density, const double* gradient, double* request) {
+    return kernels_.advance(trajectory_, log_density, gradient, request) && conclude(request);
+  }
+  /// Within a transition: the latest request.
+  std::span<const double> request() const {
+    return {trajectory_.points[trajectory_.pending].position, trajectory_.dimension};
+  }
+
+  std::size_t transitions() const { return transitions_; }
+  const Transition& last_transition() const { return last_; }
+  /// Between transitions.
+  std::span<const double> position() const { return {state().position, trajectory_.dimension}; }
+  double step_size() const { return step_size_; }
+  const Metric& metric() const { return adaptation_.metric(); }
+
+ private:
+  const Point& state() const { return trajectory_.points[trajectory_.draw]; }
+  bool conclude(double* request);
+  void continue_search();
+  void adapt();
+
+  HamiltonianSettings settings_;
+  Key key_;
+  const TrajectoryKernels& kernels_;
+  Rows memory_;
+  Trajectory trajectory_{};
+  Transition last_{};
+  std::size_t transitions_ = 0;
+
+  MetricAdaptation adaptation_;
+  double step_size_;
+  DualAveraging averaging_;
+  std::optional<StepSearch> search_;
+  int state_before_search_ = 0;
+};
+
+}  // namespace worldfork::hmc

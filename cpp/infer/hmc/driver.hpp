@@ -1,0 +1,36 @@
+// Running chains on threads, several to one call of the density.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <vector>
+
+#include "infer/hmc/chain.hpp"
+#include "worldfork/trace/density.hpp"
+
+namespace worldfork::hmc {
+
+/// A chain and what it has drawn since its warm-up.
+struct Record {
+  Record(const HamiltonianSettings& settings, const State& start, double gradient_cost, Key key)
+      : chain(settings, start, gradient_cost, key) {}
+
+  Chain chain;
+  std::vector<double> positions;
+  std::vector<Transition> transitions;
+  std::atomic<std::size_t> done = 0;  ///< The chain's transitions, for other threads to read.
+};
+
+struct Plan {
+  std::size_t warmup;
+  std::size_t draws;
+  std::size_t threads;  ///< At most; the calling thread is one.
+  std::size_t memory;   ///< Bytes for the draws of all chains.
+  OnProgress on_progress;
+};
+
+/// Advances every chain to the end of the plan. Chains take short turns, so that after an exception
+/// each has about as many draws. What a chain draws does not depend on the threads or the turns.
+void run_chains(Density& density, std::deque<Record>& records, const Plan& plan);
+
+}  // namespace worldfork::hmc

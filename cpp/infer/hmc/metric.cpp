@@ -1,0 +1,102 @@
+// Choosing a metric. On a Gaussian whose whitened variances are λ, an effective draw takes leapfrog
+// steps in proportion to (Σ (max λ / λᵢ)²)^¼ (Langmore, Dikovsky, Geraedts, Norgaard and Von Behren
+// 2019). That times the cost of a step is what `Auto` minimises.
+#include "infer/hmc/metric.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace worldfork::hmc {
+namespace {
+
+constexpr double kCutoff = 2;     // a low-rank metric leaves variances in [1/2, 2] alone
+constexpr double kMargin = 1.15;  // an estimated correction never removes all that it promises
+
+struct Form {
+  MetricKind kind;
+  std::size_t rank;
+};
+
+double cost_of_step(Form form, std::size_t dimension) {
+  const auto d = static_cast<double>(dimension);
+  const double tree = 25 + 0.6 * d;
+  if (form.kind == MetricKind::Dense) return tree + 10 + d * (1 + 0.08 * d);
+  return tree + (form.rank == 0 ? 0 : 10 + static_cast<double>(form.rank) * (4 + 0.16 * d));
+}
+
+// `variances` are the uncorrected ones; all others are one.
+double steps_per_draw(std::span<const double> variances, std::size_t dimension) {
+  auto stiffness = static_cast<double>(dimension - variances.size());
+  double widest = variances.size() < dimension ? 1 : 0;
+  for (const double variance : variances) {
+    stiffness += 1 / (variance * variance);
+    widest = std::max(widest, variance);
+  }
+  return std::sqrt(widest * std::sqrt(stiffness));
+}
+
+// `variances` are relative to the bulk, the furthest from it first.
+Form choose_form(std::span<const double> variances, std::size_t dimension, MetricKind kind,
+                 double gradient_cost) {
+  const Form dense{MetricKind::Dense, variances.size()};
+  const auto outliers = static_cast<std::size_t>(std::ranges::count_if(
+      variances, [](double variance) { return variance > kCutoff || variance < 1 / kCutoff; }));
+  if (kind == MetricKind::Dense) return dense;
+  if (kind == MetricKind::LowRank) return {kind, outliers};
+
+  const auto cost = [&](Form form) {
+    return steps_per_draw(variances.subspan(form.rank), dimension) *
+           (gradient_cost + cost_of_step(form, dimension)) * (form.rank == 0 ? 1 : kMargin);
+  };
+  std::vector<Form> forms{{MetricKind::Diagonal, 0}, dense};
+  for (std::size_t rank = 1; rank <= outliers; ++rank) forms.push_back({MetricKind::LowRank, rank});
+  return std::ranges::min(forms, {}, cost);
+}
+
+}  // namespace
+
+Metric::Metric(std::span<const double> scale) : dimension_(scale.size()), scale_(1, scale.size()) {
+  std::ranges::copy(scale, scale_[0]);
+}
+
+double Metric::step_cost() const { return cost_of_step({kind_, rank()}, dimension_); }
+
+Metric Metric::fit(std::span<const double> scale, const Spectrum& spectrum, MetricKind kind,
+                   double gradient_cost) {
+  const std::size_t d = scale.size();
+  std::vector<std::size_t> order(spectrum.variances.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto relative = [&](std::size_t k) { return spectrum.variances[k] / spectrum.bulk; };
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](std::size_t k) { return std::max(relative(k), 1 / relative(k)); });
+  std::vector<double> variances(order.size());
+  std::ranges::transform(order, variances.begin(), relative);
+
+  const Form form = choose_form(variances, d, kind, gradient_cost);
+  Metric metric(scale);
+  if (form.rank == 0) return metric;
+
+  metric.kind_ = form.kind;
+  for (std::size_t i = 0; i < d; ++i) metric.scale_[0][i] *= std::sqrt(spectrum.bulk);
+  const bool dense = form.kind == MetricKind::Dense;
+  metric.rows_ = Rows(dense ? d : form.rank, d);
+  for (std::size_t k = 0; k < form.rank; ++k) {
+    const double* direction = spectrum.directions[order[k]];
+    const double gain = std::sqrt(variances[k]) - 1;
+    if (!dense) {
+      std::copy_n(direction, d, metric.rows_[k]);
+      metric.gains_.push_back(gain);
+      continue;
+    }
+    for (std::size_t i = 0; i < d; ++i) {
+      double* row = metric.rows_[i];
+      const double weight = gain * direction[i];
+      for (std::size_t j = 0; j < d; ++j) row[j] += weight * direction[j];
+    }
+  }
+  for (std::size_t i = 0; dense && i < d; ++i) metric.rows_[i][i] += 1;
+  return metric;
+}
+
+}  // namespace worldfork::hmc

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "infer/hmc/rows.hpp"
+
+namespace worldfork::hmc {
+
+/// A covariance in coordinates that have been divided by a scale: `variances` along orthonormal
+/// `directions`, and `bulk` along every other direction.
+struct Spectrum {
+  Rows directions;
+  std::vector<double> variances;
+  double bulk = 1;
+};
+
+/// An inverse mass matrix, held as the factor that `MetricView` describes.
+class Metric {
+ public:
+  /// Diagonal: `scale` holds the square roots of the inverse masses.
+  explicit Metric(std::span<const double> scale);
+  /// The covariance `spectrum` in a form of the given kind. `Auto` takes the form and rank with
+  /// the least expected cost for an effective draw, given the nanoseconds of one gradient.
+  static Metric fit(std::span<const double> scale, const Spectrum& spectrum, MetricKind kind,
+                    double gradient_cost);
+
+  MetricKind kind() const { return kind_; }
+  /// How many directions differ from the diagonal metric.
+  std::size_t rank() const { return rows_.count(); }
+  /// Roughly the nanoseconds of one leapfrog step, without its gradient.
+  double step_cost() const;
+  MetricView view() const { return {kind_, scale_[0], rows_[0], gains_.data(), rank()}; }
+
+ private:
+  std::size_t dimension_;
+  MetricKind kind_ = MetricKind::Diagonal;
+  Rows scale_;
+  Rows rows_;
+  std::vector<double> gains_;
+};
+
+}  // namespace worldfork::hmc

@@ -1,0 +1,315 @@
+// The No-U-Turn transition (Hoffman and Gelman 2014) in its multinomial form (Betancourt 2017), and
+// plain HMC. Both leave exp(log density) invariant.
+//
+// The law of the transition is Stan's: doublings in random directions, a biased choice between the
+// old tree and the new subtree, and three U-turn tests at every merge. The bookkeeping differs.
+// Momenta are whitened, so they are also velocities. The tree is built leaf by leaf with no
+// recursion: the bits of a leaf's index say which subtrees it begins or completes. A subtree's
+// candidate is chosen as leaves arrive, each in proportion to its weight.
+#include "infer/hmc/trajectory.hpp"
+
+#include "simd/exp_log.hpp"
+#include "worldfork/random/key.hpp"
+
+namespace worldfork::WORLDFORK_ISA {
+namespace {
+
+using hmc::Point;
+using hmc::Trajectory;
+
+constexpr double kDivergence = 1000;      // an energy error above this ends the trajectory
+constexpr double kLargestExponent = 300;  // of a weight, before the reference energy moves
+constexpr double kPositions[] = {0, 1, 2, 3, 4, 5, 6, 7};
+
+double exponential(double x) { return exp(Batch(x)).data[0]; }
+
+// Word 0 of the stream gives the directions; each leaf has the next two.
+double uniform(const Trajectory& t, std::uint64_t which) {
+  const auto bits = static_cast<std::int64_t>(random_bits(t.key, 2 * t.steps + which) >> 11);
+  return static_cast<double>(bits) * 0x1p-53;
+}
+
+// out = base + Σ coefficients[r] rows[r], on `Count` batches from `at`.
+template <int Count>
+void combine_tile(const Trajectory& t, const double* coefficients, const double* base, double* out,
+                  std::size_t at) {
+  Batch sums[Count];
+  for (int k = 0; k < Count; ++k) sums[k] = base ? load(base + at + k * kWidth) : Batch(0.);
+  const double* row = t.metric.rows + at;
+  for (std::size_t r = 0; r < t.metric.row_count; ++r, row += t.stride) {
+    for (int k = 0; k < Count; ++k) sums[k] += coefficients[r] * load(row + k * kWidth);
+  }
+  for (int k = 0; k < Count; ++k) store(out + at + k * kWidth, sums[k]);
+}
+
+// out = A x, for a metric that is not diagonal.
+[[gnu::noinline]] WORLDFORK_KERNEL void correlate(const Trajectory& t, const double* x,
+                                                  double* out) {
+  const std::size_t size = (t.dimension + kWidth - 1) / kWidth * kWidth;
+  const double* coefficients = x;
+  const double* base = nullptr;
+  if (t.metric.kind == MetricKind::LowRank) {
+    for (std::size_t r = 0; r < t.metric.row_count; ++r) {
+      const double* row = t.metric.rows + r * t.stride;
+      Batch sum(0.);
+      for (std::size_t i = 0; i < size; i += kWidth) sum += load(row + i) * load(x + i);
+      t.scratch[1][r] = t.metric.gains[r] * total(sum);
+    }
+    coefficients = t.scratch[1];
+    base = x;
+  }
+  std::size_t at = 0;
+  for (; at + 4 * kWidth <= size; at += 4 * kWidth) combine_tile<4>(t, coefficients, base, out, at);
+  if (size - at == 3 * kWidth) combine_tile<3>(t, coefficients, base, out, at);
+  if (size - at == 2 * kWidth) combine_tile<2>(t, coefficients, base, out, at);
+  if (size - at == kWidth) combine_tile<1>(t, coefficients, base, out, at);
+}
+
+/// The momenta at both ends of a stretch of the trajectory, in the order of travel, and their sum.
+struct Stretch {
+  const double* first;
+  const double* last;
+  const double* sum;
+};
+
+// The kernels for θ of `Batches` batches; zero means any number.
+template <std::size_t Batches>
+struct Kernels {
+  static std::size_t extent(const Trajectory& t) {
+    return Batches != 0 ? Batches * kWidth : (t.dimension + kWidth - 1) / kWidth * kWidth;
+  }
+  static bool diagonal(const Trajectory& t) { return t.metric.kind == MetricKind::Diagonal; }
+
+  static void take_gradient(Trajectory& t, Point& point, const double* gradient) {
+    const std::size_t last = extent(t) - kWidth;
+    double* scaled = diagonal(t) ? point.force : t.scratch[0];
+    const auto take = [&](std::size_t i, Batch g) {
+      store(point.gradient + i, g);
+      store(scaled + i, g * load(t.metric.scale + i));
+    };
+    for (std::size_t i = 0; i < last; i += kWidth) take(i, load(gradient + i));
+    const auto inside = load(kPositions) < Batch(static_cast<int>(t.dimension - last));
+    take(last, xsimd::select(inside, load(gradient + last), Batch(0.)));
+    if (!diagonal(t)) correlate(t, scaled, point.force);
+  }
+
+  // The second half kick of a leapfrog step. Returns the kinetic energy.
+  static double kick(const Trajectory& t, const Point& point, double* momentum) {
+    const double half_step = t.signed_step / 2;
+    Batch squares(0.);
+    for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
+      const Batch p = load(t.half_momentum + i) + half_step * load(point.force + i);
+      store(momentum + i, p);
+      squares += p * p;
+    }
+    return total(squares) / 2;
+  }
+
+  // The first half kick and the drift, into a point that is not in the set `taken`.
+  static void drift(Trajectory& t, int origin, const double* momentum, unsigned taken,
+                    double* request) {
+    t.pending = __builtin_ctz(~taken);
+    const Point& from = t.points[origin];
+    double* position = t.points[t.pending].position;
+    const double step = t.signed_step;
+    const std::size_t size = extent(t);
+    const auto move = [&](std::size_t i, Batch velocity) {
+      const Batch x = load(from.position + i) + step * load(t.metric.scale + i) * velocity;
+      store(position + i, x);
+      store(request + i, x);
+    };
+    const bool direct = diagonal(t);
+    for (std::size_t i = 0; i < size; i += kWidth) {
+      const Batch p = load(momentum + i) + step / 2 * load(from.force + i);
+      store(t.half_momentum + i, p);
+      if (direct) move(i, p);
+    }
+    if (direct) return;
+    correlate(t, t.half_momentum, t.scratch[0]);
+    for (std::size_t i = 0; i < size; i += kWidth) move(i, load(t.scratch[0] + i));
+  }
+
+  // Whether two adjacent leaves make no U-turn. Writes their summed momentum.
+  static bool join_leaves(const Trajectory& t, const double* a, const double* b, double* sum) {
+    Batch along_a(0.);
+    Batch along_b(0.);
+    for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
+      const Batch both = load(a + i) + load(b + i);
+      along_a += both * load(a + i);
+      along_b += both * load(b + i);
+      store(sum + i, both);
+    }
+    return static_cast<bool>(int{total(along_a) > 0} & int{total(along_b) > 0});
+  }
+
+  // Likewise for two stretches: their union, and each with the nearest leaf of the other.
+  static bool join(const Trajectory& t, const Stretch& a, const Stretch& b, double* sum) {
+    Batch along[6] = {0., 0., 0., 0., 0., 0.};
+    for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
+      const Batch both = load(a.sum + i) + load(b.sum + i);
+      const Batch longer_a = load(a.sum + i) + load(b.first + i);
+      const Batch longer_b = load(b.sum + i) + load(a.last + i);
+      along[0] += both * load(a.first + i);
+      along[1] += both * load(b.last + i);
+      along[2] += longer_a * load(a.first + i);
+      along[3] += longer_a * load(b.first + i);
+      along[4] += longer_b * load(a.last + i);
+      along[5] += longer_b * load(b.last + i);
+      store(sum + i, both);
+    }
+    int onward = 1;
+    for (const Batch& products : along) onward &= int{total(products) > 0};
+    return onward != 0;
+  }
+
+  static void start_subtree(Trajectory& t, unsigned taken, double* request) {
+    t.side = static_cast<int>(t.directions >> t.depth & 1);
+    t.signed_step = t.step_size * (2 * t.side - 1);
+    t.leaf = 0;
+    t.subtree_weight = 0;
+    drift(t, t.ends[t.side], t.end_momentum[t.side], taken, request);
+  }
+
+  WORLDFORK_KERNEL static void begin(Trajectory& t, double* request) {
+    Batch squares(0.);
+    for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
+      const Batch p = load(t.momentum_sum + i);
+      store(t.end_momentum[0] + i, p);
+      store(t.end_momentum[1] + i, p);
+      squares += p * p;
+    }
+    Point& start = t.points[t.draw];
+    t.initial_energy = t.reference_energy = start.energy = total(squares) / 2 - start.log_density;
+    t.candidate = t.ends[0] = t.ends[1] = t.draw;
+    t.depth = 0;
+    t.steps = 0;
+    t.acceptance = 0;
+    t.diverged = t.exhausted = false;
+    t.tree_weight = 1;
+    t.directions = t.fixed_steps != 0 ? 1 : random_bits<std::uint64_t>(t.key, 0);
+    start_subtree(t, 1U << t.draw, request);
+  }
+
+  // Completes the leapfrog step to the pending point. Returns false on a divergence.
+  static bool arrive(Trajectory& t, double log_density, const double* gradient, double* momentum) {
+    Point& point = t.points[t.pending];
+    take_gradient(t, point, gradient);
+    point.log_density = log_density;
+    point.energy = kick(t, point, momentum) - log_density;
+    ++t.steps;
+    t.diverged = !(point.energy - t.initial_energy <= kDivergence && point.energy > -kInfinity);
+    return !t.diverged;
+  }
+
+  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_plain(Trajectory& t, double log_density,
+                                                               const double* gradient,
+                                                               double* request) {
+    if (!arrive(t, log_density, gradient, t.momentum_sum)) return true;
+    if (t.steps < t.fixed_steps) {
+      drift(t, t.pending, t.momentum_sum, 1U << t.draw | 1U << t.pending, request);
+      return false;
+    }
+    const double gain = t.initial_energy - t.points[t.pending].energy;
+    t.acceptance = gain > 0 ? 1 : exponential(gain);
+    if (uniform(t, 0) < t.acceptance) t.draw = t.pending;
+    return true;
+  }
+
+  // Adds the pending point to the subtree's weight, and perhaps makes it the candidate.
+  static void weigh(Trajectory& t) {
+    const double energy = t.points[t.pending].energy;
+    if (t.reference_energy - energy > kLargestExponent) [[unlikely]] {
+      const double shrink = exponential(energy - t.reference_energy);
+      t.tree_weight *= shrink;
+      t.subtree_weight *= shrink;
+      t.reference_energy = energy;
+    }
+    const double weight = exponential(t.reference_energy - energy);
+    const double ratio =
+        t.reference_energy == t.initial_energy ? weight : exponential(t.initial_energy - energy);
+    t.acceptance += ratio < 1 ? ratio : 1;
+    t.subtree_weight += weight;
+    const int chosen = -int{uniform(t, 0) * t.subtree_weight <= weight};
+    t.candidate ^= (t.candidate ^ t.pending) & chosen;
+  }
+
+  static bool finish(Trajectory& t) {
+    t.acceptance /= static_cast<double>(static_cast<std::int64_t>(t.steps));
+    return true;
+  }
+
+  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_tree(Trajectory& t, double log_density,
+                                                              const double* gradient,
+                                                              double* request) {
+    // A leaf whose index ends in k zeros begins subtrees up to level k; with k ones, it ends them.
+    const auto first_of = [&](std::uint64_t leaf) {
+      return t.first_momenta + __builtin_ctzll(leaf | std::uint64_t{1} << t.depth) * t.stride;
+    };
+    const std::uint64_t leaf = t.leaf;
+    const int merges = __builtin_ctzll(~leaf);
+    double* momentum = merges == 0 ? first_of(leaf) : t.last_momenta + merges * t.stride;
+    if (!arrive(t, log_density, gradient, momentum)) return finish(t);
+
+    // Read before `weigh`, so that the next step need not wait for the weight.
+    const int newest = t.pending;
+    const unsigned taken =
+        1U << t.ends[0] | 1U << t.ends[1] | 1U << t.draw | 1U << t.candidate | 1U << newest;
+    weigh(t);
+
+    Stretch subtree{momentum, momentum, momentum};
+    if (merges > 0) {
+      double* sum = t.subtree_sums + merges * t.stride;
+      subtree = {first_of(leaf - 1), momentum, sum};
+      bool onward = join_leaves(t, subtree.first, momentum, sum);
+      for (int level = 1; level < merges; ++level) {
+        const Stretch earlier{first_of(leaf + 1 - (std::uint64_t{2} << level)),
+                              t.last_momenta + level * t.stride, t.subtree_sums + level * t.stride};
+        onward &= join(t, earlier, subtree, sum);
+        subtree.first = earlier.first;
+      }
+      if (!onward) return finish(t);
+    }
+    if (merges < t.depth) {
+      ++t.leaf;
+      drift(t, newest, momentum, taken, request);
+      return false;
+    }
+
+    const int adopted = -int{uniform(t, 1) * t.tree_weight < t.subtree_weight};
+    t.draw ^= (t.draw ^ t.candidate) & adopted;
+    t.tree_weight += t.subtree_weight;
+    ++t.depth;
+    double* near_end = t.end_momentum[t.side];
+    const Stretch tree{t.end_momentum[1 - t.side], near_end, t.momentum_sum};
+    if (!join(t, tree, subtree, t.momentum_sum)) return finish(t);
+    t.exhausted = t.depth == t.max_depth;
+    if (t.exhausted) return finish(t);
+    for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
+      store(near_end + i, load(momentum + i));
+    }
+    t.ends[t.side] = newest;
+    start_subtree(t, taken, request);
+    return false;
+  }
+};
+
+WORLDFORK_KERNEL void refresh(Trajectory& t) {
+  Point& state = t.points[t.draw];
+  Kernels<0>::take_gradient(t, state, state.gradient);
+}
+
+bool advance(Trajectory& t, double log_density, const double* gradient, double* request) {
+  if (t.fixed_steps != 0) return Kernels<0>::advance_plain(t, log_density, gradient, request);
+  if (t.dimension <= kWidth) return Kernels<1>::advance_tree(t, log_density, gradient, request);
+  if (t.dimension <= 2 * kWidth) return Kernels<2>::advance_tree(t, log_density, gradient, request);
+  return Kernels<0>::advance_tree(t, log_density, gradient, request);
+}
+
+}  // namespace
+
+const hmc::TrajectoryKernels& trajectory_kernels() {
+  static constexpr hmc::TrajectoryKernels kKernels{refresh, Kernels<0>::begin, advance};
+  return kKernels;
+}
+
+}  // namespace worldfork::WORLDFORK_ISA
