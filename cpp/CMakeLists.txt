@@ -35,6 +35,8 @@ foreach(isa IN LISTS isas)
   target_compile_definitions(worldfork_${isa} PRIVATE WORLDFORK_ISA=${isa})
   # Always optimised: an inline function left out of line could be linked into baseline code.
   target_compile_options(worldfork_${isa} PRIVATE -O3 -fno-sanitize=all ${${isa}_flags})
+  # GCC 12 warns about its own AVX-512 headers.
+  target_compile_options(worldfork_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
   target_link_libraries(worldfork_${isa} PRIVATE xsimd)
   target_sources(worldfork PRIVATE $<TARGET_OBJECTS:worldfork_${isa}>)
 endforeach()

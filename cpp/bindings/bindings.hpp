@@ -8,5 +8,9 @@ namespace worldfork::bindings {
 namespace nb = nanobind;
 
 void bind_errors(nb::module_& m);
+void bind_selector(nb::module_& m);
+void bind_model(nb::module_& m);
+void bind_posterior(nb::module_& m);
+void bind_smc(nb::module_& m);
 
 }  // namespace worldfork::bindings

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "worldfork/core/error.hpp"

@@ -1,0 +1,91 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/convert.hpp"
+#include "worldfork/infer/posterior.hpp"
+#include "worldfork/infer/resampling.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+std::vector<double> to_vector(nb::handle values) {
+  const Array array = to_array(values);
+  return {array.elements().begin(), array.elements().end()};
+}
+
+nb::dict from_stats(const std::map<std::string, Array>& stats) {
+  nb::dict result;
+  for (const auto& [name, value] : stats) result[name.c_str()] = from_array(value);
+  return result;
+}
+
+template <class Class, Array (Class::*Method)(const Address&) const>
+nb::object by_name(const Class& self, nb::handle name) {
+  return from_array((self.*Method)(to_address(name)));
+}
+
+/// What draws and filtering summaries have in common.
+template <class Class>
+nb::class_<Class> bind_named(nb::module_& m, const char* name) {
+  return nb::class_<Class>(m, name)
+      .def("__contains__",
+           [](const Class& self, nb::handle name) { return self.contains(to_address(name)); })
+      .def_prop_ro("names",
+                   [](const Class& self) {
+                     nb::list names;
+                     for (const Address& name : self.names()) names.append(from_address(name));
+                     return names;
+                   })
+      .def("mean", &by_name<Class, &Class::mean>)
+      .def("sd", &by_name<Class, &Class::sd>);
+}
+
+}  // namespace
+
+void bind_posterior(nb::module_& m) {
+  bind_named<Filtered>(m, "Filtered");
+  bind_named<Draws>(m, "Draws")
+      .def_static("of",
+                  [](nb::handle name, nb::handle values, nb::handle weights) {
+                    return Draws::of(to_address(name), to_array(values), to_vector(weights));
+                  })
+      .def("__len__", &Draws::size)
+      .def_prop_ro("weights", [](const Draws& self) { return from_array(Array(self.weights())); })
+      .def_prop_ro("nbytes", [](const Draws& self) { return self.ancestry().bytes(); })
+      .def("select",
+           [](const Draws& self, const std::vector<Lane>& lanes) { return self.select(lanes); })
+      .def("systematic",
+           [](const Draws& self, std::size_t count, double offset) {
+             Resampler resampler;
+             const auto lanes = resampler.systematic(self.weights(), 1, count, offset);
+             return std::vector<Lane>(lanes.begin(), lanes.end());
+           })
+      .def("labels",
+           [](const Draws& self, nb::handle name) { return self.labels(to_address(name)); })
+      .def("values",
+           [](const Draws& self, nb::handle name) {
+             const auto [values, present] = self.values(to_address(name));
+             const bool whole = present.shape().rank() == 0;
+             const Array filled =
+                 whole ? values : where(present, values, 0).array().as(values.dtype());
+             return nb::make_tuple(from_array(filled), from_array(present));
+           })
+      .def("quantiles", [](const Draws& self, nb::handle name, nb::handle levels) {
+        return from_array(self.quantiles(to_address(name), to_vector(levels)));
+      });
+
+  nb::class_<Posterior>(m, "Posterior")
+      .def_ro("method", &Posterior::method)
+      .def_ro("engine", &Posterior::engine)
+      .def_ro("draws", &Posterior::draws)
+      .def_ro("returns", &Posterior::returns)
+      .def_ro("chains", &Posterior::chains)
+      .def_ro("evidence_estimate", &Posterior::evidence_estimate)
+      .def_ro("filtered", &Posterior::filtered)
+      .def_ro("warnings", &Posterior::warnings)
+      .def_prop_ro("stats", [](const Posterior& self) { return from_stats(self.stats); })
+      .def_prop_ro("draw_stats", [](const Posterior& self) { return from_stats(self.draw_stats); });
+}
+
+}  // namespace worldfork::bindings

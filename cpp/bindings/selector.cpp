@@ -1,0 +1,74 @@
+
+
+#include "worldfork/trace/selector.hpp"
+#include "bindings/convert.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+std::vector<Address> to_addresses(const nb::iterable& names) {
+  std::vector<Address> addresses;
+  for (const nb::handle name : names) addresses.push_back(to_address(name));
+  return addresses;
+}
+
+Selector pattern(const nb::tuple& parts) {
+  std::vector<Address> owners;
+  for (const nb::handle part : parts)
+    owners.push_back(part.is_none() ? Address() : to_address(part));
+  std::vector<std::optional<Part>> wanted;
+  for (const Address& owner : owners) {
+    if (owner.empty()) wanted.emplace_back();
+    for (const Part& part : owner.parts()) wanted.emplace_back(part);
+  }
+  return Selector::pattern(wanted);
+}
+
+Selector predicate(nb::callable function) {
+  // Engines may call and destroy a selector without the interpreter lock.
+  const std::shared_ptr<nb::callable> held(new nb::callable(std::move(function)),
+                                           [](auto* callable) {
+                                             const nb::gil_scoped_acquire lock;
+                                             delete callable;
+                                           });
+  return Selector::where([held](const Address& address, SiteKind kind) {
+    const nb::gil_scoped_acquire lock;
+    return static_cast<bool>(nb::bool_((*held)(from_address(address), kind)));
+  });
+}
+
+}  // namespace
+
+void bind_selector(nb::module_& m) {
+  nb::enum_<SiteKind>(m, "SiteKind")
+      .value("sample", SiteKind::Sample)
+      .value("observe", SiteKind::Observe)
+      .value("factor", SiteKind::Factor)
+      .value("deterministic", SiteKind::Deterministic);
+
+  nb::class_<Selector>(m, "Selector", "A set of sites. Combine them with `|`, `&` and `~`.")
+      .def_static("all", &Selector::all)
+      .def_static("none", &Selector::none)
+      .def_static("names",
+                  [](const nb::iterable& names) { return Selector::names(to_addresses(names)); })
+      .def_static(
+          "addresses",
+          [](const nb::iterable& names) { return Selector::addresses(to_addresses(names)); })
+      .def_static("prefix", [](nb::handle name) { return Selector::prefix(to_address(name)); })
+      .def_static("pattern", &pattern)
+      .def_static("kind", &Selector::kind)
+      .def_static("where", &predicate)
+      .def(
+          "__call__",
+          [](const Selector& self, nb::handle name, SiteKind kind) {
+            return self(to_address(name), kind);
+          },
+          nb::arg("address"), nb::arg("kind") = SiteKind::Sample)
+      .def(
+          "__or__", [](const Selector& a, const Selector& b) { return a | b; }, nb::is_operator())
+      .def(
+          "__and__", [](const Selector& a, const Selector& b) { return a & b; }, nb::is_operator())
+      .def("__invert__", [](const Selector& a) { return ~a; });
+}
+
+}  // namespace worldfork::bindings

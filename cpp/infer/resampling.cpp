@@ -1,0 +1,90 @@
+#include "worldfork/infer/resampling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "infer/weights_kernels.hpp"
+
+namespace worldfork {
+
+std::span<const Lane> Resampler::operator()(Resampling scheme, std::span<const double> weights,
+                                            double total, std::size_t offspring, Rng& rng) {
+  switch (scheme) {
+    case Resampling::Systematic:
+      return systematic(weights, total, offspring, rng.uniform());
+    case Resampling::Stratified:
+      points_.resize(offspring);
+      for (double k = 0; double& point : points_) point = (k++ + rng.uniform()) / offspring;
+      count_points(weights, total);
+      break;
+    case Resampling::Multinomial:
+      draw_sorted_uniforms(offspring, rng);
+      count_points(weights, total);
+      break;
+    case Resampling::Residual:
+      count_residual(weights, total, offspring, rng);
+      break;
+  }
+  return ancestors(weights, offspring);
+}
+
+std::span<const Lane> Resampler::systematic(std::span<const double> weights, double total,
+                                            std::size_t offspring, double offset) {
+  ends_.resize(weights.size());
+  weight_kernels().count_points(weights.data(), weights.size(), offspring / total, offset,
+                                static_cast<Lane>(offspring), ends_.data());
+  return ancestors(weights, offspring);
+}
+
+/// Normalised sums of exponential gaps are sorted uniforms.
+void Resampler::draw_sorted_uniforms(std::size_t count, Rng& rng) {
+  points_.resize(count);
+  double sum = 0;
+  for (double& point : points_) point = sum -= std::log(rng.uniform());
+  sum -= std::log(rng.uniform());
+  for (double& point : points_) point /= sum;
+}
+
+void Resampler::count_points(std::span<const double> weights, double total) {
+  ends_.resize(weights.size());
+  double reached = 0;
+  Lane below = 0;
+  for (std::size_t lane = 0; lane < weights.size(); ++lane) {
+    reached += weights[lane];
+    while (below < points_.size() && points_[below] * total < reached) ++below;
+    ends_[lane] = below;
+  }
+}
+
+void Resampler::count_residual(std::span<const double> weights, double total, std::size_t offspring,
+                               Rng& rng) {
+  const auto share = [&](std::size_t lane) { return weights[lane] * offspring / total; };
+  fractions_.resize(weights.size());
+  std::size_t certain = 0;
+  double rest = 0;
+  for (std::size_t lane = 0; lane < weights.size(); ++lane) {
+    certain += static_cast<std::size_t>(share(lane));
+    rest += fractions_[lane] = share(lane) - std::floor(share(lane));
+  }
+  draw_sorted_uniforms(offspring - std::min(certain, offspring), rng);
+  count_points(fractions_, rest);
+  certain = 0;
+  for (std::size_t lane = 0; lane < weights.size(); ++lane) {
+    certain += static_cast<std::size_t>(share(lane));
+    ends_[lane] = static_cast<Lane>(std::min(ends_[lane] + certain, offspring));
+  }
+}
+
+std::span<const Lane> Resampler::ancestors(std::span<const double> weights, std::size_t offspring) {
+  // The last lane with weight takes whatever rounding left over.
+  std::size_t last = weights.size() - 1;
+  while (last > 0 && weights[last] == 0) --last;
+  // Each lane marks the slot where its offspring start; a childless one is overwritten by the next.
+  ancestors_.assign(offspring + 1, 0);
+  for (std::size_t lane = 0; lane < last; ++lane)
+    ancestors_[ends_[lane]] = static_cast<Lane>(lane + 1);
+  weight_kernels().running_max(ancestors_.data(), offspring);
+  return {ancestors_.data(), offspring};
+}
+
+}  // namespace worldfork

@@ -1,0 +1,36 @@
+#include "worldfork/infer/smc.hpp"
+
+#include "infer/sweep.hpp"
+#include "worldfork/core/error.hpp"
+
+namespace worldfork {
+namespace {
+
+Posterior run(std::string method, const Model& model, const SmcOptions& options) {
+  Monitor monitor(options.progress);
+  Sweep sweep(model, options, Key::from_seed(options.seed), monitor);
+  while (sweep.advance()) sweep.resample_if_degenerate();
+  return sweep.finish(std::move(method));
+}
+
+}  // namespace
+
+Posterior smc(const Model& model, const SmcOptions& options) {
+  if (options.resample_threshold == 0 && options.resampling != SmcOptions().resampling) {
+    fail(Cause::Option, "resampling would be ignored, since resample_threshold is 0");
+  }
+  return run("smc", model, options);
+}
+
+Posterior importance(const Model& model, const SmcOptions& options) {
+  const SmcOptions defaults;
+  if (options.resample_threshold != defaults.resample_threshold ||
+      options.resampling != defaults.resampling) {
+    fail(Cause::Option, "importance sampling never resamples: use smc for the resampling options");
+  }
+  SmcOptions never = options;
+  never.resample_threshold = 0;
+  return run("importance", model, never);
+}
+
+}  // namespace worldfork

@@ -1,0 +1,144 @@
+#include "infer/sweep.hpp"
+
+#include <algorithm>
+
+#include "worldfork/core/error.hpp"
+
+namespace worldfork {
+namespace {
+
+enum Stream : std::uint64_t { kPopulation, kResampling };
+
+/// Below this effective sample size, out of many more particles, the weights are a few lucky runs.
+constexpr double kFewEffective = 5;
+constexpr std::size_t kManyParticles = 100;
+
+const SmcOptions& checked(const SmcOptions& options) {
+  if (options.particles < 1) fail(Cause::Option, "particles must be at least 1");
+  constexpr std::size_t kBytesPerParticle = 32;  // weights and ancestors
+  constexpr std::size_t kMostParticles = std::size_t{1} << 30;
+  if (options.particles > std::min(kMostParticles, options.limits.memory / kBytesPerParticle)) {
+    fail(Cause::Limit, options.particles, " particles do not fit in ", options.limits.memory,
+         " bytes: use fewer, or raise the limit memory");
+  }
+  if (!(options.resample_threshold >= 0 && options.resample_threshold <= 1)) {
+    fail(Cause::Option, "resample_threshold must be from 0 to 1, not ", options.resample_threshold);
+  }
+  for (const Rule& rule : options.policy.rules) {
+    if (rule.action == Action::Keep || rule.action == Action::Initial || rule.symmetric) {
+      fail(Cause::Option,
+           "kept values, initial values and symmetric proposals have no importance weight, so a "
+           "particle method cannot use them");
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor)
+    : options_(checked(options)),
+      engine_(model.engine()),
+      monitor_(monitor),
+      policy_(mentions_.track(options.policy)),
+      rng_(key.split(kResampling)),
+      paths_(options.particles, options.limits.memory),
+      log_weights_(options.particles),
+      weights_(options.particles) {
+  const Selector keep = mentions_.track(options.keep, "keep");
+  const Selector filtered = mentions_.track(options.filtered, "filtered");
+  if (!filtered.is_none()) filter_log_.emplace(options.particles, filtered, keep, paths_);
+  population_ = model.populate({.size = options.particles,
+                                .key = key.split(kPopulation),
+                                .watch = keep | filtered,
+                                .share_prefix = options.share_prefix,
+                                .limits = options.limits,
+                                .monitor = &monitor});
+  monitor.progress = {.total = population_->stats().barriers};
+}
+
+bool Sweep::advance() {
+  const bool at_barrier = population_->advance({
+      .policy = &policy_,
+      .log_weight = log_weights_,
+      .sink = filter_log_ ? static_cast<Sink*>(&*filter_log_) : &paths_,
+  });
+  sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
+  if (sums_.log_scale == -kInfinity) {
+    fail(Cause::ZeroWeight, "every one of the ", weights_.size(),
+         " particles has zero weight; the last lost it at ", population_->last_zero_weight());
+  }
+  if (filter_log_) filter_log_->summarise(weights_, at_barrier);
+  if (at_barrier) {
+    effective_sizes_.push_back(effective_size());
+    resampled_.push_back(0);
+    ++monitor_.progress.done;
+  }
+  monitor_.poll(weights_.size() + kManyParticles);
+  return at_barrier;
+}
+
+double Sweep::log_mean_weight() const {
+  return sums_.log_scale + log(sums_.total / static_cast<double>(weights_.size()));
+}
+
+void Sweep::select(std::span<const Lane> ancestors) {
+  population_->select(ancestors);
+  paths_.select(ancestors);
+  if (filter_log_) filter_log_->select(ancestors);
+}
+
+void Sweep::resample_if_degenerate() {
+  const double threshold = options_.resample_threshold;
+  if (threshold < 1 && effective_size() >= threshold * static_cast<double>(weights_.size())) return;
+  log_normaliser_ += log_mean_weight();
+  select(resampler_(options_.resampling, weights_, sums_.total, weights_.size(), rng_));
+  std::ranges::fill(log_weights_, 0);
+  resampled_.back() = 1;
+}
+
+/// A run that stopped at zero weight lacks its later sites and its return value. It keeps its zero
+/// weight and shows a complete run's values, so that the result's arrays are whole.
+void Sweep::replace_stopped_runs() {
+  const auto stopped = [](double log_weight) { return log_weight == -kInfinity; };
+  if (std::ranges::none_of(log_weights_, stopped)) return;
+  auto complete =
+      static_cast<Lane>(std::ranges::find_if_not(log_weights_, stopped) - log_weights_.begin());
+  std::vector<Lane> lanes(log_weights_.size());
+  for (Lane lane = 0; lane < lanes.size(); ++lane) {
+    lanes[lane] = complete = stopped(log_weights_[lane]) ? complete : lane;
+  }
+  select(lanes);
+}
+
+Posterior Sweep::finish(std::string method) {
+  mentions_.check();
+  replace_stopped_runs();
+  Returns returns = population_->returns();
+  PopulationStats runs = population_->stats();
+  population_.reset();
+
+  const auto count = [](std::size_t n) { return Array(static_cast<double>(n), DType::Int); };
+  double least = effective_size();
+  for (const double size : effective_sizes_) least = std::min(least, size);
+  if (least < kFewEffective && weights_.size() >= kManyParticles) {
+    runs.warnings.push_back(
+        text("the effective sample size fell to ", rint(least * 10) / 10, " of ", weights_.size(),
+             " particles, so the estimates may be far off: use more particles, or a proposal"));
+  }
+  return {.method = std::move(method),
+          .engine = engine_,
+          .draws = Draws(std::move(paths_), weights_),
+          .returns = std::move(returns),
+          .evidence_estimate = log_normaliser_ + log_mean_weight(),
+          .filtered = filter_log_ ? std::optional(filter_log_->result()) : std::nullopt,
+          .stats = {{"particles", count(weights_.size())},
+                    {"ess", effective_size()},
+                    {"ess_history", Array(effective_sizes_)},
+                    {"resampled", Array(resampled_).as(DType::Bool)},
+                    {"missing", count(runs.missing)},
+                    {"replayed_sites", count(runs.replayed_sites)}},
+          .warnings = std::move(runs.warnings)};
+}
+
+}  // namespace worldfork

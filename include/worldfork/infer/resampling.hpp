@@ -1,0 +1,38 @@
+// Resampling schemes (Douc, Cappé and Moulines 2005). Each gives a lane, in expectation, its share
+// of the weight times the number of offspring.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "worldfork/random/rng.hpp"
+#include "worldfork/trace/population.hpp"
+
+namespace worldfork {
+
+enum class Resampling { Systematic, Stratified, Multinomial, Residual };
+
+/// Draws ancestors, in increasing order, never one of zero weight. It reuses its memory.
+class Resampler {
+ public:
+  /// `weights` sum to `total`, which is positive. The result lasts until the next call.
+  std::span<const Lane> operator()(Resampling scheme, std::span<const double> weights, double total,
+                                   std::size_t offspring, Rng& rng);
+  /// Systematic resampling at the points (k + `offset`) / `offspring`, for an offset in [0, 1).
+  std::span<const Lane> systematic(std::span<const double> weights, double total,
+                                   std::size_t offspring, double offset);
+
+ private:
+  void count_points(std::span<const double> weights, double total);
+  void draw_sorted_uniforms(std::size_t count, Rng& rng);
+  void count_residual(std::span<const double> weights, double total, std::size_t offspring,
+                      Rng& rng);
+  std::span<const Lane> ancestors(std::span<const double> weights, std::size_t offspring);
+
+  std::vector<Lane> ends_;  // by lane: its offspring and those of the lanes before it
+  std::vector<Lane> ancestors_;
+  std::vector<double> points_;
+  std::vector<double> fractions_;
+};
+
+}  // namespace worldfork

@@ -1,0 +1,38 @@
+// Sequential Monte Carlo with adaptive resampling (Gordon, Salmond and Smith 1993; for programs,
+// Wood, van de Meent and Mansinghka 2014). The target is the model's joint density; each barrier
+// ends a stage. The evidence estimate, the product of the mean weights between resamplings, is
+// unbiased. Runs that finish early keep their place and weight, and are resampled with the rest.
+#pragma once
+
+#include <concepts>
+#include <optional>
+
+#include "worldfork/infer/posterior.hpp"
+#include "worldfork/infer/resampling.hpp"
+
+namespace worldfork {
+
+struct SmcOptions {
+  std::size_t particles = 1000;
+  std::optional<std::uint64_t> seed;
+  /// Resample when the effective sample size falls below this share of the particles.
+  double resample_threshold = 0.5;
+  Resampling resampling = Resampling::Systematic;
+  /// The sites whose values the result holds.
+  Selector keep = Selector::all();
+  /// The sites to summarise given the data so far.
+  Selector filtered;
+  /// Constraints, interventions, proposals and a kernel.
+  Policy policy;
+  /// Run the code before the first site once, not once a particle. It must not be random.
+  bool share_prefix = false;
+  Limits limits;
+  OnProgress progress;
+};
+
+Posterior smc(const Model& model, const SmcOptions& options = {});
+
+/// Importance sampling: SMC that never resamples. It refuses the resampling options.
+Posterior importance(const Model& model, const SmcOptions& options = {});
+
+}  // namespace worldfork

@@ -1,0 +1,59 @@
+"""The progress bar."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from worldfork.errors import OptionError
+
+Callback: TypeAlias = Callable[[int, int], object]
+Progress: TypeAlias = bool | Callback | None
+
+_LONG_RUN = 1.0  # seconds
+_LOG_INTERVAL = 10.0  # seconds between updates when stderr is not a terminal
+
+
+class ProgressBar:
+    """A context that gives the native callback for a `progress` option.
+
+    None draws a bar on stderr once a run proves long, True from the start and False never.
+    A callable is given the steps done and their total, which is 0 when unknown.
+    """
+
+    def __init__(self, progress: Progress, label: str, unit: str) -> None:
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise OptionError(f"progress must be True, False, None or a function, not {progress!r}")
+        self._progress, self._label, self._unit = progress, label, unit
+        self._due = time.monotonic() + _LONG_RUN
+        self._bar: Any = None
+
+    def __enter__(self) -> Callback | None:
+        if callable(self._progress):
+            return self._progress
+        if self._progress:
+            self._open(0, 0)
+        return None if self._progress is False else self._update
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _open(self, done: int, total: int) -> None:
+        from tqdm import tqdm
+
+        self._bar = tqdm(
+            desc=self._label,
+            unit=self._unit,
+            initial=done,
+            total=total or None,
+            leave=False,
+            mininterval=0.1 if sys.stderr.isatty() else _LOG_INTERVAL,
+        )
+
+    def _update(self, done: int, total: int) -> None:
+        if self._bar is not None:
+            self._bar.total = total or None
+            self._bar.update(done - self._bar.n)
+        elif time.monotonic() >= self._due:
+            self._open(done, total)

@@ -1,0 +1,104 @@
+"""Sequential Monte Carlo and importance sampling."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict, Unpack
+
+from worldfork import _core
+from worldfork._options import Engine, Seed, choice, count, native_seed
+from worldfork._progress import Progress, ProgressBar
+from worldfork.compiler import prepare
+from worldfork.errors import OptionError
+from worldfork.posterior import Posterior, deliver
+from worldfork.select import Sites, to_selector
+
+Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
+
+
+class ParticleOptions(TypedDict, total=False):
+    """The options that `smc` and `importance` share."""
+
+    particles: int
+    keep: Sites
+    filtered: Sites
+    share_prefix: bool
+    seed: Seed
+    threads: int | None
+    progress: Progress
+    engine: Engine
+    limits: _core.Limits
+
+
+def smc(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    resample_threshold: float = _core.SmcOptions().resample_threshold,
+    resampling: Resampling = "systematic",
+    **options: Unpack[ParticleOptions],
+) -> Posterior:
+    """Runs a particle filter on `model(*args)`, reweighting at each observation.
+
+    The estimate of the evidence, `exp(post.log_evidence)`, is unbiased.
+
+    Args:
+        model: A function, or the result of `compile`.
+        *args: Its arguments, which it must not change.
+        resample_threshold: Resample when the effective sample size falls below this share of the
+            particles: 0 is never and 1 is at every barrier.
+        resampling: The resampling scheme.
+
+    Keyword Args:
+        particles: How many runs to keep going; 1,000 by default.
+        keep: The sites that the result holds, as names or a selector. All by default; `()` is none.
+        filtered: The sites to summarise given the data so far; True is all, and the default none.
+        share_prefix: Run the code before the first site once for all particles. That code must
+            not be random.
+        seed: Whatever `numpy.random.default_rng` takes.
+        threads: An upper limit. A filter uses one.
+        progress: True or False for a bar on stderr, by default shown on long runs; or a function
+            of the barriers passed and their total.
+        engine: "graph", "worlds", or by default the graph if the model can be recorded.
+        limits: Bounds on sites, memory and more.
+    """
+    native = _core.SmcOptions()
+    native.resample_threshold = resample_threshold
+    native.resampling = choice("resampling", resampling, _core.Resampling)
+    return deliver(*_run(_core.smc, model, args, native, options))
+
+
+def importance(
+    model: Callable[..., Any], /, *args: Any, **options: Unpack[ParticleOptions]
+) -> Posterior:
+    """Weights independent runs of `model(*args)`, drawn from its priors and proposals.
+
+    It takes the keyword options of `smc`, and never resamples.
+    """
+    return deliver(*_run(_core.importance, model, args, _core.SmcOptions(), options))
+
+
+def _run(
+    method: Callable[..., _core.Posterior],
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    native: _core.SmcOptions,
+    options: ParticleOptions,
+) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
+    for unknown in options.keys() - ParticleOptions.__optional_keys__:
+        raise OptionError(
+            f"{method.__name__} has no option {unknown!r}; "
+            "keywords for the model go through functools.partial"
+        )
+    native.particles = count("particles", options.get("particles", native.particles))
+    native.seed = native_seed(options.get("seed"))
+    if (keep := options.get("keep")) is not None:
+        native.keep = to_selector(keep)
+    if (filtered := options.get("filtered")) is not None:
+        native.filtered = to_selector(filtered)
+    if (limits := options.get("limits")) is not None:
+        native.limits = limits
+    if (threads := options.get("threads")) is not None:
+        count("threads", threads)
+    native.share_prefix = bool(options.get("share_prefix"))
+    prepared = prepare(model, args, options.get("engine", "auto"))
+    with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
+        return method(prepared.native, native, progress), prepared.unpack_returns

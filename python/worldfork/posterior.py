@@ -1,0 +1,206 @@
+"""The result of every inference method."""
+
+import difflib
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from worldfork import _core, _tree
+from worldfork._options import Seed, count
+from worldfork.errors import DataError, InferenceWarning, UnknownSiteError, UnsupportedError
+from worldfork.select import Name
+from worldfork.summary import Summary, summarise
+
+_RETURN = "return"
+
+
+def _known(holder: _core.Draws | _core.Filtered, name: Name, option: str) -> Name:
+    if name in holder:
+        return name
+    names = {str(known): known for known in holder.names}
+    listed = difflib.get_close_matches(str(name), names, n=8, cutoff=0)
+    held = ", ".join(repr(names[known]) for known in listed) or "no sites"
+    raise UnknownSiteError(
+        f"there is no site {name!r} here: the result holds {held}. "
+        f"It has the samples and deterministic sites that `{option}` selects"
+    )
+
+
+class Filtered:
+    """Summaries given the data so far.
+
+    A family such as `("x", t)` has each site's summary at the first barrier after it. A plain name
+    has one at every barrier from its site on.
+    """
+
+    def __init__(self, native: _core.Filtered) -> None:
+        self._native = native
+
+    def mean(self, name: Name) -> Any:
+        """The filtering means, in time order."""
+        return self._native.mean(_known(self._native, name, "filtered"))
+
+    def sd(self, name: Name) -> Any:
+        """The filtering standard deviations, in time order."""
+        return self._native.sd(_known(self._native, name, "filtered"))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """Weighted draws of a model's sites and return value.
+
+    `post["x"]` has draws first, and stacks a family such as `("x", t)`; it is masked where a run
+    lacks a site. Summaries are weighted, and with no name they are of the return value.
+    """
+
+    method: str
+    """The algorithm's name."""
+    engine: str
+    """Where the model ran: "graph" or "worlds"."""
+    stats: dict[str, Any]
+    """The algorithm's own figures, such as `ess` and the count of `missing` observations."""
+    warnings: tuple[str, ...]
+    """Reasons to distrust the result."""
+    _draws: _core.Draws
+    _returns: Callable[[], Any]
+    _log_evidence: float | None
+    _filtered: _core.Filtered | None
+
+    def __len__(self) -> int:
+        return len(self._draws)
+
+    def __contains__(self, name: Name) -> bool:
+        return name in self._draws
+
+    def __getitem__(self, name: Name) -> NDArray[Any]:
+        values, present = self._draws.values(_known(self._draws, name, "keep"))
+        return values if present is True else np.ma.array(values, mask=~present)  # type: ignore[no-any-return]
+
+    @property
+    def names(self) -> list[Name]:
+        """The names of the kept sites, with each family once."""
+        return self._draws.names
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        """The weight of each draw. They sum to one."""
+        return np.asarray(self._draws.weights)
+
+    @cached_property
+    def returns(self) -> Any:
+        """What the model returned, draws first. A tuple or dict holds one such array an item."""
+        return self._returns()
+
+    @property
+    def log_evidence(self) -> float:
+        """The estimate of the log marginal likelihood; an error where the method gives none."""
+        if self._log_evidence is None:
+            raise UnsupportedError(f"{self.method} gives no estimate of the evidence")
+        return self._log_evidence
+
+    @property
+    def filtered(self) -> Filtered:
+        """Summaries given the data so far, of the sites that the `filtered` option selected."""
+        if self._filtered is None:
+            raise UnsupportedError(
+                "nothing was filtered: pass filtered=True, or site names, to smc"
+            )
+        return Filtered(self._filtered)
+
+    def mean(self, name: Name | None = None) -> Any:
+        """The mean, over the runs that have the site."""
+        return self._summary(name, _core.Draws.mean)
+
+    def sd(self, name: Name | None = None) -> Any:
+        """The standard deviation, over the runs that have the site."""
+        return self._summary(name, _core.Draws.sd)
+
+    def quantile(self, name: Name | ArrayLike | None = None, q: ArrayLike | None = None) -> Any:
+        """The least value at which the cumulative weight reaches `q`. Several levels come first."""
+        site: Any = name
+        if q is None:
+            if site is None or isinstance(site, str):
+                raise TypeError("quantile needs q, from 0 to 1")
+            site, q = None, site
+        levels = np.asarray(q, np.float64)
+
+        def quantiles(draws: _core.Draws, name: Name) -> Any:
+            found = np.asarray(draws.quantiles(name, levels.ravel()))
+            return found.reshape(levels.shape + found.shape[1:])[()]
+
+        return self._summary(site, quantiles)
+
+    def resample(self, n: int | None = None, *, seed: Seed = None) -> "Posterior":
+        """`n` equally weighted draws, in random order; by default as many as there are now."""
+        rng = np.random.default_rng(seed)
+        size = len(self) if n is None else count("n", n)
+        lanes = rng.permutation(self._draws.systematic(size, rng.random()))
+        return replace(
+            self,
+            _draws=self._draws.select(lanes.tolist()),
+            _returns=lambda: self._each_returned(lambda values: values[lanes]),
+        )
+
+    def summary(self, names: Sequence[Name] | str | None = None) -> Summary:
+        """Means, standard deviations and quantiles of these names, by default of all."""
+        chosen = self.names if names is None else [names] if isinstance(names, str) else names
+        blocks = [summarise(self._draws, _known(self._draws, name, "keep")) for name in chosen]
+        if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
+            blocks.append(summarise(self._returned(self.returns), _RETURN))
+        return Summary(self._heading(), blocks, self.warnings)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _heading(self) -> list[str]:
+        engine = f"{self.engine} engine"
+        if self.engine == "graph":
+            engine += f" ({_core.instruction_set()})"
+        lines = [f"{self.method} on the {engine}: {len(self):,} draws"]
+        if "ess" in self.stats:
+            lines[0] += f", effective size {self.stats['ess']:,.0f}"
+        if self._log_evidence is not None:
+            lines.append(f"log evidence {self._log_evidence:.4f}")
+        if self.stats.get("missing"):
+            lines.append(f"missing observations, not scored: {self.stats['missing']:,}")
+        return lines
+
+    def _each_returned(self, change: Callable[[NDArray[Any]], Any]) -> Any:
+        leaves, structure = _tree.flatten(self.returns)
+        return _tree.unflatten(structure, [change(leaf) for leaf in leaves])
+
+    def _returned(self, values: NDArray[Any]) -> _core.Draws:
+        try:
+            if values.dtype == object and any(value is None for value in values.flat):
+                raise DataError("it returned None")
+            return _core.Draws.of(_RETURN, values, self.weights)
+        except DataError as error:
+            raise UnsupportedError(
+                f"the model's return value is not numeric ({error}): name a site to summarise"
+            ) from None
+
+    def _summary(self, name: Name | None, statistic: Callable[[_core.Draws, Name], Any]) -> Any:
+        if name is None:
+            return self._each_returned(lambda values: statistic(self._returned(values), _RETURN))
+        return statistic(self._draws, _known(self._draws, name, "keep"))
+
+
+def deliver(native: _core.Posterior, unpack: Callable[[_core.Returns, int], Any]) -> Posterior:
+    """The public form of a native result, whose warnings are issued at the algorithm's caller."""
+    for message in native.warnings:
+        warnings.warn(message, InferenceWarning, stacklevel=3)
+    return Posterior(
+        method=native.method,
+        engine=native.engine,
+        stats=native.stats | native.draw_stats,
+        warnings=tuple(native.warnings),
+        _draws=native.draws,
+        _returns=lambda: unpack(native.returns, len(native.draws)),
+        _log_evidence=native.evidence_estimate,
+        _filtered=native.filtered,
+    )

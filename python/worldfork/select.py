@@ -1,0 +1,68 @@
+"""Selectors: sets of sites, combined with `|`, `&` and `~`."""
+
+from collections.abc import Callable, Iterable
+from types import EllipsisType
+from typing import Literal, TypeAlias
+
+from worldfork import _core
+from worldfork._core import Selector
+from worldfork._options import choice
+
+__all__ = ["Selector", "addresses", "all", "kind", "name", "none", "pattern", "prefix", "where"]
+
+Name: TypeAlias = str | int | tuple["Name", ...]
+Sites: TypeAlias = Selector | bool | str | Iterable[Name]
+
+
+def all() -> Selector:
+    """Every site."""
+    return Selector.all()
+
+
+def none() -> Selector:
+    """No site."""
+    return Selector.none()
+
+
+def name(*names: Name) -> Selector:
+    """The sites of these names: `"x"` takes `"x"` and every `("x", t)`."""
+    return Selector.names(names)
+
+
+def addresses(*addresses: Name) -> Selector:
+    """Exactly these addresses."""
+    return Selector.addresses(addresses)
+
+
+def prefix(*parts: str | int) -> Selector:
+    """The addresses that begin with these components, such as a scope's."""
+    return Selector.prefix(parts)
+
+
+def pattern(*parts: str | int | EllipsisType) -> Selector:
+    """Whole addresses, in which `"*"` or `...` matches any one component."""
+    return Selector.pattern(tuple(None if part in ("*", ...) else part for part in parts))
+
+
+def kind(kind: Literal["sample", "observe", "factor", "deterministic"]) -> Selector:
+    """The sites of one kind."""
+    return Selector.kind(choice("kind", kind, _core.SiteKind))
+
+
+def where(predicate: Callable[[Name, str], bool]) -> Selector:
+    """The sites for which `predicate(address, kind)` is true."""
+    return Selector.where(lambda address, kind: predicate(address, kind.name))
+
+
+def to_selector(sites: Sites) -> Selector:
+    """A selector from an option: a selector, True or False, one name, or several."""
+    if isinstance(sites, Selector):
+        return sites
+    if isinstance(sites, bool):
+        return all() if sites else none()
+    # A tuple with an integer in it is one address, not a list of names.
+    if isinstance(sites, str) or (
+        isinstance(sites, tuple) and any(isinstance(part, int) for part in sites)
+    ):
+        return name(sites)
+    return name(*sites)

@@ -1,0 +1,117 @@
+"""The table of a posterior's summaries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from worldfork import _core
+from worldfork.errors import UnknownSiteError
+from worldfork.select import Name
+
+Columns = dict[str, NDArray[np.float64]]
+
+_LEVELS = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
+_MOST_ROWS = 12  # shown for one name
+_MOST_NAMES = 40
+
+
+@dataclass(frozen=True)
+class Block:
+    """The rows of one name."""
+
+    labels: list[str]
+    columns: Columns
+
+
+def summarise(draws: _core.Draws, name: Name, extra: Columns | None = None) -> Block:
+    """A row for each entry of a name. `extra` holds more columns in the name's shape."""
+    quantiles: Any = draws.quantiles(name, list(_LEVELS.values()))
+    columns = {
+        "mean": draws.mean(name),
+        "sd": draws.sd(name),
+        **dict(zip(_LEVELS, quantiles, strict=True)),
+        **(extra or {}),
+    }
+    labels = draws.labels(name)
+    filled = np.array([bool(label) for label in labels], bool)
+    return Block(
+        [label for label in labels if label],
+        {title: np.ravel(np.asarray(values))[filled] for title, values in columns.items()},
+    )
+
+
+class Summary:
+    """A row for each scalar: `summary["x[3]"]["mean"]`, or a whole column, `summary["mean"]`.
+
+    Printing shows the ends of a long family; `to_string(full=True)` shows every row.
+    """
+
+    def __init__(self, heading: Sequence[str], blocks: Iterable[Block], notes: Sequence[str]):
+        self._heading, self._blocks, self._notes = heading, list(blocks), notes
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of each row."""
+        return [label for block in self._blocks for label in block.labels]
+
+    @property
+    def columns(self) -> Columns:
+        """Each column by its title."""
+        titles = self._blocks[0].columns if self._blocks else ()
+        return {t: np.concatenate([block.columns[t] for block in self._blocks]) for t in titles}
+
+    def __getitem__(self, key: str) -> Any:
+        for block in self._blocks:
+            if key in block.labels:
+                row = block.labels.index(key)
+                return {title: float(values[row]) for title, values in block.columns.items()}
+        if key not in self.columns:
+            raise UnknownSiteError(f"the summary has no row or column {key!r}")
+        return self.columns[key]
+
+    def to_string(self, *, full: bool = False) -> str:
+        """The heading, the table and any warnings."""
+        blocks = self._blocks if full else self._blocks[:_MOST_NAMES]
+        table = [["", *blocks[0].columns]] if blocks else []
+        for block in blocks:
+            table += _rows(block, full)
+        lines = [*self._heading, *_aligned(table)]
+        if len(blocks) < len(self._blocks):
+            lines.append(f"... and {len(self._blocks) - len(blocks)} more names")
+        return "\n".join([*lines, *(f"warning: {note}" for note in self._notes)])
+
+    def __repr__(self) -> str:
+        return self.to_string()
+
+
+def _rows(block: Block, full: bool) -> list[list[str]]:
+    def row(i: int) -> list[str]:
+        label = block.labels[i]
+        shown = label if label.isprintable() else repr(label)
+        return [shown, *_numbers({title: values[i] for title, values in block.columns.items()})]
+
+    count = len(block.labels)
+    if full or count <= _MOST_ROWS:
+        return [row(i) for i in range(count)]
+    gap = [f"... {count - 6} more", *[""] * len(block.columns)]
+    return [row(0), row(1), row(2), gap, row(-3), row(-2), row(-1)]
+
+
+def _numbers(row: Mapping[str, float]) -> list[str]:
+    """Four significant digits, and more where they are needed to show the spread."""
+    digits = 4
+    if 0 < row["sd"] < abs(row["mean"]) < np.inf:
+        digits = int(np.clip(np.log10(abs(row["mean"]) / row["sd"]) + 3, 4, 12))
+    located = ("mean", *_LEVELS)
+    return [f"{value:.{digits if title in located else 4}g}" for title, value in row.items()]
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in table
+    ]
