@@ -1,5 +1,7 @@
 """Probabilistic programming on forkable worlds."""
 
+from worldfork import select
+from worldfork._core import Limits
 from worldfork.errors import (
     DataError,
     Error,
@@ -20,6 +22,7 @@ __all__ = [
     "Error",
     "InferenceWarning",
     "LimitError",
+    "Limits",
     "ModelError",
     "NumericalError",
     "OptionError",
@@ -28,4 +31,5 @@ __all__ = [
     "UnknownSiteError",
     "UnsupportedError",
     "ZeroWeightError",
+    "select",
 ]

@@ -4,11 +4,11 @@
 // unbiased. Runs that finish early keep their place and weight, and are resampled with the rest.
 #pragma once
 
-#include <concepts>
 #include <optional>
 
 #include "worldfork/infer/posterior.hpp"
 #include "worldfork/infer/resampling.hpp"
+#include "worldfork/trace/callable.hpp"
 
 namespace worldfork {
 
@@ -34,5 +34,15 @@ Posterior smc(const Model& model, const SmcOptions& options = {});
 
 /// Importance sampling: SMC that never resamples. It refuses the resampling options.
 Posterior importance(const Model& model, const SmcOptions& options = {});
+
+template <FunctionModel F>
+Posterior smc(F model, const SmcOptions& options = {}) {
+  return smc(*worlds_model(std::move(model)), options);
+}
+
+template <FunctionModel F>
+Posterior importance(F model, const SmcOptions& options = {}) {
+  return importance(*worlds_model(std::move(model)), options);
+}
 
 }  // namespace worldfork

@@ -1,0 +1,8 @@
+// The whole C++ interface.
+#pragma once
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/dist/dist.hpp"
+#include "worldfork/expr/arrays.hpp"
+#include "worldfork/infer/smc.hpp"
+#include "worldfork/trace/callable.hpp"
