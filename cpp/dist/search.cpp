@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "dist/law_call.hpp"
 #include "worldfork/dist/formula.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -77,31 +78,6 @@ Array search(const Law& law, const Array& log_probability, Tail tail) {
   return points([](const Bracket& b) { return b.high; });
 }
 
-/// The search as an operation on the law's parameters and then the log probability.
-class Search final : public Function {
- public:
-  Search(const Law& law, const Shape& target_shape, Tail tail)
-      : blank_(law.map([](const Expr& x) { return Array::full(x.shape(), 0, x.dtype()); })),
-        target_shape_(target_shape),
-        tail_(tail) {}
-
-  std::string_view name() const override { return "quantile"; }
-  void evaluate(Operands operands, std::span<double> result) const override {
-    auto next = operands.begin();
-    const Law law = blank_.map([&](const Expr& x) { return Array(*next++, x.shape(), x.dtype()); });
-    const Array found = search(law, Array(*next, target_shape_), tail_);
-    std::ranges::copy(found.elements(), result.begin());
-  }
-  /// The root counts as a constant; the Newton step that follows it carries the gradient.
-  void pull_back(Operands, std::span<const double>, std::span<const double>,
-                 std::span<const std::span<double>>) const override {}
-
- private:
-  Law blank_;
-  Shape target_shape_;
-  Tail tail_;
-};
-
 }  // namespace
 
 double bisect(const std::function<bool(double)>& reached, double low, double high) {
@@ -111,15 +87,13 @@ double bisect(const std::function<bool(double)>& reached, double low, double hig
 }
 
 Expr search_quantile(const Law& law, const Expr& log_probability, Tail tail) {
-  if (law.is_concrete() && log_probability.is_concrete()) {
-    return search(law, log_probability.array(), tail);
-  }
-  std::vector<Expr> operands;
-  law.map([&](const Expr& parameter) { return operands.emplace_back(parameter); });
-  operands.push_back(log_probability);
-  Expr root = call(std::make_shared<Search>(law, log_probability.shape(), tail), operands,
-                   broadcast(law.batch_shape(), log_probability.shape()));
-  if (law.dtype() != DType::Real) return root;
+  // The root counts as a constant; the Newton step that follows it carries the gradient.
+  Expr root = call_on_law(
+      {.name = "quantile",
+       .compute = [tail](const Law& plain, const Array& x) { return search(plain, x, tail); },
+       .counts_as_constant = true},
+      law, log_probability, broadcast(law.batch_shape(), log_probability.shape()));
+  if (root.is_concrete() || law.dtype() != DType::Real) return root;
   const Expr log_tail = law.log_tail(root, tail);
   const Expr error = log_probability - log_tail;
   const Expr step = formula::mirrored(error, tail) * exp(log_tail - law.log_prob(root));

@@ -100,6 +100,11 @@ double Curve::slope(Pointwise::Arguments at, double value, std::size_t argument,
   return (8 * (shifted(1) - shifted(-1)) - (shifted(2) - shifted(-2))) / (12 * step);
 }
 
+double Curve::shape_slope(double x, double a) const {
+  const double value = log_tail(x, Tail::Lower, a);
+  return -slope({x, a, 1}, value, 1, Tail::Lower) / slope({x, a, 1}, value, 0, Tail::Lower);
+}
+
 Pointwise Curve::tail_function(Tail tail) const {
   return {std::string(definition_.name) + " tail",
           [this, tail](const auto& at) { return log_tail(at[0], tail, at[1], at[2]); },

@@ -13,6 +13,15 @@ Expr all_of_event(Expr truths, int event_rank) {
 
 Expr is_near_one(const Expr& x) { return abs(x - 1.0) < kRoundingTolerance; }
 
+Expr extreme(const Expr& a, const Expr& b, double end) {
+  const auto is = [](const Expr& x, double value) {
+    return x.is_concrete() && x.shape().rank() == 0 && x.item() == value;
+  };
+  if (is(a, end) || is(b, -end)) return a;
+  if (is(b, end) || is(a, -end)) return b;
+  return end > 0 ? maximum(a, b) : minimum(a, b);
+}
+
 }  // namespace
 
 Expr contains(const Support& support, const Expr& value, int event_rank) {
@@ -62,6 +71,9 @@ Expr is_factor(const Expr& matrix) {
       where(diagonal_offsets(matrix.shape()[-1]) > 0, 0.0, std::numeric_limits<double>::max());
   return all_of_event(abs(matrix) <= limit, 2) && all(diagonal(matrix) > 0.0, -1);
 }
+
+Expr highest(const Expr& a, const Expr& b) { return extreme(a, b, kInfinity); }
+Expr lowest(const Expr& a, const Expr& b) { return extreme(a, b, -kInfinity); }
 
 Expr column(const Expr& x, std::int64_t index) {
   return slice(x, index, index + 1).reshaped(leading(x.shape(), 1));

@@ -18,6 +18,10 @@ Expr is_symmetric(const Expr& matrix);
 /// Lower triangular and finite, with a positive diagonal.
 Expr is_factor(const Expr& matrix);
 
+/// `maximum` and `minimum` of two bounds, which keep an infinite result concrete.
+Expr highest(const Expr& a, const Expr& b);
+Expr lowest(const Expr& a, const Expr& b);
+
 /// All but the last `axes` axes.
 inline Shape leading(const Shape& shape, int axes) { return shape.slice(0, shape.rank() - axes); }
 /// Entry `index` of the last axis, without that axis.

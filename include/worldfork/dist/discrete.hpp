@@ -1,10 +1,16 @@
 // Distributions of whole numbers.
 #pragma once
 
+#include "worldfork/dist/continuous.hpp"
 #include "worldfork/dist/scalar.hpp"
 #include "worldfork/dist/special.hpp"
 
 namespace worldfork {
+
+/// A sum of beta-binomial masses, for whole `k` from 0 to below `n`.
+double beta_binomial_log_tail(double k, double n, double a, double b, Tail tail);
+Expr beta_binomial_log_tail(const Expr& k, const Expr& n, const Expr& a, const Expr& b, Tail tail);
+
 namespace formula {
 
 /// The Poisson log mass without cancellation at huge counts, after Loader (2000). `plain` gives
@@ -114,6 +120,32 @@ struct BinomialLogits {
 };
 WORLDFORK_SCALAR_DEDUCTION(BinomialLogits);
 
+/// Binomial with p drawn from Beta(a, b).
+template <class T>
+struct BetaBinomial {
+  Parameter<T> n;
+  Parameter<T> a;
+  Parameter<T> b;
+
+  WORLDFORK_SCALAR_MEMBERS(BetaBinomial, n, a, b)
+  using Value = Whole<T>;
+  static constexpr std::string_view kRequirement = "n must be a whole number from 0, and a and b positive and finite";
+
+  Support support() const { return {Support::Kind::Integer, 0, T(n)}; }
+  auto valid() const { return is_count(n) && Beta<T>{a, b}.valid(); }
+  T log_prob(const T& x) const {
+    const T terms = log_rising(a, x) + log_rising(b, n - x) - log_rising(a + b, n);
+    return unless(!is_count(x) || x > n, terms + log_choose(n, x));
+  }
+  T draw(auto&& noise) const { return noise.binomial(n, Beta<T>{a, b}.draw(noise)); }
+  T mean() const { return n * a / (a + b); }
+  T variance() const { return n * (a + b + n) * Beta<T>{a, b}.variance(); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, n, tail, [&](const T& k) { return beta_binomial_log_tail(k, n, a, b, tail); });
+  }
+};
+WORLDFORK_SCALAR_DEDUCTION(BetaBinomial);
+
 template <class T>
 struct Poisson {
   Parameter<T> rate;
@@ -213,6 +245,6 @@ WORLDFORK_SCALAR_DEDUCTION(DiscreteUniform);
 
 }  // namespace formula
 
-using formula::Bernoulli, formula::BernoulliLogits, formula::Binomial, formula::BinomialLogits, formula::Poisson, formula::PoissonLog, formula::NegativeBinomial, formula::Geometric, formula::DiscreteUniform;
+using formula::BetaBinomial, formula::Bernoulli, formula::BernoulliLogits, formula::Binomial, formula::BinomialLogits, formula::Poisson, formula::PoissonLog, formula::NegativeBinomial, formula::Geometric, formula::DiscreteUniform;
 
 }  // namespace worldfork

@@ -55,6 +55,8 @@ class Curve {
   Expr log_tail(const Expr& x, Tail tail, const Expr& a = 1.0, const Expr& b = 1.0) const;
   double quantile(double log_p, Tail tail, double a = 1, double b = 1) const;
   Expr quantile(const Expr& log_p, Tail tail, const Expr& a = 1.0, const Expr& b = 1.0) const;
+  /// How the quantile at `x` moves with `a`.
+  double shape_slope(double x, double a) const;
 
  private:
   double slope(Pointwise::Arguments at, double value, std::size_t argument, Tail tail) const;

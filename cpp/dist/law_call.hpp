@@ -1,0 +1,22 @@
+// Records a computation that needs a concrete law.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "worldfork/dist/law.hpp"
+
+namespace worldfork {
+
+struct LawCall {
+  std::string name;
+  /// Pure and thread-safe.
+  std::function<Array(const Law&, const Array&)> compute;
+  /// Whether its gradient is taken as zero. Otherwise a gradient is refused.
+  bool counts_as_constant = false;
+};
+
+/// `compute(law, argument)`, which has `shape`: at once if both are concrete, otherwise in each lane.
+Expr call_on_law(LawCall what, const Law& law, const Expr& argument, const Shape& shape);
+
+}  // namespace worldfork

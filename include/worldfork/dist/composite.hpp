@@ -1,0 +1,124 @@
+// Distributions made from others, and the point mass.
+#pragma once
+
+#include <tuple>
+
+#include "worldfork/dist/operand.hpp"
+
+namespace worldfork {
+
+const std::shared_ptr<const Family>& delta_family();
+const std::shared_ptr<const Family>& truncated_family();
+const std::shared_ptr<const Family>& censored_family();
+const std::shared_ptr<const Family>& ordered_family();
+const std::shared_ptr<const Family>& mixture_family();
+
+/// A part is a distribution, a `Law`, or a range of either.
+template <class Part>
+void append_laws(std::vector<Law>& laws, const Part& part) {
+  if constexpr (std::same_as<Part, Law>) {
+    laws.push_back(part);
+  } else if constexpr (std::ranges::range<Part>) {
+    for (const auto& each : part) append_laws(laws, each);
+  } else {
+    laws.push_back(part.law());
+  }
+}
+
+template <class... Parts>
+std::vector<Law> laws_of(const Parts&... parts) {
+  std::vector<Law> laws;
+  (append_laws(laws, parts), ...);
+  return laws;
+}
+
+template <class Part>
+struct ValueOf {
+  using Type = typename Part::Value;
+};
+template <>
+struct ValueOf<Law> {
+  using Type = Expr;
+};
+template <std::ranges::range Parts>
+struct ValueOf<Parts> : ValueOf<std::ranges::range_value_t<Parts>> {};
+
+/// The value of a composite: its parts' own if its parameters are `kPlain` numbers, else `Expr`.
+template <bool kPlain, class... Parts>
+using CompositeValue =
+    std::conditional_t<kPlain, std::common_type_t<typename ValueOf<Parts>::Type...>, Expr>;
+
+/// All the mass at one value.
+template <class V>
+class Delta : public ThroughLaw<Delta<V>, V> {
+ public:
+  explicit Delta(std::type_identity_t<V> value) : value_(std::move(value)) {}
+  Law law() const { return {delta_family(), expressions(value_)}; }
+
+ private:
+  V value_;
+};
+template <class V>
+Delta(V) -> Delta<std::conditional_t<std::is_arithmetic_v<V>, V, Expr>>;
+
+/// `base`, given that it lies from `low` to `high`.
+template <class Base, class T>
+class Truncated
+    : public ThroughLaw<Truncated<Base, T>, CompositeValue<std::same_as<T, double>, Base>> {
+ public:
+  Truncated(Base base, Parameter<T> low, Parameter<T> high = kInfinity)
+      : base_(std::move(base)), low_(std::move(low)), high_(std::move(high)) {}
+  Law law() const { return {truncated_family(), expressions(low_, high_), laws_of(base_)}; }
+
+ private:
+  Base base_;
+  Parameter<T> low_, high_;
+};
+template <class Base, class... Bounds>
+Truncated(Base, Bounds...) -> Truncated<Base, formula::Real<Bounds...>>;
+
+/// `base`, with values beyond `low` or `high` reported as that bound.
+template <class Base, class T>
+class Censored
+    : public ThroughLaw<Censored<Base, T>, CompositeValue<std::same_as<T, double>, Base>> {
+ public:
+  Censored(Base base, Parameter<T> low, Parameter<T> high = kInfinity)
+      : base_(std::move(base)), low_(std::move(low)), high_(std::move(high)) {}
+  Law law() const { return {censored_family(), expressions(low_, high_), laws_of(base_)}; }
+
+ private:
+  Base base_;
+  Parameter<T> low_, high_;
+};
+template <class Base, class... Bounds>
+Censored(Base, Bounds...) -> Censored<Base, formula::Real<Bounds...>>;
+
+/// `length` draws from `base`, sorted. With no length, the last axis of the site's shape or of
+/// `base`'s parameters gives it. If those parameters differ along that axis, the density is not
+/// normalised and there are no draws.
+struct Ordered : ArrayValued {
+  explicit Ordered(const auto& base, std::int64_t length = 0)
+      : ArrayValued({ordered_family(), expressions(length), laws_of(base)}) {}
+};
+
+/// `Mixture{weights, a, b}`, or `Mixture{weights, components}` for a range of distributions or for
+/// one distribution whose last batch axis runs over the components.
+template <class Storage, class... Components>
+class Mixture : public ThroughLaw<Mixture<Storage, Components...>,
+                                  CompositeValue<PlainNumbers<Storage>, Components...>> {
+ public:
+  Mixture(std::type_identity_t<Storage> weights, Components... components)
+      : weights_(std::move(weights)), components_(std::move(components)...) {}
+  Law law() const {
+    return {mixture_family(), expressions(Operand(weights_).value),
+            std::apply(laws_of<Components...>, components_)};
+  }
+
+ private:
+  Storage weights_;
+  std::tuple<Components...> components_;
+};
+template <class Weights, class... Components>
+Mixture(Weights&&, Components&&...) -> Mixture<Kept<Weights>, Kept<Components>...>;
+
+}  // namespace worldfork
