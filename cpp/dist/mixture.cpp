@@ -64,10 +64,7 @@ class Components {
     return batched_ ? x.reshaped(leading(x.shape(), event_.rank()) + Shape{1} + event_) : x;
   }
   /// With axes of length one where a value has its event.
-  Expr per_event(Expr x) const {
-    for (int axis = 0; axis < event_.rank(); ++axis) x = unsqueeze(x);
-    return x;
-  }
+  Expr per_event(const Expr& x) const { return x.reshaped(x.shape() + ones(event_.rank())); }
 
   /// `method` of each component. Its result ends in `trailing` axes that are not batch axes.
   std::vector<Expr> each(const auto& method, int trailing = 0) const {

@@ -2,6 +2,7 @@
 // so that it records and differentiates like any other formula.
 #include "dist/moments.hpp"
 
+#include "dist/support.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/formula.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -18,9 +19,8 @@ struct Rule {
 };
 
 Expr counter(std::size_t count, const Law& law) {
-  Shape shape{static_cast<std::int64_t>(count)};
-  for (int axis = 0; axis < law.batch_shape().rank(); ++axis) shape.push_back(1);
-  return Array::range(count).reshaped(shape);
+  const Expr numbers = Array::range(count);
+  return numbers.reshaped(numbers.shape() + ones(law.batch_shape().rank()));
 }
 
 Rule continuous_rule(const Law& law) {

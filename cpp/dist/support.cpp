@@ -1,6 +1,7 @@
 #include "dist/support.hpp"
 
 #include "worldfork/dist/formula.hpp"
+#include "worldfork/dist/transform.hpp"
 #include "worldfork/expr/arrays.hpp"
 
 namespace worldfork {
@@ -52,6 +53,18 @@ Expr contains(const Support& support, const Expr& value, int event_rank) {
       event_rank - 2);
 }
 
+Expr interior(const Support& support, const Shape& event) {
+  if (support.kind == Support::Kind::Counts) {
+    return unsqueeze(support.high) * (Expr(Array::range(event[-1])) == 0);
+  }
+  const Shape shape = broadcast(broadcast(support.low.shape(), support.high.shape()), event);
+  if (!is_transformable(support)) {
+    return broadcast_to(formula::clamp(Expr(0), support.low, support.high), shape);
+  }
+  const Shape flat{static_cast<std::int64_t>(unconstrained_size(support, shape))};
+  return constrain(support, Array::full(flat, 0), shape).value;
+}
+
 Expr is_simplex(const Expr& x) { return all(x >= 0.0, -1) && is_near_one(sum(x, -1)); }
 
 Expr is_increasing(const Expr& x) {
@@ -74,6 +87,12 @@ Expr is_factor(const Expr& matrix) {
 
 Expr highest(const Expr& a, const Expr& b) { return extreme(a, b, kInfinity); }
 Expr lowest(const Expr& a, const Expr& b) { return extreme(a, b, -kInfinity); }
+
+Shape ones(int rank) {
+  Shape shape;
+  for (int axis = 0; axis < rank; ++axis) shape.push_back(1);
+  return shape;
+}
 
 Expr column(const Expr& x, std::int64_t index) {
   return slice(x, index, index + 1).reshaped(leading(x.shape(), 1));

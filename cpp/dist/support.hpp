@@ -11,6 +11,9 @@ inline constexpr double kRoundingTolerance = 1e-5;
 /// One truth value for each event of `value`, whose last `event_rank` axes are an event.
 Expr contains(const Support& support, const Expr& value, int event_rank);
 
+/// Some value in the support, with events of shape `event`.
+Expr interior(const Support& support, const Shape& event);
+
 /// Each over the last axis, or the last two.
 Expr is_simplex(const Expr& x);
 Expr is_increasing(const Expr& x);
@@ -24,6 +27,8 @@ Expr lowest(const Expr& a, const Expr& b);
 
 /// All but the last `axes` axes.
 inline Shape leading(const Shape& shape, int axes) { return shape.slice(0, shape.rank() - axes); }
+/// `rank` axes of length one.
+Shape ones(int rank);
 /// Entry `index` of the last axis, without that axis.
 Expr column(const Expr& x, std::int64_t index);
 /// With one more entry at the start or the end of the last axis.
