@@ -4,6 +4,7 @@ NB_MODULE(_core, m) {
   using namespace worldfork::bindings;
   m.doc() = "The native core of worldfork. Not a public interface.";
   bind_errors(m);
+  bind_law(m);
   bind_selector(m);
   bind_model(m);
   bind_posterior(m);

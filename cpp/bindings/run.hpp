@@ -32,6 +32,8 @@ class Run : public Interpreter {
 
   /// Hears that the model uses "effect", "rng" or "slot", before it does. A recorder throws.
   virtual void needs_world(std::string_view /*feature*/) {}
+  /// The tape that the run is recorded on, or null.
+  virtual Tape* recording() { return nullptr; }
   /// The result of `wf.scan`. A null object leaves it to the plain loop.
   virtual nb::object scan(nb::handle /*step*/, nb::handle /*init*/, nb::handle /*xs*/) {
     return {};

@@ -1,6 +1,6 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import select
+from worldfork import dist, select
 from worldfork._core import Limits
 from worldfork.errors import (
     DataError,
@@ -31,5 +31,6 @@ __all__ = [
     "UnknownSiteError",
     "UnsupportedError",
     "ZeroWeightError",
+    "dist",
     "select",
 ]
