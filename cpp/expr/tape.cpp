@@ -31,11 +31,21 @@ NodeId Tape::add_constant(const Array& value) {
   if (const auto known = array_nodes_.find(identity); known != array_nodes_.end()) {
     return known->second;
   }
+  const std::string_view bytes(reinterpret_cast<const char*>(identity),
+                               value.size() * sizeof(double));
+  if (const auto known = array_bytes_.find(bytes); known != array_bytes_.end()) {
+    return known->second;
+  }
   const NodeId id =
       add(Op::Constant, value.size(), {}, {static_cast<std::int32_t>(arrays_.size())});
   arrays_.push_back(value.reshaped({static_cast<std::int64_t>(value.size())}));
   array_nodes_.emplace(identity, id);
+  array_bytes_.emplace(bytes, id);
   return id;
+}
+
+Array Tape::intern(const Array& value) {
+  return constant_array(add_constant(value)).reshaped(value.shape()).as(value.dtype());
 }
 
 NodeId Tape::add_input(std::size_t size) {

@@ -30,8 +30,10 @@ class Tape {
   explicit Tape(std::size_t node_limit = Limits{}.graph_nodes) : node_limit_(node_limit) {}
 
   NodeId add(Op op, std::size_t size, std::span<const NodeId> operands, const Dims& dims = {});
-  /// Arrays that share their elements share a node.
+  /// Arrays with equal elements share a node.
   NodeId add_constant(const Array& value);
+  /// `value`, sharing the elements of an equal constant, so that a table is stored once.
+  Array intern(const Array& value);
   NodeId add_input(std::size_t size);
   NodeId add_noise(Op op, std::size_t size, std::span<const NodeId> operands);
   NodeId add_call(std::shared_ptr<const Function> function, std::size_t size,
@@ -68,6 +70,7 @@ class Tape {
   std::vector<double> scalars_;
   std::vector<Array> arrays_;
   std::unordered_map<const double*, NodeId> array_nodes_;
+  std::unordered_map<std::string_view, NodeId> array_bytes_;
   std::vector<std::shared_ptr<const Function>> functions_;
   std::int32_t noise_streams_ = 0;
   std::size_t node_limit_;
