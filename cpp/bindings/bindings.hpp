@@ -13,5 +13,9 @@ void bind_selector(nb::module_& m);
 void bind_model(nb::module_& m);
 void bind_posterior(nb::module_& m);
 void bind_smc(nb::module_& m);
+void bind_sites(nb::module_& m);
+void bind_program(nb::module_& m);
+void bind_trace(nb::module_& m);
+void bind_savepoint(nb::module_& m);
 
 }  // namespace worldfork::bindings

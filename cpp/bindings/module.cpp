@@ -8,5 +8,9 @@ NB_MODULE(_core, m) {
   bind_selector(m);
   bind_model(m);
   bind_posterior(m);
+  bind_sites(m);
+  bind_program(m);
+  bind_trace(m);
+  bind_savepoint(m);
   bind_smc(m);
 }

@@ -31,6 +31,7 @@ void bind_smc(nb::module_& m) {
       .def_rw("seed", &SmcOptions::seed, nb::for_setter(nb::arg().none()))
       .def_rw("resample_threshold", &SmcOptions::resample_threshold)
       .def_rw("resampling", &SmcOptions::resampling)
+      .def_rw("policy", &SmcOptions::policy)
       .def_rw("keep", &SmcOptions::keep)
       .def_rw("filtered", &SmcOptions::filtered)
       .def_rw("share_prefix", &SmcOptions::share_prefix)

@@ -2,6 +2,10 @@
 
 from worldfork import dist, select
 from worldfork._core import Limits
+from worldfork import savepoint
+from worldfork._core import deterministic, factor, observe, require, rng, sample, scope
+from worldfork._scan import scan
+from worldfork._state import Slot, effect, shared, slot
 from worldfork.errors import (
     DataError,
     Error,
@@ -32,5 +36,18 @@ __all__ = [
     "UnsupportedError",
     "ZeroWeightError",
     "dist",
+    "Slot",
+    "deterministic",
+    "effect",
+    "factor",
+    "observe",
+    "require",
+    "rng",
+    "sample",
+    "savepoint",
+    "scan",
+    "scope",
+    "shared",
+    "slot",
     "select",
 ]

@@ -9,6 +9,7 @@ from worldfork._progress import Progress, ProgressBar
 from worldfork.compiler import prepare
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior, deliver
+from worldfork.savepoint import Kernel, Policy
 from worldfork.select import Sites, to_selector
 
 Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
@@ -21,6 +22,8 @@ class ParticleOptions(TypedDict, total=False):
     keep: Sites
     filtered: Sites
     share_prefix: bool
+    policy: Policy
+    kernel: Kernel
     seed: Seed
     threads: int | None
     progress: Progress
@@ -53,6 +56,9 @@ def smc(
         filtered: The sites to summarise given the data so far; True is all, and the default none.
         share_prefix: Run the code before the first site once for all particles. That code must
             not be random.
+        policy: A `savepoint.Policy` of constraints, interventions and proposals.
+        kernel: `kernel(site, trace, rng)` gives a latent's value and its log p - log q, or None to
+            leave it alone. It needs the worlds engine.
         seed: Whatever `numpy.random.default_rng` takes.
         threads: An upper limit. A filter uses one.
         progress: True or False for a bar on stderr, by default shown on long runs; or a function
@@ -74,6 +80,16 @@ def importance(
     It takes the keyword options of `smc`, and never resamples.
     """
     return deliver(*_run(_core.importance, model, args, _core.SmcOptions(), options))
+
+
+def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
+    if policy is None:
+        return Policy(kernel=kernel)
+    if kernel is not None:
+        raise OptionError("give the kernel inside the policy: Policy(..., kernel=kernel)")
+    if not isinstance(policy, Policy):
+        raise OptionError(f"policy must be a wf.savepoint.Policy, not {policy!r}")
+    return policy
 
 
 def _run(
@@ -99,6 +115,10 @@ def _run(
     if (threads := options.get("threads")) is not None:
         count("threads", threads)
     native.share_prefix = bool(options.get("share_prefix"))
-    prepared = prepare(model, args, options.get("engine", "auto"))
+    native.policy = policy = _policy(options.get("policy"), options.get("kernel"))
+    engine = options.get("engine", "auto")
+    if policy._has_kernel and engine == "graph":
+        raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
+    prepared = prepare(model, args, "worlds" if policy._has_kernel and engine == "auto" else engine)
     with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
         return method(prepared.native, native, progress), prepared.unpack_returns

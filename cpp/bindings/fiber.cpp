@@ -1,0 +1,50 @@
+#include "bindings/fiber.hpp"
+
+#include <utility>
+
+namespace worldfork::bindings {
+namespace {
+
+namespace context = boost::context;
+
+// Python's frames grow upwards from the middle of a page and the machine stack downwards, so a
+// small model touches few pages, and no fiber asks CPython to map a chunk.
+constexpr std::size_t kFrameBytes = (std::size_t{12} << 10) + 768;
+constexpr std::size_t kMachineBytes = Stack::kBytes - kFrameBytes;
+
+struct BorrowedStack {
+  void deallocate(context::stack_context& /*stack*/) const noexcept {}
+};
+
+}  // namespace
+
+Fiber::Fiber(std::function<void()> body)
+    : body_(std::move(body)),
+      python_({stack_.bottom() + kMachineBytes, kFrameBytes}, {stack_.bottom(), kMachineBytes}) {}
+
+void Fiber::start() {
+  context::stack_context stack;
+  stack.sp = stack_.bottom() + kMachineBytes;
+  stack.size = kMachineBytes;
+  inside_ = context::fiber(std::allocator_arg, context::preallocated(stack.sp, stack.size, stack),
+                           BorrowedStack{}, [this](context::fiber&& outside) {
+                             outside_ = std::move(outside);
+                             body_();
+                             return std::move(outside_);
+                           });
+}
+
+void Fiber::resume() {
+  stack_.enter();
+  if (!parked()) start();
+  python_.enter();
+  exceptions_.swap();
+  inside_ = std::move(inside_).resume();
+  exceptions_.swap();
+  python_.leave();
+  stack_.leave();
+}
+
+void Fiber::park() { outside_ = std::move(outside_).resume(); }
+
+}  // namespace worldfork::bindings

@@ -1,0 +1,150 @@
+#include "bindings/program.hpp"
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include <utility>
+
+#include "bindings/coroutine.hpp"
+#include "bindings/stack.hpp"
+#include "worldfork/trace/density.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+class PythonProgram final : public Program {
+ public:
+  PythonProgram(nb::object model, nb::tuple args)
+      : model_(std::move(model)), args_(std::move(args)) {}
+
+  Spawn open(Runtime& runtime, const Limits& limits) const override {
+    return spawn_python(model_, args_, runtime, limits);
+  }
+
+  bool same_result(const std::any& a, const std::any& b) const override {
+    const nb::object alike = nb::module_::import_("worldfork._worlds").attr("alike");
+    return nb::cast<bool>(alike(std::any_cast<nb::object>(a), std::any_cast<nb::object>(b)));
+  }
+
+  std::string replay_advice() const override {
+    return "A Python function forks by running again from its start. wf.explain says what keeps "
+           "it from being recorded as a graph, which forks at no cost; a lower resample_threshold "
+           "or fewer barriers (barrier=False) make forks rarer.";
+  }
+
+ private:
+  nb::object model_;
+  nb::tuple args_;
+};
+
+/// Owns a `worldfork._guard.Guard`, and undoes any change that is left when the last run has gone.
+class Guard {
+ public:
+  Guard(nb::handle model, nb::handle args)
+      : guard_(nb::module_::import_("worldfork._guard").attr("Guard")(model, args)) {}
+  Guard(const Guard&) = delete;
+  Guard& operator=(const Guard&) = delete;
+  ~Guard() {
+    const nb::error_scope pending;
+    if (nb::steal(PyObject_CallMethod(guard_.ptr(), "restore", nullptr)).is_valid()) return;
+    PyErr_WriteUnraisable(guard_.ptr());
+  }
+
+  void check() const { guard_.attr("check")(); }
+
+  /// The result of `call`. If that fails, a changed argument is reported as the likelier cause.
+  template <class Call>
+  auto explain(const Call& call) const {
+    try {
+      return call();
+    } catch (const nb::python_error& error) {
+      if (error.matches(PyExc_Exception)) check();
+      throw;
+    } catch (const std::exception&) {
+      check();
+      throw;
+    }
+  }
+
+ private:
+  nb::object guard_;
+};
+
+/// Checks the arguments after the first step, after any failure, and before results are read.
+class GuardedPopulation final : public Population {
+ public:
+  GuardedPopulation(std::shared_ptr<const Guard> guard, std::unique_ptr<Population> runs)
+      : guard_(std::move(guard)), runs_(std::move(runs)) {}
+
+  std::size_t size() const override { return runs_->size(); }
+  PopulationStats stats() const override { return runs_->stats(); }
+
+  bool advance(const Step& step) override {
+    const bool stopped = guard_->explain([&] { return runs_->advance(step); });
+    if (!std::exchange(advanced_, true)) guard_->check();
+    return stopped;
+  }
+
+  void select(std::span<const Lane> ancestors) override {
+    guard_->explain([&] { runs_->select(ancestors); });
+  }
+
+  std::unique_ptr<Population> fork(Key key) override {
+    return std::make_unique<GuardedPopulation>(guard_,
+                                               guard_->explain([&] { return runs_->fork(key); }));
+  }
+
+  Returns returns() override {
+    Returns returns = guard_->explain([&] { return runs_->returns(); });
+    guard_->check();
+    return returns;
+  }
+
+  std::string last_zero_weight() override {
+    guard_->check();
+    return runs_->last_zero_weight();
+  }
+
+ private:
+  std::shared_ptr<const Guard> guard_;
+  std::unique_ptr<Population> runs_;
+  bool advanced_ = false;
+};
+
+class PythonModel final : public Model {
+ public:
+  PythonModel(nb::object model, nb::tuple args)
+      : model_(std::move(model)),
+        args_(std::move(args)),
+        engine_(worlds_model(python_program(model_, args_))) {}
+
+  std::string_view engine() const override { return engine_->engine(); }
+  std::unique_ptr<Density> density() const override { return engine_->density(); }
+
+  std::unique_ptr<Population> populate(const Launch& launch) const override {
+    const auto guard = std::make_shared<const Guard>(model_, args_);
+    return std::make_unique<GuardedPopulation>(
+        guard, guard->explain([&] { return engine_->populate(launch); }));
+  }
+
+ private:
+  nb::object model_;
+  nb::tuple args_;
+  std::shared_ptr<const Model> engine_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Program> python_program(nb::object model, nb::tuple args) {
+  return std::make_shared<PythonProgram>(std::move(model), std::move(args));
+}
+
+std::shared_ptr<const Model> python_model(nb::object model, nb::tuple args) {
+  return std::make_shared<PythonModel>(std::move(model), std::move(args));
+}
+
+void bind_program(nb::module_& m) {
+  m.def("worlds_model", python_model, nb::arg("model"), nb::arg("args"));
+  m.def("live_fibers", Stack::in_use);
+}
+
+}  // namespace worldfork::bindings

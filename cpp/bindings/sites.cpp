@@ -1,0 +1,230 @@
+// The functions that a model calls. They are native, so the innermost Python frame is the model's.
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "bindings/convert.hpp"
+#include "bindings/law.hpp"
+#include "bindings/run.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+using namespace nb::literals;
+
+/// Runs `body(run)` for the function `what`. An error in it ends the run, even if it is caught.
+template <class Body>
+nb::object in_run(const char* what, const Body& body) {
+  Run& run = Run::current_or_forward(what);
+  if (run.stopped()) return run.raise_abandoned();
+  try {
+    if (run.busy_with != nullptr) {
+      fail(Cause::Model, "wf.", what, " at ", file_and_line(caller_location()), " was called inside ",
+           run.busy_with, ", which a fork does not repeat");
+    }
+    nb::object result = body(run);
+    return run.stopped() ? run.raise_abandoned() : result;
+  } catch (...) {
+    if (Run::current() != nullptr) run.note_failure();
+    throw;
+  }
+}
+
+/// Where a site is, and the conversion of its arguments with errors that say so.
+struct Place {
+  Place(Run& run, nb::handle name)
+      : location(caller_location()), address(run.naming.resolve(name, location)) {}
+
+  template <class Result>
+  Result read(Result (*convert)(nb::handle), nb::handle argument) const {
+    try {
+      return convert(argument);
+    } catch (const Error& error) {
+      fail(error.cause(), describe(address, location), ": ", error.what());
+    }
+  }
+
+  Location location;
+  Address address;
+};
+
+nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal) {
+  return in_run("sample", [&](Run& run) {
+    Place at(run, name);
+    Law law = at.read(to_law, d);
+    Law guide = proposal.is_none() ? Law() : at.read(to_law, proposal);
+    const auto batch = shape.is_none() ? std::nullopt : std::optional(at.read(to_shape, shape));
+    return from_expr(run.visit(
+        sample_site(std::move(at.address), at.location, std::move(law), batch, std::move(guide))));
+  });
+}
+
+nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle mask, bool barrier) {
+  return in_run("observe", [&](Run& run) {
+    Place at(run, name);
+    Law law = at.read(to_law, d);
+    const Expr datum = at.read(to_expr, value);
+    const auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
+    run.visit(
+        observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));
+    return nb::none();
+  });
+}
+
+nb::object factor(nb::handle name, nb::handle log_weight, bool barrier) {
+  return in_run("factor", [&](Run& run) {
+    Place at(run, name);
+    const Expr value = at.read(to_expr, log_weight);
+    run.visit(factor_site(std::move(at.address), at.location, value, barrier));
+    return nb::none();
+  });
+}
+
+nb::object require(nb::handle condition) {
+  return in_run("require", [&](Run& run) {
+    Place at(run, nb::none());
+    const Expr holds = abs(at.read(to_expr, condition)) > 0.0;  // None and NaN do not hold
+    run.visit(factor_site(std::move(at.address), at.location, where(all(holds), 0.0, -kInfinity)));
+    return nb::none();
+  });
+}
+
+nb::object deterministic(nb::handle name, nb::handle value) {
+  return in_run("deterministic", [&](Run& run) {
+    Place at(run, name);
+    const Expr recorded = at.read(to_expr, value);
+    run.visit(deterministic_site(std::move(at.address), at.location, recorded));
+    return nb::borrow(value);
+  });
+}
+
+nb::object rng() {
+  return in_run("rng", [](Run& run) {
+    run.needs_world("rng");
+    return run.rng();
+  });
+}
+
+nb::object perform(nb::handle action, int line, nb::handle file) {
+  const auto body = [&](Run& run) {
+    run.needs_world("effect");
+    return run.effect(action, {intern_file_name(file), line});
+  };
+  Run* const run = Run::current();
+  if (run == nullptr || !run->stopped()) return in_run("effect", body);
+  nb::object result = body(*run);  // cleanup code may release what an effect acquired
+  return result.is_valid() ? result : run->raise_abandoned();
+}
+
+nb::object slot_values() {
+  if (Run::current() == nullptr) return nb::none();
+  Run& run = *Run::current();
+  if (run.stopped()) return run.slots();  // cleanup code may still use them
+  return in_run("slot", [](Run& run) {
+    run.needs_world("slot");
+    return run.slots();
+  });
+}
+
+/// Changes the naming of the run that enters it, until that run leaves it.
+class Scope {
+ public:
+  explicit Scope(nb::object name) : name_(std::move(name)) {}
+
+  void enter() {
+    Run& run = Run::current_or_forward("scope");
+    Address inner = run.naming.scoped(name_, caller_location());
+    run.naming.outer_prefixes.push_back(std::exchange(run.naming.prefix, std::move(inner)));
+    runs_.push_back(&run);
+  }
+
+  void exit(const nb::args& /*error*/) {
+    Run* const run = Run::current() == nullptr ? &Run::forward() : Run::current();
+    const auto entered = std::ranges::find(runs_, run);
+    if (entered == runs_.end()) return;  // a generator, collected during another run
+    runs_.erase(entered);
+    if (run->naming.outer_prefixes.empty()) return;
+    run->naming.prefix = std::move(run->naming.outer_prefixes.back());
+    run->naming.outer_prefixes.pop_back();
+  }
+
+ private:
+  nb::object name_;
+  std::vector<const Run*> runs_;
+};
+
+/// `step(carry, x)`, with `index` after the name of every site in it.
+nb::object scan_step(std::int64_t index, nb::handle step, nb::handle carry, nb::handle x) {
+  std::vector<std::int64_t>& steps = Run::current_or_forward("scan").naming.steps;
+  steps.push_back(index);
+  PyObject* result = PyObject_CallFunctionObjArgs(step.ptr(), carry.ptr(), x.ptr(), nullptr);
+  steps.pop_back();
+  return nb::steal(result);
+}
+
+nb::object recorded_scan(nb::handle step, nb::handle init, nb::handle xs) {
+  nb::object result = Run::current_or_forward("scan").scan(step, init, xs);
+  return result.is_valid() ? result : nb::none();
+}
+
+}  // namespace
+
+#define WORLDFORK_NAME "name: str | int | tuple[str | int, ...] | None"
+
+void bind_sites(nb::module_& m) {
+  m.attr("Abandoned") = abandoned_class();
+
+  m.def("sample", sample, "name"_a.none(), "d"_a, nb::kw_only(), "shape"_a = nb::none(),
+        "proposal"_a = nb::none(),
+        nb::sig("def sample(" WORLDFORK_NAME ", d: object, *, "
+                "shape: int | tuple[int, ...] | None = None, proposal: object = None) -> typing.Any"),
+        R"(Draw a latent from the distribution `d`.
+
+`shape` excludes the event dimensions. With a `proposal`, inference draws from that instead and
+corrects the weight. A scalar comes back as a float or an int, an array as a new NumPy array.)");
+
+  m.def("observe", observe, "name"_a.none(), "d"_a, "value"_a.none(), nb::kw_only(),
+        "mask"_a = nb::none(), "barrier"_a = true,
+        nb::sig("def observe(" WORLDFORK_NAME ", d: object, value: object, *, "
+                "mask: object = None, barrier: bool = True) -> None"),
+        R"(Score the datum `value` under the distribution `d`.
+
+NaN, None, a masked entry, a pandas or polars null and an entry whose `mask` is false are missing,
+and are not scored. Particles may be resampled after a `barrier`.)");
+
+  m.def("factor", factor, "name"_a.none(), "log_weight"_a, nb::kw_only(), "barrier"_a = false,
+        nb::sig("def factor(" WORLDFORK_NAME ", log_weight: object, *, "
+                "barrier: bool = False) -> None"),
+        "Add `log_weight`, or the sum of an array of them, to the run's log weight.");
+
+  m.def("require", require, "condition"_a.none(),
+        nb::sig("def require(condition: object) -> None"),
+        "Give the run zero weight unless `condition`, or every entry of it, is true.");
+
+  m.def("deterministic", deterministic, "name"_a.none(), "value"_a.none(),
+        nb::sig("def deterministic(" WORLDFORK_NAME ", value: object) -> typing.Any"),
+        "Record a number or an array under `name` without scoring it, and return it.");
+
+  m.def("rng", rng, nb::sig("def rng() -> numpy.random.Generator"),
+        R"(The particle's NumPy generator.
+
+It follows the seed of the inference, and goes on with new numbers after a fork, even if the model
+keeps it in a variable.)");
+
+  nb::class_<Scope>(m, "scope", "`with scope(name):` puts `name` before every address inside.")
+      .def(nb::init<nb::object>(), "name"_a.none(),
+           nb::sig("def __init__(self, " WORLDFORK_NAME ") -> None"))
+      .def("__enter__", &Scope::enter)
+      .def("__exit__", &Scope::exit, nb::sig("def __exit__(self, *error: object) -> None"));
+
+  m.def("in_run", [] { return Run::current() != nullptr; });
+  m.def("perform", perform, "action"_a, "line"_a, "file"_a);
+  m.def("slot_values", slot_values,
+        nb::sig("def slot_values() -> dict[object, typing.Any] | None"));
+  m.def("scan_step", scan_step, "index"_a, "step"_a, "carry"_a.none(), "x"_a.none());
+  m.def("recorded_scan", recorded_scan, "step"_a, "init"_a.none(), "xs"_a.none());
+}
+
+}  // namespace worldfork::bindings

@@ -1,0 +1,242 @@
+"""Keeps a model from changing its arguments.
+
+The model gets the caller's own objects, so identities and aliases hold. The guard saves the contents
+of everything that they lead to, and later puts back whatever differs.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+import inspect
+import operator
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldfork._state import Slot, forget_unused, is_shared
+from worldfork.errors import ModelError
+
+_IMMUTABLE = {int, float, complex, bool, str, bytes, range, type(None), np.float64, np.int64}
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot)
+# Their objects change as a matter of course, or are covered as a whole.
+_OPAQUE_PACKAGES = {"logging", "threading", "pandas", "polars", "enum", "worldfork"}
+
+Children = Iterable[tuple[str, Any]]
+
+
+class Saved(NamedTuple):
+    """One object's own contents, without those of the objects in it."""
+
+    intact: Callable[[], object]
+    restore: Callable[[], object]
+
+
+class Guard:
+    """Watches the arguments of `model(*args)`, with those bound by a partial or a method.
+
+    As a context manager it checks on the way out. A changed argument is reported in place of any
+    other error, which it may well have caused.
+    """
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.model, self.args = model, args
+        self._saved: list[tuple[str, Saved]] = []
+        forget_unused()
+        seen: dict[int, Any] = {}
+        pending = deque(_named_arguments(model, args))
+        while pending:
+            path, obj = pending.popleft()
+            if type(obj) in _IMMUTABLE or id(obj) in seen or is_shared(obj):
+                continue
+            seen[id(obj)] = obj
+            if isinstance(obj, types.GeneratorType | map | zip | filter | enumerate) or (
+                isinstance(obj, Iterator) and type(obj).__name__.endswith("iterator")
+            ):
+                raise ModelError(
+                    f"the argument '{path}' is an iterator, which the first particle would use up; "
+                    "pass a list"
+                )
+            for saved, children in _parts(obj):
+                if saved is not None:
+                    self._saved.append((path, saved))
+                pending.extend((path + step, child) for step, child in children)
+
+    def restore(self) -> list[str]:
+        """Undo every change, and return the paths of the objects that had one."""
+        changed = [(path, saved) for path, saved in self._saved if not saved.intact()]
+        for _, saved in changed:
+            saved.restore()
+        return [path for path, _ in changed]
+
+    def check(self) -> None:
+        """Undo every change, and raise an error that names the first."""
+        if changed := self.restore():
+            raise ModelError(
+                f"the model changed its argument '{changed[0]}', which all particles share; the "
+                "change has been undone. Change a copy made inside the model, or pass "
+                "wf.shared(...) if it is a cache or a client"
+            )
+
+    def __enter__(self) -> Guard:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or isinstance(error, Exception):
+            self.check()
+        else:
+            self.restore()
+
+
+def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
+    keywords: dict[str, Any] = {}
+    while isinstance(model, functools.partial):
+        model, args, keywords = model.func, model.args + args, model.keywords | keywords
+    try:
+        signature = inspect.signature(model)
+        named = dict(signature.bind_partial(*args, **keywords).arguments)
+    except (TypeError, ValueError):  # calling the model will report a wrong call
+        named = {f"args[{i}]": arg for i, arg in enumerate(args)} | keywords
+    return [*named.items(), ("self", model.__self__ if inspect.ismethod(model) else model)]
+
+
+def _parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
+    """The contents of `obj`, and the objects in them."""
+    package = str(type(obj).__module__).partition(".")[0]
+    if isinstance(obj, _NOT_DATA):
+        return
+    if isinstance(obj, np.ndarray):
+        yield from _array_parts(obj)
+    elif is_table(obj):
+        backup = obj.clone() if hasattr(type(obj), "clone") else obj.copy()
+        yield _save_table(obj, backup), ()
+    elif isinstance(obj, np.random.Generator):
+        yield None, [("", obj.bit_generator)]
+    elif isinstance(obj, np.random.BitGenerator):
+        yield _save_state(lambda: obj.state, functools.partial(setattr, obj, "state")), ()
+    elif isinstance(obj, np.random.RandomState):
+        if obj is not np.random.mtrand._rand:  # every frozen SciPy distribution holds this one
+            yield _save_state(obj.get_state, obj.set_state), ()
+    elif isinstance(obj, functools.partial):
+        yield None, [(".func", obj.func), (".args", obj.args), (".keywords", obj.keywords)]
+    elif isinstance(obj, types.MethodType | types.BuiltinMethodType):
+        yield None, [(".__self__", obj.__self__)]
+    elif package not in _OPAQUE_PACKAGES:
+        yield _container_parts(obj)
+        if package != "builtins":
+            yield _attribute_parts(obj)
+
+
+def _identical(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+def _items(keys: Iterable[Any], values: Any) -> Children:
+    if _IMMUTABLE.issuperset(map(type, values)):
+        return ()
+    return ((f"[{key!r}]", value) for key, value in zip(keys, values, strict=True))
+
+
+def _refill(obj: Any, add: Callable[[Any], object], contents: Any) -> Callable[[], object]:
+    return lambda: (obj.clear(), add(contents))
+
+
+def _container_parts(obj: Any) -> tuple[Saved | None, Children]:
+    if isinstance(obj, tuple):
+        return None, _items(range(len(obj)), obj)
+    if isinstance(obj, list | deque):
+        items = list(obj)
+        saved = Saved(lambda: _identical(obj, items), _refill(obj, obj.extend, items))
+        return saved, _items(range(len(items)), items)
+    if isinstance(obj, dict):
+        pairs = dict(obj.items())
+        saved = Saved(
+            lambda: _identical(obj, pairs) and _identical(obj.values(), pairs.values()),
+            _refill(obj, obj.update, pairs),
+        )
+        return saved, _items(pairs, pairs.values())
+    if isinstance(obj, set):
+        members = set(obj)
+        return Saved(lambda: obj == members, _refill(obj, obj.update, members)), ()
+    if isinstance(obj, bytearray | array.array):
+        backup: Any = obj[:]
+        restore = functools.partial(operator.setitem, obj, slice(None), backup)
+        return Saved(lambda: bytes(obj) == bytes(backup), restore), ()
+    return None, ()
+
+
+def _array_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
+    data = np.asarray(obj)
+    if data.flags.writeable:
+        backup = data.copy()
+        intact = lambda: data.tobytes() == backup.tobytes()  # noqa: E731
+        yield Saved(intact, lambda: np.copyto(data, backup)), ()
+    if data.dtype == object:
+        yield None, _items(range(data.size), list(data.flat))
+    if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(obj).copy()
+        restore = functools.partial(setattr, obj, "mask", mask)
+        yield Saved(lambda: np.array_equal(np.ma.getmaskarray(obj), mask), restore), ()
+
+
+def is_table(obj: Any) -> bool:
+    """Whether `obj` is a data frame or a series, of pandas or polars."""
+    modules = filter(None, map(sys.modules.get, ("pandas", "polars")))
+    return any(isinstance(obj, module.DataFrame | module.Series) for module in modules)
+
+
+def _save_table(table: Any, backup: Any) -> Saved:
+    return Saved(lambda: table.equals(backup), lambda: table.__setstate__(backup.__getstate__()))
+
+
+def _save_state(get: Callable[[], Any], put: Callable[[Any], object]) -> Saved:
+    import pickle
+
+    state = get()
+    return Saved(lambda: pickle.dumps(get()) == pickle.dumps(state), lambda: put(state))
+
+
+def attributes(obj: Any) -> dict[str, Any]:
+    """What `obj` holds in its `__dict__` and its `__slots__`."""
+    found = dict(getattr(obj, "__dict__", ()))
+    for kind in type(obj).__mro__:
+        if "__slots__" in vars(kind):
+            slots = (s for s in vars(kind).values() if type(s) is types.MemberDescriptorType)
+            found |= {s.__name__: s.__get__(obj) for s in slots if _is_filled(s, obj)}
+    return found
+
+
+def _is_filled(slot: types.MemberDescriptorType, obj: Any) -> bool:
+    try:
+        slot.__get__(obj)
+    except AttributeError:
+        return False
+    return True
+
+
+def _attribute_parts(obj: Any) -> tuple[Saved | None, Children]:
+    before = attributes(obj)
+    absent = object()
+
+    def is_lazy(name: str) -> bool:
+        """Whether it is a value that the object works out when it is first needed."""
+        cached = isinstance(getattr(type(obj), name, None), functools.cached_property)
+        return before.get(name) is None and (cached or name.startswith("_"))
+
+    def changed() -> list[str]:
+        now = attributes(obj)
+        differing = (n for n in before | now if before.get(n, absent) is not now.get(n, absent))
+        return [name for name in differing if not is_lazy(name)]
+
+    def restore() -> None:
+        for name in changed():
+            if name in before:
+                object.__setattr__(obj, name, before[name])
+            else:
+                object.__delattr__(obj, name)
+
+    return Saved(lambda: not changed(), restore), ((f".{n}", v) for n, v in before.items())

@@ -1,0 +1,141 @@
+"""State in a model: what belongs to a world, what comes from outside, and what is shared."""
+
+from __future__ import annotations
+
+import copy
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
+
+from worldfork import _core
+from worldfork.errors import ModelError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_shared: dict[int, Any] = {}
+
+
+def shared(obj: T) -> T:
+    """Mark `obj`, such as a client or a cache, as shared between particles on purpose; return it.
+
+    A model may change a shared argument, and no effect or slot copies it. The model's densities and
+    return value must not depend on such changes.
+    """
+    _shared[id(obj)] = obj
+    if len(_shared).bit_count() == 1:
+        forget_unused()
+    return obj
+
+
+def is_shared(obj: object) -> bool:
+    """Whether `shared` has marked `obj`."""
+    return id(obj) in _shared
+
+
+def forget_unused() -> None:
+    """Let go of the shared objects that nothing else holds. Lists and dicts have no weak form."""
+    alone = {0: object()}
+    for key in list(_shared):
+        if sys.getrefcount(_shared.get(key)) == sys.getrefcount(alone.get(0)):
+            del _shared[key]
+
+
+def private_copy(value: T, what: str) -> T:
+    """A deep copy of `value`, but for the shared objects in it."""
+    if value is None or type(value) in (float, int, bool, str):
+        return value
+    try:
+        return copy.deepcopy(value, dict(_shared))
+    except TypeError as error:
+        raise ModelError(
+            f"{what} cannot be copied for each particle ({error}); "
+            "mark it with wf.shared if all of them may use the same one"
+        ) from error
+
+
+def effect(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call `fn(*args, **kwargs)`, which touches the outside world, and return its result.
+
+    The call is made once: each fork of the particle gets a copy of the recorded result, or the
+    recorded exception. `fn` may use no site.
+    """
+    if not _core.in_run():
+        return fn(*args, **kwargs)
+
+    def attempt() -> tuple[Any, Exception | None]:
+        try:
+            result = fn(*args, **kwargs)
+        except Exception as error:
+            return None, error
+        return private_copy(result, "the result of wf.effect"), None
+
+    caller = sys._getframe(1)
+    outcome: Any = _core.perform(attempt, caller.f_lineno, caller.f_code.co_filename)
+    result, error = outcome
+    if error is not None:
+        raise error
+    return private_copy(result, "the result of wf.effect")  # type: ignore[no-any-return]
+
+
+class Slot(Generic[T]):
+    """A variable of which each world has its own value. `slot` makes one."""
+
+    __slots__ = ("_outside",)
+
+    def __init__(self, initial: T) -> None:
+        self._outside = initial
+
+    def get(self) -> T:
+        """The value in the current world."""
+        values = _core.slot_values()
+        if values is None:
+            return self._outside
+        if self not in values:
+            values[self] = private_copy(self._outside, "the initial value of wf.slot")
+        return values[self]  # type: ignore[no-any-return]
+
+    def set(self, value: T) -> None:
+        """Replace the value in the current world."""
+        values = _core.slot_values()
+        if values is None:
+            self._outside = value
+        else:
+            values[self] = value
+
+    def update(self, fn: Callable[[T], T]) -> T:
+        """Replace the value by `fn(value)`, and return that."""
+        value = fn(self.get())
+        self.set(value)
+        return value
+
+
+def slot(initial: T) -> Slot[T]:
+    """A variable that forks with the world, and so may be a global or an argument.
+
+    Each run starts from a copy of the value that the slot has outside inference.
+    """
+    return Slot(initial)
+
+
+class _WorldBits:
+    """The bit generator behind `rng`. Its state is the world's, so it has none to save or copy."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+        self.lock = threading.RLock()
+
+    def spawn(self, n_children: int) -> list[np.random.BitGenerator]:
+        raise ModelError("wf.rng() cannot spawn: its children would not fork with the world")
+
+    def __deepcopy__(self, memo: object) -> _WorldBits:
+        return self
+
+
+def generator_on(capsule: object) -> np.random.Generator:
+    """A generator that draws from a native source of random words."""
+    bits: Any = _WorldBits(capsule)
+    return np.random.Generator(bits)
