@@ -77,7 +77,10 @@ def test_a_savepoint_is_consumed_once(first, second):
 
 def test_an_unhandled_savepoint_is_one_resumed_without_a_value():
     handlers = Handlers().on(wf.select.all(), lambda point: point.resume())
-    (stopped,), plain = handle(hidden_markov, handlers=handlers, seed=3), simulate(hidden_markov, seed=3)
+    (stopped,), plain = (
+        handle(hidden_markov, handlers=handlers, seed=3),
+        simulate(hidden_markov, seed=3),
+    )
     assert (stopped.value, stopped.log_weight) == (plain.value, plain.log_weight)
 
 
@@ -200,15 +203,20 @@ def test_entries_hold_every_note():
     assert [e.kind for e in (x, y, f, d)] == ["sample", "observe", "factor", "deterministic"]
     assert [e.barrier for e in (x, y, f, d)] == [0, 0, 1, 1]
     assert (x.latent, y.observed, f.factor, y.latent, d.dist) == (True, True, True, False, None)
-    assert (x.log_density, x.log_proposal) == pytest.approx((log_normal(x.value), log_normal(x.value, 1, 2)))
+    assert (x.log_density, x.log_proposal) == pytest.approx(
+        (log_normal(x.value), log_normal(x.value, 1, 2))
+    )
     assert (y.log_likelihood, y.log_proposal) == (pytest.approx(likelihood), None)
     assert trace["d"].tolist() == [x.value, 1]
     assert trace.log_likelihood == pytest.approx(likelihood - 3)
-    assert outcome.log_weight == pytest.approx(x.log_density - x.log_proposal + (likelihood - 3) / 2)
+    assert outcome.log_weight == pytest.approx(
+        x.log_density - x.log_proposal + (likelihood - 3) / 2
+    )
     with pytest.raises(KeyError, match="'z'"):
         trace["z"]
 
 
+SAMPLES = wf.select.kind("sample")
 FLAGS = ("observed", "constrained", "kept", "symmetric", "factor", "intervened", "redrawn")
 
 
@@ -217,10 +225,14 @@ FLAGS = ("observed", "constrained", "kept", "symmetric", "factor", "intervened",
     [
         ({"constrain": {"mu": 0.5}}, -2.087877, {"constrained"}),
         ({"intervene": {"mu": 0.5}}, -1.043939, {"constrained", "intervened"}),
-        ({"constrain": {"mu": 9}, "intervene": {"mu": 0.5}}, -1.043939, {"constrained", "intervened"}),
-        ({"keep": {"mu": 0.5}, "initial": {"mu": 9}}, -1.043939, {"kept"}),
+        (
+            {"constrain": {SAMPLES: 9}, "intervene": {"mu": 0.5}},
+            -1.043939,
+            {"constrained", "intervened"},
+        ),
+        ({"keep": {"mu": 0.5}, "initial": {SAMPLES: 9}}, -1.043939, {"kept"}),
         ({"initial": {"mu": 0.5}}, -1.043939, set()),
-        ({"propose": {"mu": dist.Delta(0.5)}, "keep": {"mu": 9}}, -2.087877, set()),
+        ({"propose": {"mu": dist.Delta(0.5)}, "keep": {SAMPLES: 9}}, -2.087877, set()),
         ({"symmetric": {"mu": dist.Delta(0.5)}}, -1.043939, {"symmetric"}),
         ({"constrain": {"mu": 0.5}, "predict": "y"}, -1.043939, {"constrained"}),
         ({"kernel": lambda site, trace, rng: (0.5, 2.0)}, 0.956061, set()),
