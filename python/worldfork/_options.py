@@ -24,6 +24,13 @@ def count(option: str, value: SupportsIndex | float, least: int = 1) -> int:
     return operator.index(whole)
 
 
+def number(option: str, value: float) -> float:
+    """A real number."""
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise OptionError(f"{option} must be a number, not {value!r}")
+    return float(value)
+
+
 def choice(option: str, value: str, members: type[_Member]) -> _Member:
     """The member of an enumeration that `value` names."""
     if value not in members.__members__:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypedDict, Unpack
 
 from worldfork import _core
-from worldfork._options import Engine, Seed, choice, count, native_seed
+from worldfork._options import Engine, Seed, choice, count, native_seed, number
 from worldfork._progress import Progress, ProgressBar
 from worldfork.compiler import prepare
 from worldfork.errors import OptionError
@@ -67,7 +67,7 @@ def smc(
         limits: Bounds on sites, memory and more.
     """
     native = _core.SmcOptions()
-    native.resample_threshold = resample_threshold
+    native.resample_threshold = number("resample_threshold", resample_threshold)
     native.resampling = choice("resampling", resampling, _core.Resampling)
     return deliver(*_run(_core.smc, model, args, native, options))
 

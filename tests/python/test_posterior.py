@@ -1,0 +1,110 @@
+"""Reading a posterior."""
+
+import math
+
+import numpy as np
+import pytest
+
+import worldfork as wf
+from worldfork import dist
+
+N = 4000
+
+
+def tilted():
+    x = wf.sample("x", dist.Uniform(0, 1))
+    wf.factor("tilt", np.log1p(x), barrier=True)
+    return x
+
+
+@pytest.fixture(params=["graph", "worlds"])
+def engine(request):
+    return request.param
+
+
+def test_every_summary_uses_the_weights(engine):
+    post = wf.smc(tilted, particles=N, seed=1, engine=engine)
+    x, w = post["x"], post.weights
+    error = 4 * 0.29 / math.sqrt(N)
+    assert w.sum() == pytest.approx(1)
+    assert post.mean("x") == pytest.approx(5 / 9, abs=error)
+    assert post.log_evidence == pytest.approx(math.log(1.5), abs=error / 1.5)
+    assert post.mean() == pytest.approx(w @ x) == post.summary()["x"]["mean"]
+    assert post.sd() == pytest.approx(math.sqrt(np.cov(x, aweights=w, ddof=0))) == post.sd("x")
+    levels = [0, 0.05, 0.5, 1]
+    expected = np.quantile(x, levels, weights=w, method="inverted_cdf")
+    assert np.array_equal(post.quantile("x", levels), expected)
+    assert post.quantile(0.5) == post.quantile(q=0.5) == post.summary()["x"]["50%"] == expected[2]
+
+    equal = post.resample(N // 2, seed=1)
+    assert np.array_equal(equal["x"], equal.returns)
+    assert equal.weights == pytest.approx(np.full(N // 2, 2 / N))
+    assert equal["x"].mean() == pytest.approx(post.mean("x"), abs=error * math.sqrt(2))
+
+
+def test_families_stack_by_their_integers(engine):
+    def grid():
+        for unit in (7, 3):
+            with wf.scope(("unit", unit)):
+                for t in range(1, 4):
+                    wf.deterministic(("v", t), np.array([unit, t]))
+        return {"count": wf.sample("k", dist.Poisson(3.0)), "pair": (1.0, np.ones(2))}
+
+    post = wf.smc(grid, particles=5, engine=engine)
+    assert post.names == [("unit", "v"), "k"]
+    assert post["unit", "v"].shape == (5, 2, 3, 2)
+    assert post.mean(("unit", "v"))[0, 2] == pytest.approx([3, 3])
+    assert post["unit", 7, "v"][0].tolist() == [[7, 1], [7, 2], [7, 3]]
+    assert post["k"].dtype == np.int64
+    assert post.summary().labels[:2] == ["unit[3].v[1,0]", "unit[3].v[1,1]"]
+    assert post.mean()["count"] == pytest.approx(post.mean("k"))
+    assert post.resample(3).returns["pair"][1].shape == (3, 2)
+
+
+def test_absent_sites_are_masked_and_left_out_of_summaries():
+    def ragged():
+        n = wf.sample("n", dist.DiscreteUniform(1, 3))
+        wf.deterministic("vector", np.full(n, n))
+        for i in range(n):
+            wf.deterministic(("x", i), n)
+
+    post = wf.smc(ragged, particles=200, seed=1)
+    for name in ("x", "vector"):
+        assert np.array_equal(post[name].count(axis=1), post["n"])
+        assert post.mean(name) == pytest.approx(post[name].mean(axis=0).data)
+    assert post.mean(("x", 2)) == pytest.approx(3)
+
+
+def test_the_printout_is_short_and_counts_missing_data(engine):
+    def long():
+        for t in range(50):
+            x = wf.sample(("x", t), dist.Normal(0, 1))
+            wf.observe(("y", t), dist.Normal(x, 10), None if t < 2 else 0.0)
+
+    post = wf.smc(long, particles=50, seed=1, engine=engine)
+    lines = str(post).splitlines()
+    assert f"{engine} engine" in lines[0]
+    assert lines[1] == f"log evidence {post.log_evidence:.4f}"
+    assert lines[2].endswith("not scored: 2")
+    assert [line.split()[0] for line in lines[4:]] == [
+        "x[0]",
+        "x[1]",
+        "x[2]",
+        "...",
+        "x[47]",
+        "x[48]",
+        "x[49]",
+    ]
+    assert len(post.summary().to_string(full=True).splitlines()) == 54
+    with pytest.raises(wf.UnsupportedError, match="name a site"):
+        post.mean()
+
+
+def test_what_is_not_there_is_explained():
+    post = wf.smc(tilted, particles=5)
+    with pytest.raises(KeyError, match=r"no site 'X'.*'x'"):
+        post.mean("X")
+    with pytest.raises(wf.UnsupportedError, match="filtered="):
+        post.filtered.mean("x")
+    with pytest.raises(wf.OptionError, match="from 0 to 1"):
+        post.quantile("x", 95)
