@@ -12,8 +12,15 @@ std::optional<Expr>& Substitution::slot(NodeId node) {
   if (slots_[node] == kUnknown) {
     slots_[node] = static_cast<std::uint32_t>(values_.size());
     values_.emplace_back();
+    known_.push_back(node);
   }
   return values_[slots_[node]];
+}
+
+void Substitution::clear() {
+  for (const NodeId node : known_) slots_[node] = kUnknown;
+  known_.clear();
+  values_.clear();
 }
 
 void Substitution::bind(NodeId node, const Expr& value) {

@@ -60,8 +60,9 @@ Range corners(double (*function)(double, double), const Range& a, const Range& b
       result.high = std::max(result.high, corner);
     }
   }
-  result.continuous =
-      (a.continuous && (b.continuous || b.excludes_zero())) || (b.continuous && a.excludes_zero());
+  // A factor of which nothing at all is known, such as a given parameter, is not expected to be zero.
+  const auto keeps = [](const Range& x) { return x.continuous || x.excludes_zero() || x == Range{}; };
+  result.continuous = (a.continuous && keeps(b)) || (b.continuous && keeps(a));
   return result;
 }
 

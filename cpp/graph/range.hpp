@@ -22,6 +22,7 @@ struct Range {
   /// Any finite real number, varying continuously.
   static Range real();
 
+  bool operator==(const Range&) const = default;
   bool finite() const { return !nan && low > -kInfinity && high < kInfinity; }
   bool excludes_zero() const { return low > 0 || high < 0; }
   bool boolean() const { return !nan && whole && low >= 0 && high <= 1; }

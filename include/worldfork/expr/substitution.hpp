@@ -22,6 +22,8 @@ class Substitution {
   void bind(NodeId node, const Expr& value);
   /// The new value of `x`, which is concrete or on the source tape.
   Expr operator()(const Expr& x);
+  /// Forgets every value, in time proportional to their number.
+  void clear();
 
  private:
   static constexpr std::uint32_t kUnknown = ~std::uint32_t{0};
@@ -33,6 +35,7 @@ class Substitution {
   std::optional<Noise> noise_;
   std::vector<std::uint32_t> slots_;  // by node: its place in values_
   std::deque<std::optional<Expr>> values_;
+  std::vector<NodeId> known_;  // the nodes that have a place
   std::vector<NodeId> pending_;
   std::vector<const Expr*> operands_;
 };

@@ -1,0 +1,216 @@
+// Operations on whole arrays, with the same arithmetic in every lane.
+#include "graph/lanes/kernels.hpp"
+#include "simd/math.hpp"
+
+namespace worldfork::WORLDFORK_ISA {
+namespace {
+
+using lanes::Operand;
+using lanes::Sweep;
+
+WORLDFORK_INLINE Batch at(const Operand& x, std::size_t row, std::size_t lane) {
+  const double* first = x.data + row * x.row_step;
+  return x.shared ? Batch(*first) : load(first + lane);
+}
+
+/// Calls `body(lane, batches)` over the lanes, with several batches at once where there are enough.
+template <class Body>
+WORLDFORK_INLINE void in_blocks(std::size_t count, Body body) {
+  std::size_t lane = 0;
+  for (; lane + 4 * kWidth <= count; lane += 4 * kWidth) {
+    body(lane, std::integral_constant<std::size_t, 4>());
+  }
+  for (; lane < count; lane += kWidth) body(lane, std::integral_constant<std::size_t, 1>());
+}
+
+WORLDFORK_KERNEL void gather(const Sweep& given) {
+  const Sweep sweep = given;
+  const Operand &x = sweep.operands[0], &index = sweep.operands[1];
+  const std::size_t choices = sweep.dims[0];
+  const Words lane_offsets = x.shared ? Words{} : positions();
+  for (std::size_t row = 0; row < sweep.rows; ++row) {
+    double* result = sweep.result + row * sweep.lanes;
+    for (std::size_t lane = 0; lane < sweep.lanes; lane += kWidth) {
+      const Batch wanted = at(index, row, lane), rounded = wanted + Batch(kRounder);
+      const Mask inside = (wanted >= Batch(0.)) & (wanted < Batch(static_cast<double>(choices))) &
+                          (rounded - Batch(kRounder) == wanted);
+      const Words chosen = bits_of(xsimd::select(inside, rounded, Batch(0.))) & 0xffffffff;
+      Batch found(kNaN);
+      if (choices == 0) {
+      } else if (index.shared) {
+        found = at(x, chosen[0], lane);
+#ifdef __AVX512F__
+      } else if (x.shared && choices <= 2 * kWidth) {
+        const Batch low = load_first(x.data, choices < kWidth ? choices : kWidth);
+        const Batch high = choices > kWidth ? load_first(x.data + kWidth, choices - kWidth) : low;
+        found = _mm512_permutex2var_pd(low, reinterpret_cast<__m512i>(chosen), high);
+#endif
+      } else {
+        const double* first = x.data + (x.shared ? 0 : lane);
+        const Words offsets = chosen * x.row_step + lane_offsets;
+        for (std::size_t i = 0; i < kWidth; ++i) found.data[i] = first[offsets[i]];
+      }
+      store(result + lane, xsimd::select(inside, found, Batch(kNaN)));
+    }
+  }
+}
+
+template <bool kRunning, class Combine>
+WORLDFORK_INLINE void reduce(const Sweep sweep, double start, Combine combine) {
+  const std::size_t width = sweep.dims[0];
+  const std::size_t groups = !kRunning ? sweep.rows : width == 0 ? 0 : sweep.rows / width;
+  for (std::size_t group = 0; group < groups; ++group) {
+    in_blocks(sweep.lanes, [&](std::size_t lane, auto batches) {
+      Batch sums[batches];
+      for (Batch& sum : sums) sum = Batch(start);
+      const auto put = [&](std::size_t row) {
+        for (std::size_t b = 0; b < batches; ++b) {
+          store(sweep.result + row * sweep.lanes + lane + b * kWidth, sums[b]);
+        }
+      };
+      for (std::size_t row = group * width; row < (group + 1) * width; ++row) {
+        const double* x = sweep.operands[0].data + row * sweep.lanes + lane;
+        for (std::size_t b = 0; b < batches; ++b) sums[b] = combine(sums[b], load(x + b * kWidth));
+        if (kRunning) put(row);
+      }
+      if (!kRunning) put(group);
+    });
+  }
+}
+
+WORLDFORK_KERNEL void sum(const Sweep& sweep) {
+  reduce<false>(sweep, 0, [](Batch a, Batch b) { return a + b; });
+}
+WORLDFORK_KERNEL void product(const Sweep& sweep) {
+  reduce<false>(sweep, 1, [](Batch a, Batch b) { return a * b; });
+}
+WORLDFORK_KERNEL void max(const Sweep& sweep) {
+  reduce<false>(sweep, -kInfinity, [](Batch a, Batch b) { return maximum(a, b); });
+}
+WORLDFORK_KERNEL void cumsum(const Sweep& sweep) {
+  reduce<true>(sweep, 0, [](Batch a, Batch b) { return a + b; });
+}
+
+template <bool kLeftShared, bool kRightShared>
+WORLDFORK_INLINE void multiply_matrices(const Sweep sweep) {
+  const Operand left{sweep.operands[0].data, sweep.operands[0].row_step, kLeftShared};
+  const Operand right{sweep.operands[1].data, sweep.operands[1].row_step, kRightShared};
+  const std::size_t m = sweep.dims[0], k = sweep.dims[1], n = sweep.dims[2];
+  double* result = sweep.result;
+  for (std::size_t matrix = 0; matrix * m * n < sweep.rows; ++matrix) {
+    for (std::size_t i = matrix * m; i < (matrix + 1) * m; ++i) {
+      for (std::size_t j = 0; j < n; ++j, result += sweep.lanes) {
+        in_blocks(sweep.lanes, [&](std::size_t lane, auto batches) {
+          Batch sums[batches];
+          for (Batch& sum : sums) sum = Batch(0.);
+          for (std::size_t l = 0; l < k; ++l) {
+            for (std::size_t b = 0; b < batches; ++b) {
+              sums[b] = multiply_add(at(left, i * k + l, lane + b * kWidth),
+                                     at(right, (matrix * k + l) * n + j, lane + b * kWidth), sums[b]);
+            }
+          }
+          for (std::size_t b = 0; b < batches; ++b) store(result + lane + b * kWidth, sums[b]);
+        });
+      }
+    }
+  }
+}
+
+WORLDFORK_KERNEL void matmul(const Sweep& sweep) {
+  if (sweep.operands[0].shared) {
+    multiply_matrices<true, false>(sweep);
+  } else if (sweep.operands[1].shared) {
+    multiply_matrices<false, true>(sweep);
+  } else {
+    multiply_matrices<false, false>(sweep);
+  }
+}
+
+WORLDFORK_KERNEL void cholesky(const Sweep& given) {
+  const Sweep sweep = given;
+  const std::size_t n = sweep.dims[0];
+  for (std::size_t first = 0; first < sweep.rows; first += n * n) {
+    for (std::size_t lane = 0; lane < sweep.lanes; lane += kWidth) {
+      const auto entry = [&](std::size_t i, std::size_t j) {
+        return sweep.result + (first + i * n + j) * sweep.lanes + lane;
+      };
+      Mask definite(true);
+      for (std::size_t i = 0; i < n; ++i) {
+        for (std::size_t j = 0; j <= i; ++j) {
+          Batch rest = at(sweep.operands[0], first + i * n + j, lane);
+          for (std::size_t l = 0; l < j; ++l) rest -= load(entry(i, l)) * load(entry(j, l));
+          if (j == i) definite = definite & (rest > Batch(0.));
+          store(entry(j, i), Batch(0.));
+          store(entry(i, j), j == i ? sqrt(rest) : rest / load(entry(j, j)));
+        }
+      }
+      for (std::size_t i = 0; i < n * n && !xsimd::all(definite); ++i) {
+        store(entry(0, i), xsimd::select(definite, load(entry(0, i)), Batch(kNaN)));
+      }
+    }
+  }
+}
+
+WORLDFORK_KERNEL void solve_lower(const Sweep& given) {
+  const Sweep sweep = given;
+  const Operand solution{sweep.result, sweep.lanes, false};
+  const std::size_t n = sweep.dims[0], m = sweep.dims[1];
+  for (std::size_t matrix = 0; matrix * n * m < sweep.rows; ++matrix) {
+    for (std::size_t i = 0; i < n; ++i) {
+      const std::size_t row = matrix * n + i;
+      for (std::size_t j = 0; j < m; ++j) {
+        for (std::size_t lane = 0; lane < sweep.lanes; lane += kWidth) {
+          Batch rest = at(sweep.operands[1], row * m + j, lane);
+          for (std::size_t l = 0; l < i; ++l) {
+            rest -= at(sweep.operands[0], row * n + l, lane) *
+                    at(solution, (matrix * n + l) * m + j, lane);
+          }
+          store(sweep.result + (row * m + j) * sweep.lanes + lane,
+                rest / at(sweep.operands[0], row * n + i, lane));
+        }
+      }
+    }
+  }
+}
+
+WORLDFORK_KERNEL double total_of(const double* values, std::size_t count) {
+  Batch sums[4] = {Batch(0.), Batch(0.), Batch(0.), Batch(0.)};
+  std::size_t i = 0;
+  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+    for (std::size_t b = 0; b < 4; ++b) sums[b] += load(values + i + b * kWidth);
+  }
+  double result = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  for (; i < count; ++i) result += values[i];
+  return result;
+}
+
+WORLDFORK_KERNEL void permute(double* __restrict to, const double* from, const std::uint32_t* rows,
+                              std::size_t count) {
+  std::size_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    Batch found(0.);
+    for (std::size_t k = 0; k < kWidth; ++k) found.data[k] = from[rows[i + k]];
+    store(to + i, found);
+  }
+  for (; i < count; ++i) to[i] = from[rows[i]];
+}
+
+std::uint32_t copy_rows(std::uint32_t* __restrict to, const std::uint32_t* from,
+                        std::size_t count) {
+  std::uint32_t largest = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    to[i] = from[i];
+    largest = from[i] > largest ? from[i] : largest;
+  }
+  return largest;
+}
+
+}  // namespace
+
+const lanes::ArrayKernels& lane_array_kernels() {
+  static constexpr lanes::ArrayKernels kKernels{
+      gather, sum, product, max, cumsum, matmul, cholesky, solve_lower, total_of, permute, copy_rows};
+  return kKernels;
+}
+
+}  // namespace worldfork::WORLDFORK_ISA

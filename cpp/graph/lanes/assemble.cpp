@@ -1,0 +1,191 @@
+// Instruction selection. Place `i` holds node `i`, and the running sums come after the nodes.
+#include <map>
+#include <optional>
+
+#include "graph/lanes/code.hpp"
+
+namespace worldfork::lanes {
+namespace {
+
+using Kind = Instruction::Kind;
+
+class Assembler {
+ public:
+  Assembler(const Simplified& source, const std::vector<bool>& shared, std::size_t outputs)
+      : source_(source), tape_(*source.tape), nodes_(tape_.size()) {
+    code_.places.reserve(tape_.size() + source.roots.size() + 2);
+    code_.body.reserve(tape_.size() + source.roots.size());
+    code_.operands.reserve(2 * tape_.size());
+    code_.outputs.resize(outputs);
+    code_.inputs = shared.size();
+    for (NodeId id = 0; id < tape_.size(); ++id) {
+      code_.places.push_back(place(id, shared));
+      for (const NodeId operand : tape_.operands(id)) ++nodes_[operand].uses;
+    }
+    for (const NodeId root : source.roots) ++nodes_[root].uses;
+    for (NodeId id = 0; id < tape_.size(); ++id) fuse(id);
+    code_.weight_in = code_.weight_out = add_place({Home::Weight});
+  }
+
+  void apply(const Effect& effect, NodeId root) {
+    const bool constant = tape_[root].op == Op::Constant && tape_[root].size == 1;
+    const double value = constant ? tape_.constant(root)[0] : kNaN;
+    for (; next_ <= root; ++next_) emit(next_);
+    load(root);
+    std::uint32_t& weight = code_.weight_out;
+    switch (effect.kind) {
+      case Effect::Kind::Require:
+        if (value != 1) weight = emit_fused(Fused::Require, {weight, root});
+        return;
+      case Effect::Kind::Weigh:
+        if (value != 0) weight = emit_fused(Fused::Weigh, {weight, root});
+        return;
+      case Effect::Kind::Tally: {
+        const auto [tally, fresh] = tallies_.try_emplace(effect.output);
+        if (fresh) tally->second = add_place(number(0));
+        if (value != 0) tally->second = emit_fused(Fused::Tally, {tally->second, root, weight});
+        return;
+      }
+      case Effect::Kind::Store: return store(root, effect.output);
+    }
+  }
+
+  Assembled finish() && {
+    for (const auto& [output, tally] : tallies_) store(tally, output);
+    allocate_registers(code_);
+    return {std::move(code_), std::move(pool_)};
+  }
+
+ private:
+  struct State {
+    std::uint32_t uses = 0;
+    bool done = false;  // absorbed by its user, or an input that has been loaded
+    Fused fused = Fused::Copy;
+    std::array<NodeId, 3> operands{};  // of a fused node
+  };
+
+  std::uint32_t add_place(const Place& place) {
+    code_.places.push_back(place);
+    return static_cast<std::uint32_t>(code_.places.size() - 1);
+  }
+
+  Place number(double value) {
+    pool_.numbers.push_back(value);
+    return {Home::Number, 1, static_cast<std::uint32_t>(pool_.numbers.size() - 1)};
+  }
+
+  Place place(NodeId id, const std::vector<bool>& shared) {
+    const Node& node = tape_[id];
+    if (node.op == Op::Constant) {
+      if (node.size == 1) return number(tape_.constant(id)[0]);
+      pool_.tables.push_back(tape_.constant_array(id));
+      return {Home::Table, node.size, static_cast<std::uint32_t>(pool_.tables.size() - 1)};
+    }
+    if (node.op == Op::Input) {
+      const auto input = static_cast<std::uint32_t>(node.dims[0]);
+      if (shared[input]) return {Home::SharedInput, node.size, input};
+      if (node.size != 1) return {Home::Register, node.size};
+      code_.lane_inputs.push_back(id);
+      return {Home::LaneInput, 1, input};
+    }
+    bool same = !is_noise(node.op);
+    for (const NodeId operand : tape_.operands(id)) same &= code_.places[operand].shared();
+    return {same ? Home::Scratch : Home::Register, node.size};
+  }
+
+  /// Whether `id` is a product that `user` alone needs, and can compute at no extra cost.
+  bool absorbable(NodeId id, NodeId user) const {
+    return tape_[id].op == Op::Multiply && nodes_[id].uses == 1 &&
+           code_.places[id] == code_.places[user];
+  }
+
+  /// A fused sum is rounded once, which only a continuous value cannot tell.
+  void fuse(NodeId id) {
+    const Op op = tape_[id].op;
+    if (op != Op::Add && op != Op::Subtract) return;
+    if (code_.places[id].shared() || !source_.continuous[id]) return;
+    for (const int side : {0, 1}) {
+      const NodeId product = tape_.operands(id)[side];
+      if (!absorbable(product, id)) continue;
+      const auto factors = tape_.operands(product);
+      State& state = nodes_[id];
+      state.operands = {factors[0], factors[1], tape_.operands(id)[1 - side]};
+      state.fused = op == Op::Add ? Fused::MultiplyAdd
+                    : side == 0   ? Fused::MultiplySubtract
+                                  : Fused::SubtractProduct;
+      nodes_[product].done = true;
+      if (op == Op::Add && absorbable(factors[0], id) &&
+          tape_.operands(factors[0])[0] == tape_.operands(factors[0])[1]) {
+        state.fused = Fused::SquareAdd;
+        state.operands[0] = tape_.operands(factors[0])[0];
+        nodes_[factors[0]].done = true;
+      }
+      return;
+    }
+  }
+
+  /// Brings an array input into its register, just before its first use.
+  void load(std::uint32_t id) {
+    if (id >= tape_.size() || tape_[id].op != Op::Input || nodes_[id].done) return;
+    nodes_[id].done = true;
+    if (code_.places[id].home != Home::Register) return;
+    push({.kind = Kind::Load, .dims = tape_[id].dims, .result = id}, {});
+  }
+
+  void push(Instruction instruction, std::span<const std::uint32_t> operands) {
+    for (const std::uint32_t operand : operands) load(operand);
+    instruction.first_operand = static_cast<std::uint32_t>(code_.operands.size());
+    instruction.operand_count = static_cast<std::uint32_t>(operands.size());
+    code_.operands.insert(code_.operands.end(), operands.begin(), operands.end());
+    const bool once = instruction.kind == Kind::Plain && code_.places[instruction.result].shared();
+    (once ? code_.prelude : code_.body).push_back(instruction);
+  }
+
+  std::uint32_t emit_fused(Fused fused, std::initializer_list<std::uint32_t> operands) {
+    const std::uint32_t result = add_place({});
+    push({.kind = Kind::Fused, .fused = fused, .result = result}, operands);
+    return result;
+  }
+
+  void store(std::uint32_t place, std::uint32_t output) {
+    code_.outputs[output] = place;
+    push({.kind = Kind::Store, .dims = {static_cast<std::int32_t>(output)}, .result = place},
+         {&place, 1});
+  }
+
+  void emit(NodeId id) {
+    const Node& node = tape_[id];
+    const State& state = nodes_[id];
+    if (state.done || node.op == Op::Constant || node.op == Op::Input) return;
+    if (state.fused != Fused::Copy) {
+      return push({.kind = Kind::Fused, .fused = state.fused, .result = id}, state.operands);
+    }
+    if (node.op != Op::Call) {
+      return push({.op = node.op, .dims = node.dims, .result = id}, tape_.operands(id));
+    }
+    std::vector<std::uint32_t> operands(tape_.operands(id).begin(), tape_.operands(id).end());
+    operands.push_back(code_.places[id].shared() ? add_place(number(0)) : code_.weight_out);
+    const Dims dims{static_cast<std::int32_t>(pool_.functions.size())};
+    pool_.functions.push_back(tape_.function(id));
+    push({.op = Op::Call, .dims = dims, .result = id}, operands);
+  }
+
+  const Simplified& source_;
+  const Tape& tape_;
+  std::vector<State> nodes_;
+  NodeId next_ = 0;
+  std::map<std::uint32_t, std::uint32_t> tallies_;  // by output: the place of its sum so far
+  Code code_;
+  Pool pool_;
+};
+
+}  // namespace
+
+Assembled assemble(const Simplified& source, std::span<const Effect> effects,
+                   const std::vector<bool>& shared, std::size_t outputs) {
+  Assembler assembler(source, shared, outputs);
+  for (std::size_t i = 0; i < effects.size(); ++i) assembler.apply(effects[i], source.roots[i]);
+  return std::move(assembler).finish();
+}
+
+}  // namespace worldfork::lanes

@@ -1,0 +1,166 @@
+#include "graph/lanes/columns.hpp"
+
+#include <algorithm>
+
+#include "worldfork/core/error.hpp"
+
+namespace worldfork::lanes {
+namespace {
+
+constexpr std::size_t kMostSpareBuffers = 32;
+
+}  // namespace
+
+Columns::Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit)
+    : lanes_(lanes), memory_limit_(memory_limit), columns_(slots) {}
+
+void Columns::account() const {
+  check_memory(doubles_ + (epochs_.size() - 1) * lanes_ / 2, memory_limit_);
+}
+
+Buffer Columns::take(std::size_t size) {
+  doubles_ += size;
+  for (std::size_t i = spare_buffers_.size(); i-- > 0;) {
+    if (spare_buffers_[i].size() != size) continue;
+    Buffer buffer = std::move(spare_buffers_[i]);
+    spare_buffers_.erase(spare_buffers_.begin() + static_cast<std::ptrdiff_t>(i));
+    return buffer;
+  }
+  account();
+  return Buffer(size);
+}
+
+void Columns::give_back(Buffer buffer) {
+  doubles_ -= buffer.size();
+  if (spare_buffers_.size() == kMostSpareBuffers) spare_buffers_.erase(spare_buffers_.begin());
+  spare_buffers_.push_back(std::move(buffer));
+}
+
+Target Columns::write(Slot slot, std::size_t size, const Known& known) {
+  const std::size_t stride = known.shared ? 0 : padded(lanes_);
+  columns_[slot] = {take(known.shared ? size : size * stride), size, stride, known, now_};
+  if (stride > 0) ++epochs_[now_].users;
+  return {columns_[slot].values.data(), stride};
+}
+
+Target Columns::temporary(std::size_t size) {
+  return {temporaries_.emplace_back(take(size * padded(lanes_))).data(), padded(lanes_)};
+}
+
+void Columns::leave(EpochId id) {
+  while (--epochs_[id].users == 0 && id != now_) {
+    spare_epochs_.push_back(id);
+    id = epochs_[id].next;
+  }
+}
+
+void Columns::release(std::span<const Slot> slots) {
+  for (Buffer& buffer : temporaries_) give_back(std::move(buffer));
+  temporaries_.clear();
+  for (const Slot slot : slots) {
+    Column& column = columns_[slot];
+    if (column.stride > 0) leave(column.epoch);
+    give_back(std::move(column.values));
+    column.size = column.stride = 0;
+  }
+}
+
+/// Each lane's ancestor in a past epoch.
+std::span<const Lane> Columns::rows_in(EpochId id) {
+  path_.clear();
+  for (EpochId at = id; epochs_[at].next != now_; at = epochs_[at].next) path_.push_back(at);
+  for (std::size_t k = path_.size(); k-- > 0;) {
+    Epoch& epoch = epochs_[path_[k]];
+    const std::vector<Lane>& later = epochs_[epoch.next].rows;
+    composed_.resize(lanes_);
+    for (std::size_t i = 0; i < lanes_; ++i) composed_[i] = epoch.rows[later[i]];
+    epoch.rows.swap(composed_);
+    ++epochs_[now_].users;
+    leave(std::exchange(epoch.next, now_));
+  }
+  return epochs_[id].rows;
+}
+
+void Columns::move_row(const Column& column, std::size_t element, double* to) {
+  const double* from = column.values.data() + element * column.stride;
+  if (column.epoch == now_) {
+    std::copy_n(from, lanes_, to);
+  } else {
+    kernels_->permute(to, from, rows_in(column.epoch).data(), lanes_);
+  }
+  std::fill(to + lanes_, to + padded(lanes_), lanes_ > 0 ? to[0] : 0);
+}
+
+Source Columns::read(Slot slot) {
+  Column& column = columns_[slot];
+  if (column.stride > 0 && column.epoch != now_) {
+    const std::size_t stride = padded(lanes_);
+    Buffer moved = take(column.size * stride);
+    for (std::size_t e = 0; e < column.size; ++e) move_row(column, e, moved.data() + e * stride);
+    give_back(std::exchange(column.values, std::move(moved)));
+    column.stride = stride;
+    ++epochs_[now_].users;
+    leave(std::exchange(column.epoch, now_));
+  }
+  return {column.values.data(), column.stride};
+}
+
+Source Columns::read(Slot slot, std::span<const double> elements) {
+  const Column& column = columns_[slot];
+  const std::size_t stride = column.stride > 0 ? padded(lanes_) : 0;
+  double* to =
+      temporaries_.emplace_back(take(elements.size() * std::max<std::size_t>(stride, 1))).data();
+  for (std::size_t k = 0; k < elements.size(); ++k) {
+    const auto element = static_cast<std::size_t>(elements[k]);
+    if (stride == 0) {
+      to[k] = column.values.data()[element];
+    } else {
+      move_row(column, element, to + k * stride);
+    }
+  }
+  return {to, stride};
+}
+
+void Columns::select(std::span<const Lane> ancestors) {
+  composed_.resize(ancestors.size());
+  const Lane largest = kernels_->copy_rows(composed_.data(), ancestors.data(), ancestors.size());
+  if (ancestors.empty()) fail(Cause::Option, "a population needs at least one lane");
+  if (largest >= lanes_) fail(Cause::Option, "there is no lane ", largest, " among ", lanes_);
+  lanes_ = ancestors.size();
+  if (epochs_[now_].users == 0) return;
+
+  if (spare_epochs_.empty()) {
+    spare_epochs_.push_back(static_cast<EpochId>(epochs_.size()));
+    epochs_.emplace_back();
+    account();
+  }
+  epochs_[now_].rows.swap(composed_);
+  now_ = epochs_[now_].next = spare_epochs_.back();
+  spare_epochs_.pop_back();
+  epochs_[now_].users = 1;
+
+  // Most epochs now only link others: going round them frees them.
+  if (epochs_.size() - spare_epochs_.size() <= 2 * columns_.size() + 2) return;
+  for (const Column& column : columns_) {
+    if (column.stride > 0) rows_in(column.epoch);
+  }
+}
+
+Columns Columns::copy(std::span<const Lane> lanes) {
+  Columns result(columns_.size(), lanes.size(), memory_limit_);
+  for (Slot slot = 0; slot < columns_.size(); ++slot) {
+    const std::size_t size = columns_[slot].size;
+    if (columns_[slot].values.data() == nullptr) continue;
+    const Source from = read(slot);
+    const Target to = result.write(slot, size, known(slot));
+    if (from.stride == 0) std::copy_n(from.data, size, to.data);
+    for (std::size_t e = 0; e < size && from.stride > 0; ++e) {
+      double* row = to.data + e * to.stride;
+      kernels_->permute(row, from.data + e * from.stride, lanes.data(), lanes.size());
+      std::fill(row + lanes.size(), row + to.stride, row[0]);
+    }
+  }
+  return result;
+}
+
+}  // namespace worldfork::lanes

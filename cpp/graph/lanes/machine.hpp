@@ -1,0 +1,84 @@
+// The interpreter. It runs each instruction over a tile of lanes whose registers fit in the cache.
+// Where there are few lanes and large arrays it takes one lane at a time, and vectors run along the
+// arrays instead.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/lanes/buffer.hpp"
+#include "graph/lanes/code.hpp"
+#include "worldfork/core/monitor.hpp"
+#include "worldfork/random/key.hpp"
+
+namespace worldfork::lanes {
+
+/// Element `e` of lane `i` is `data[e * stride + i]`; with no stride, `data[e]` in every lane.
+template <class Number>
+struct Strided {
+  Number* data = nullptr;
+  std::size_t stride = 0;
+};
+using Source = Strided<const double>;  ///< Its stride is `padded`.
+using Target = Strided<double>;        ///< It may be null, to drop an output.
+
+/// Which noise a job draws: that of lanes `first` onwards among `lanes`.
+struct NoiseWindow {
+  Key key;
+  std::size_t first = 0;
+  std::size_t lanes = 0;
+};
+
+struct Job {
+  const Code& code;
+  const Pool& pool;
+  std::span<const Source> inputs;
+  std::span<const Target> outputs;
+  std::span<double> log_weight;  ///< One for each lane.
+  NoiseWindow noise;
+};
+
+struct Outcome {
+  /// A lane whose log weight would be NaN or +inf. The job stops at its tile.
+  std::optional<std::size_t> failed;
+  std::optional<std::size_t> zeroed;  ///< A lane whose log weight became -inf.
+};
+
+/// It holds scratch memory, and serves one thread.
+class Machine {
+ public:
+  Machine(std::size_t memory_limit, Monitor* monitor, Isa isa = active_isa());
+  Outcome run(const Job& job);
+
+ private:
+  std::size_t tile_lanes() const;
+  void locate(std::size_t tile);
+  void run_tile(Outcome& outcome);
+  void judge(const double* before, const double* after, Outcome& outcome) const;
+  void load(const Instruction& instruction);
+  void store(const Instruction& instruction);
+  Kernel kernel(const Instruction& instruction) const;
+  void across_lanes(const Instruction& instruction);
+  void within_lane(const Instruction& instruction);
+  void call(const Instruction& instruction, std::size_t width);
+  void seed(Sweep& sweep, const Instruction& instruction) const;
+  double* result_of(const Instruction& instruction) const {
+    return const_cast<double*>(at_[instruction.result]);
+  }
+
+  const ElementwiseKernels& elementwise_;
+  const ArrayKernels& arrays_;
+  const NoiseKernels& noise_;
+  std::size_t memory_limit_;
+  Monitor* monitor_;
+
+  const Job* job_ = nullptr;
+  std::size_t first_ = 0, count_ = 0;  // the tile's lanes
+  std::size_t width_ = 0;              // `count_` with its padding, or one
+  std::vector<const double*> at_;      // by place
+  Buffer registers_, scratch_, weights_, lane_;
+  std::vector<std::span<const double>> spans_;
+};
+
+}  // namespace worldfork::lanes

@@ -1,0 +1,68 @@
+#include "graph/lanes/plan.hpp"
+
+namespace worldfork::lanes {
+namespace {
+
+constexpr std::size_t kMostKept = 8;  // routines of a stage, and plans of a graph
+constexpr std::size_t kNanosecondsToLowerASite = 5000;
+
+template <class T>
+const T& keep(std::vector<T>& kept, T item) {
+  if (kept.size() == kMostKept) kept.erase(kept.begin());
+  return kept.emplace_back(std::move(item));
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<const Graph> graph, Needs needs)
+    : graph_(std::move(graph)),
+      needs_(std::move(needs)),
+      schedule_(*graph_, needs_.watched, needs_.barriers),
+      substitution_(graph_->tape),
+      routines_(schedule_.stages()) {}
+
+std::shared_ptr<const Code> Plan::intern(Code code) {
+  std::weak_ptr<const Code>& known = codes_[code.hash()];
+  std::shared_ptr<const Code> shared = known.lock();
+  if (!shared || *shared != code) known = shared = std::make_shared<const Code>(std::move(code));
+  return shared;
+}
+
+std::shared_ptr<const Routine> Plan::routine(std::size_t stage, const Situation& situation,
+                                             Monitor* monitor) {
+  std::unique_lock lock(mutex_);
+  for (const std::shared_ptr<const Routine>& routine : routines_[stage]) {
+    if (routine->situation == situation) return routine;
+  }
+  const Stage sites = schedule_.stage(stage);
+  Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_);
+  std::shared_ptr<const Routine> routine =
+      keep(routines_[stage], std::make_shared<const Routine>(Routine{
+                                 situation, intern(std::move(lowered.assembled.code)),
+                                 std::move(lowered.assembled.pool), std::move(lowered.writes)}));
+  lock.unlock();
+  if (monitor != nullptr) monitor->poll(sites.sites.size() * kNanosecondsToLowerASite);
+  return routine;
+}
+
+Lowered Plan::probe(std::size_t stage, const Situation& situation) {
+  const std::scoped_lock lock(mutex_);
+  return lower(*graph_, schedule_.stage(stage), needs_, situation, substitution_, true);
+}
+
+Plans::Plans(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {
+  for (const Site& site : graph_->sites) {
+    stats_.barriers += site.barrier ? 1 : 0;
+    stats_.missing += site.missing;
+  }
+}
+
+std::shared_ptr<Plan> Plans::plan(const Needs& needs) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Plan>& plan : plans_) {
+    if (plan->needs() == needs) return plan;
+  }
+  return keep(plans_, std::make_shared<Plan>(graph_, needs));
+}
+
+}  // namespace worldfork::lanes
