@@ -8,11 +8,15 @@ if(SKBUILD)
 else()
   # Beside the sources, so that PYTHONPATH=python imports the working tree.
   set(module_folder ${PROJECT_SOURCE_DIR}/python/worldfork)
+  # The stub generator imports it from here, where no module of the package hides one of Python's.
+  add_custom_command(TARGET _core POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:_core>
+                             $<TARGET_FILE_NAME:_core>)
 endif()
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${module_folder}
                                        INSTALL_RPATH "$ORIGIN")
 nanobind_add_stub(_core_stub MODULE _core OUTPUT ${module_folder}/_core.pyi
-                  PYTHON_PATH ${module_folder} DEPENDS _core)
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION worldfork)

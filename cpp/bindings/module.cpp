@@ -4,9 +4,12 @@ NB_MODULE(_core, m) {
   using namespace worldfork::bindings;
   m.doc() = "The native core of worldfork. Not a public interface.";
   bind_errors(m);
+  bind_expr(m);
+  bind_primitives(m);
   bind_law(m);
   bind_selector(m);
   bind_model(m);
+  bind_recording(m);
   bind_posterior(m);
   bind_sites(m);
   bind_program(m);

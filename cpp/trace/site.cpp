@@ -4,6 +4,7 @@
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/trace/guard.hpp"
 
 namespace worldfork {
 namespace {
@@ -229,6 +230,7 @@ void check_parameters(const Site& site) {
 
 void check_weight(const Site& site, double log_weight) {
   if (log_weight < kInfinity) return;
+  if (is_guard(site)) fail_guard(site);
   fail(Cause::Numerical, describe(site), ": the log weight is ", log_weight > 0 ? "+inf" : "NaN");
 }
 

@@ -6,6 +6,10 @@ from worldfork import savepoint
 from worldfork._core import deterministic, factor, observe, require, rng, sample, scope
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
+from worldfork import math
+from worldfork.compiler import Compiled, compile, explain
+from worldfork.particles import importance, smc
+from worldfork.posterior import Posterior
 from worldfork.errors import (
     DataError,
     Error,
@@ -22,6 +26,13 @@ from worldfork.errors import (
 )
 
 __all__ = [
+    "Compiled",
+    "compile",
+    "explain",
+    "math",
+    "importance",
+    "smc",
+    "Posterior",
     "DataError",
     "Error",
     "InferenceWarning",

@@ -66,6 +66,10 @@ class Guard:
                     self._saved.append((path, saved))
                 pending.extend((path + step, child) for step, child in children)
 
+    def intact(self) -> bool:
+        """Whether nothing has changed."""
+        return all(saved.intact() for _, saved in self._saved)
+
     def restore(self) -> list[str]:
         """Undo every change, and return the paths of the objects that had one."""
         changed = [(path, saved) for path, saved in self._saved if not saved.intact()]

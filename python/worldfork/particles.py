@@ -119,6 +119,8 @@ def _run(
     engine = options.get("engine", "auto")
     if policy._has_kernel and engine == "graph":
         raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
-    prepared = prepare(model, args, "worlds" if policy._has_kernel and engine == "auto" else engine)
+    if policy._has_kernel and engine == "auto":
+        engine = "worlds"
+    prepared = prepare(model, args, engine, limits)
     with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
         return method(prepared.native, native, progress), prepared.unpack_returns

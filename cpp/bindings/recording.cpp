@@ -1,0 +1,199 @@
+// Records a Python model, and runs it on concrete values to check the recording.
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "bindings/convert.hpp"
+#include "bindings/expr.hpp"
+#include "bindings/run.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/graph/agreement.hpp"
+#include "worldfork/graph/explain.hpp"
+#include "worldfork/graph/model.hpp"
+#include "worldfork/graph/scan.hpp"
+
+namespace worldfork::bindings {
+namespace {
+
+struct SharedGraph {
+  std::shared_ptr<const Graph> graph;
+};
+
+std::vector<Expr> to_exprs(nb::handle values) {
+  std::vector<Expr> result;
+  for (const nb::handle value : values) result.push_back(to_expr(value));
+  return result;
+}
+
+nb::list from_exprs(std::span<const Expr> values) {
+  nb::list result;
+  for (const Expr& value : values) result.append(from_expr(value));
+  return result;
+}
+
+std::string world_reason(std::string_view feature) {
+  return at_model_line(text(feature.find(' ') == std::string_view::npos ? "uses wf." : "calls ", feature, ", which each particle does for itself; draw ",
+                            "with wf.sample and keep state in local variables instead"));
+}
+
+class Recording final : public Run {
+ public:
+  Recording(const Limits& limits, nb::object scan) : recorder(limits), scan_(std::move(scan)) {}
+
+  Expr visit(Site site) override {
+    check_replaced_arrays();
+    return recorder.visit(std::move(site));
+  }
+  void needs_world(std::string_view feature) override {
+    recorder.tape()->refuse(world_reason(feature));
+  }
+  Tape* recording() override { return recorder.tape().get(); }
+  nb::object scan(nb::handle step, nb::handle init, nb::handle xs) override {
+    return scan_.is_none() ? nb::object() : scan_(nb::find(this), step, init, xs);
+  }
+
+  nb::tuple record_scan(nb::handle body, nb::handle carry, nb::handle xs) {
+    scanned = true;
+    const auto step = [&](std::int64_t number, auto carried, auto x) {
+      naming.steps.push_back(number);
+      const nb::object result = body(from_exprs(carried), from_exprs(x));
+      naming.steps.pop_back();
+      return Scanned{to_exprs(result[0]), to_exprs(result[1])};
+    };
+    Monitor monitor(to_progress(nb::none()));
+    const Scanned result =
+        worldfork::record_scan(recorder, step, to_exprs(carry), to_exprs(xs), monitor);
+    return nb::make_tuple(from_exprs(result.carry), from_exprs(result.outs));
+  }
+
+  /// The recording is abandoned unless nothing refers to `array` by the next site.
+  void expect_death(nb::handle array, std::string_view reason) {
+    check_replaced_arrays();
+    replaced_.emplace(nb::weakref(array), at_model_line(reason));
+  }
+
+  SharedGraph finish(nb::handle returns) {
+    check_replaced_arrays();
+    return {std::make_shared<const Graph>(recorder.finish(to_exprs(returns)))};
+  }
+
+  Recorder recorder;
+  bool scanned = false;
+  std::size_t copied_elements = 0;
+
+ private:
+  void check_replaced_arrays() {
+    const auto replaced = std::exchange(replaced_, std::nullopt);
+    if (replaced && !replaced->first().is_none()) recorder.tape()->refuse(replaced->second);
+  }
+
+  nb::object scan_;
+  std::optional<std::pair<nb::object, std::string>> replaced_;
+};
+
+/// Passes the sites of a Python model to another interpreter. It calls nothing outside the model.
+class Rehearsal final : public Run {
+ public:
+  explicit Rehearsal(Interpreter& interpreter) : interpreter_(interpreter) {}
+  Expr visit(Site site) override { return interpreter_.visit(std::move(site)); }
+  void needs_world(std::string_view feature) override {
+    fail(Cause::Recording, world_reason(feature));
+  }
+
+ private:
+  Interpreter& interpreter_;
+};
+
+void check(const SharedGraph& self, nb::handle function) {
+  check_agreement(*self.graph, [&](Interpreter& interpreter) -> Ending {
+    try {
+      return {to_exprs(Rehearsal(interpreter).call(function, nb::tuple()))};
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      return {.error = nb::repr(error.value()).c_str()};
+    } catch (const Error& error) {
+      return {.error = error.what()};
+    }
+  });
+}
+
+Recording& current_recording(const Expr& value) {
+  if (recording_tape() != value.tape()) {
+    refuse(value, "indexes by a latent or writes into an array outside the model's own code");
+  }
+  return *dynamic_cast<Recording*>(Run::current());
+}
+
+bool is_library(nb::handle frame_globals) {
+  static constexpr std::array<std::string_view, 4> kLibraries{"worldfork", "numpy", "scipy", "pandas"};
+  std::string_view name;
+  if (!nb::try_cast(frame_globals.attr("get")("__name__", ""), name)) return false;
+  return std::ranges::count(kLibraries, name.substr(0, name.find('.'))) != 0;
+}
+
+}  // namespace
+
+Recorder& recorder_of(const Expr& value) { return current_recording(value).recorder; }
+
+std::shared_ptr<Tape> recording_tape() {
+  auto* recording = dynamic_cast<Recording*>(Run::current());
+  return recording != nullptr ? recording->recorder.tape() : nullptr;
+}
+
+Interval bounds_of(const Expr& value) {
+  auto* recording = dynamic_cast<Recording*>(Run::current());
+  return recording != nullptr ? recording->recorder.bounds(value) : Recorder().bounds(value);
+}
+
+Location model_location() {
+  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  if (innermost == nullptr) return {};
+  for (nb::object frame = nb::borrow(innermost); !frame.is_none(); frame = frame.attr("f_back")) {
+    if (is_library(frame.attr("f_globals"))) continue;
+    return {intern_file_name(frame.attr("f_code").attr("co_filename")),
+            nb::cast<int>(frame.attr("f_lineno"))};
+  }
+  return {};
+}
+
+std::string at_model_line(std::string_view reason) {
+  const Location at = model_location();
+  return text(at.file != nullptr ? text(at.file, ':', at.line, ": ") : "", "the model ", reason);
+}
+
+void bind_recording(nb::module_& m) {
+  nb::class_<SharedGraph>(m, "Graph")
+      .def("check", check, "Compare with concrete runs of a function that gives the returns.")
+      .def("explain", [](const SharedGraph& self) { return explain_graph(*self.graph); })
+      .def("model", [](const SharedGraph& self) { return graph_model(self.graph); });
+
+  nb::class_<Recording>(m, "Recording")
+      .def(nb::init<const Limits&, nb::object>(), nb::arg("limits"), nb::arg("scan").none())
+      .def("call", [](Recording& self, nb::handle model, nb::handle args) { return self.call(model, args); })
+      .def("scan", &Recording::record_scan)
+      .def("finish", &Recording::finish)
+      .def("close", [](Recording& self) { self.recorder.close(); })
+      .def_ro("scanned", &Recording::scanned)
+      .def_prop_ro("refusal", [](const Recording& self) { return self.recorder.tape()->refusal(); })
+      .def_static("expect_death",
+                  [](const Expr& value, nb::handle array, std::string_view reason) {
+                    current_recording(value).expect_death(array, reason);
+                  })
+      .def_static("count_copies", [](const Expr& value, std::size_t elements) {
+        if (recording_tape() != value.tape()) return elements;
+        return current_recording(value).copied_elements += elements;
+      });
+
+  m.def("explain_worlds", explain_worlds);
+  m.def("rehearse", [](nb::handle model, nb::handle args, const Limits& limits) {
+    PlainRun plain(limits);
+    Rehearsal(plain).call(model, args);
+  }, "Run a model once on plain numbers, to let its own error out.");
+}
+
+}  // namespace worldfork::bindings

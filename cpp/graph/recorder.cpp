@@ -1,0 +1,154 @@
+#include "worldfork/graph/recorder.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/trace/guard.hpp"
+
+namespace worldfork {
+namespace {
+
+/// A site takes about as much memory as this many operations.
+constexpr std::size_t kNodesPerSite = 5;
+/// How many operations back `bounds` looks.
+constexpr int kBoundsDepth = 5;
+
+Interval range_of(std::span<const double> elements) {
+  Interval range{kInfinity, -kInfinity};
+  for (const double element : elements) {
+    range = {minimum(range.low, element), maximum(range.high, element)};
+  }
+  return range;
+}
+
+Interval hull(const Interval& a, const Interval& b) {
+  return {minimum(a.low, b.low), maximum(a.high, b.high)};
+}
+
+}  // namespace
+
+Recorder::Recorder(const Limits& limits)
+    : limits_(limits), graph_{.tape = std::make_shared<Tape>(limits.graph_nodes)} {}
+
+void Recorder::close() {
+  graph_.tape->close();
+  graph_.sites = std::vector<Site>();
+  addresses_ = std::unordered_set<Address>();
+}
+
+void Recorder::check_usable(const Site& site) {
+  if (graph_.sites.size() >= limits_.sites) {
+    fail(Cause::Limit, describe(site.address, site.location), ": the run has passed ",
+         limits_.sites, " sites (the limit `sites`)");
+  }
+  if (graph_.sites.size() * kNodesPerSite >= limits_.graph_nodes) {
+    fail(Cause::Limit, describe(site.address, site.location), ": the graph has passed ",
+         graph_.sites.size(), " sites (the limit `graph_nodes`, at ", kNodesPerSite, " a site)");
+  }
+  if (!is_guard(site) && !addresses_.insert(site.address).second) {
+    fail(Cause::Model, describe(site.address, site.location),
+         ": this address is used twice in one run");
+  }
+}
+
+Site& Recorder::keep(const Site& site) {
+  check_usable(site);
+  Tape& tape = *graph_.tape;
+  const auto own = [&](const Expr& value) {
+    if (value.is_concrete()) return value.size() > 1 ? Expr(tape.intern(value.array())) : value;
+    value.node_on(tape);  // refuses a value of another recording
+    return value;
+  };
+  return graph_.sites.emplace_back(map(site, own));
+}
+
+Expr Recorder::visit(Site site) {
+  if (site.kind != SiteKind::Sample) return keep(site).value;
+  const Expr input = Expr::input(graph_.tape, site.shape, site.law.dtype());
+  return revisit(site, input);
+}
+
+Expr Recorder::revisit(const Site& site, const Expr& input) {
+  Site& kept = keep(site);
+  kept.value = input;
+  if (kept.law.dtype() != DType::Real) {
+    const Support support = kept.law.support();
+    if (support.kind == Support::Kind::Integer) {
+      supports_[kept.value.node()] = {bounds(support.low).low, bounds(support.high).high};
+    }
+  }
+  return kept.value;
+}
+
+Expr Recorder::position(const Expr& index, std::int64_t extent, const Location& location) {
+  const Interval known = bounds(index);
+  const auto size = static_cast<double>(extent);
+  if (!(known.low >= -size && known.high < size)) visit(guard_site(index, extent, location));
+  return known.low >= 0 ? index : where(index < 0, index + extent, index);
+}
+
+Interval Recorder::bounds(const Expr& value) const {
+  if (value.is_concrete()) return range_of(value.array().elements());
+  if (value.dtype() == DType::Bool) return {0, 1};
+  return value.tape() == graph_.tape ? bounds(value.node(), kBoundsDepth) : Interval{};
+}
+
+Interval Recorder::bounds(NodeId node, int depth) const {
+  const Tape& tape = *graph_.tape;
+  if (depth == 0) return {};
+  const auto of = [&](int operand) { return bounds(tape.operands(node)[operand], depth - 1); };
+  switch (tape[node].op) {
+    case Op::Constant:
+      return range_of(tape.constant(node));
+    case Op::Input: {
+      const auto found = supports_.find(node);
+      return found == supports_.end() ? Interval{} : found->second;
+    }
+    case Op::Not:
+    case Op::Less:
+    case Op::LessEqual:
+    case Op::Equal:
+    case Op::NotEqual:
+    case Op::And:
+    case Op::Or:
+      return {0, 1};
+    case Op::Gather:
+      return of(0);
+    case Op::Where:
+      return hull(of(1), of(2));
+    case Op::Add:
+      return {of(0).low + of(1).low, of(0).high + of(1).high};
+    case Op::Subtract:
+      return {of(0).low - of(1).high, of(0).high - of(1).low};
+    case Op::Minimum:
+      return {minimum(of(0).low, of(1).low), minimum(of(0).high, of(1).high)};
+    case Op::Maximum:
+      return {maximum(of(0).low, of(1).low), maximum(of(0).high, of(1).high)};
+    default:
+      return {};
+  }
+}
+
+std::vector<Site> Recorder::take_sites(std::size_t first) {
+  const auto begin = graph_.sites.begin() + static_cast<std::ptrdiff_t>(first);
+  std::vector<Site> taken(std::make_move_iterator(begin),
+                          std::make_move_iterator(graph_.sites.end()));
+  graph_.sites.erase(begin, graph_.sites.end());
+  for (const Site& site : taken) addresses_.erase(site.address);
+  return taken;
+}
+
+Graph Recorder::finish(std::vector<Expr> returns) {
+  Tape& tape = *graph_.tape;
+  if (!tape.refusal().empty()) throw Error(Cause::Recording, tape.refusal());
+  for (const Expr& value : returns) {
+    if (!value.is_concrete()) value.node_on(tape);
+  }
+  Graph graph{graph_.tape, std::move(graph_.sites), std::move(returns)};
+  close();
+  return graph;
+}
+
+}  // namespace worldfork

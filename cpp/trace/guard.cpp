@@ -1,0 +1,31 @@
+#include "worldfork/trace/guard.hpp"
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork {
+namespace {
+
+const Address& guard_prefix() {
+  static const Address prefix("<index into an axis of size>");
+  return prefix;
+}
+
+}  // namespace
+
+Site guard_site(const Expr& index, std::int64_t extent, Location location) {
+  return factor_site(Address(guard_prefix()).append(Part(extent)), location,
+                     where(all(index >= -extent && index < extent), 0.0, kNaN));
+}
+
+bool is_guard(const Site& site) {
+  return site.kind == SiteKind::Factor && site.address.starts_with(guard_prefix());
+}
+
+void fail_guard(const Site& site) {
+  const Location& at = site.location;
+  fail(Cause::Numerical, "a latent index", at.file ? text(" at ", at.file, ':', at.line) : "",
+       " is out of bounds for an axis with size ", site.address.parts()[1].number());
+}
+
+}  // namespace worldfork

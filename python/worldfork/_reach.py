@@ -1,0 +1,171 @@
+"""What a model can reach outside itself, and the random generators among it."""
+
+import dis
+import gc
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from worldfork.errors import RecordingError
+
+_MOST_OBJECTS = 5_000
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "worldfork"}
+_GENERATOR_MAKERS = frozenset(
+    {"default_rng", "Generator", "RandomState", "SeedSequence", "Random", "SystemRandom"}
+    | {"urandom", "secrets", "randbelow", "randbits", "uuid4"}
+)
+_CURE = "a recording would freeze its draws; draw with wf.sample instead"
+
+
+def _is_library(obj: Any) -> bool:
+    name = obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__
+    return str(name).partition(".")[0] in _LIBRARIES
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+class Reach:
+    """The objects nearest to a model and its arguments. Libraries' code is not followed."""
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.variables: list[tuple[Callable[[], Any], Any]] = []
+        """Each global, closure variable and default that the code names: a getter and the value."""
+        self._objects: dict[int, Any] = {}
+        self._making_lines: dict[types.CodeType, set[int | None]] = {}
+        pending = deque([model, *args])
+        while pending and len(self._objects) < _MOST_OBJECTS:
+            obj = pending.popleft()
+            if id(obj) not in self._objects:
+                self._objects[id(obj)] = obj
+                children = filter(gc.is_tracked, self._children(obj))
+                pending.extend(itertools.islice(children, max(_MOST_OBJECTS - len(pending), 0)))
+
+    def _children(self, obj: Any) -> list[Any]:
+        if isinstance(obj, types.FunctionType):
+            if _is_library(obj):  # perhaps a decorator's wrapper
+                return [*map(_contents, obj.__closure__ or ())]
+            return self._named_by(obj)
+        if isinstance(obj, type):
+            return [] if _is_library(obj) else [*vars(obj).values(), *obj.__bases__]
+        if isinstance(obj, types.ModuleType | types.FrameType):
+            return []
+        if type(obj).__name__ == "cython_function_or_method":  # it holds its module's globals
+            return []
+        return gc.get_referents(obj)
+
+    def _named_by(self, function: types.FunctionType) -> list[Any]:
+        codes = list(_codes(function.__code__))
+        names = {name for code in codes for name in code.co_names}
+        found: list[tuple[str, Any]] = []
+
+        def note(name: str, get: Callable[[], Any]) -> None:
+            self.variables.append((get, get()))
+            found.append((name, get()))
+
+        def look_in(namespace: dict[str, Any]) -> None:
+            for name in names & namespace.keys():
+                note(name, lambda name=name: namespace.get(name))  # type: ignore[misc]
+
+        look_in(function.__globals__)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            note(name, lambda cell=cell: _contents(cell))  # type: ignore[misc]
+        note("", lambda: function.__defaults__)
+        note("", lambda: function.__kwdefaults__)
+        modules = set()
+        for _, value in found:  # it grows on the way
+            if isinstance(value, types.ModuleType) and not _is_library(value) and value not in modules:
+                modules.add(value)
+                look_in(vars(value))
+
+        makers = _GENERATOR_MAKERS | {name for name, value in found if _is_maker(value)}
+        for code in codes:
+            if not makers.isdisjoint(code.co_names + code.co_freevars):
+                self._making_lines[code] = {
+                    step.positions.lineno
+                    for step in dis.get_instructions(code)
+                    if step.positions and step.opcode not in dis.hasconst and isinstance(step.argval, str) and step.argval in makers
+                }
+        return [value for _, value in found]
+
+    def _generator_states(self) -> dict[str, Any]:
+        states: dict[str, Any] = {}
+        candidates = {f"a {type(o).__name__} (number {i})": o for i, o in self._generators()}
+        if python := sys.modules.get("random"):
+            candidates["the global generator of the random module"] = python
+        if numpy := sys.modules.get("numpy.random"):
+            candidates["NumPy's global generator (np.random, or SciPy's rvs)"] = numpy
+        for name, generator in candidates.items():
+            states[name] = _state(generator)
+        return states
+
+    def _generators(self) -> Iterator[tuple[int, Any]]:
+        kinds: list[type] = []
+        if python := sys.modules.get("random"):
+            kinds.append(python.Random)
+        if numpy := sys.modules.get("numpy.random"):
+            kinds += [numpy.Generator, numpy.BitGenerator, numpy.RandomState]
+        found = (o for o in self._objects.values() if issubclass(type(o), tuple(kinds)))
+        return enumerate((o for o in found if not _is_maker(o)), 1)
+
+    @contextmanager
+    def forbid_randomness(self) -> Iterator[None]:
+        """Raise a `RecordingError` at the end of a block that made or advanced a generator."""
+        made: list[str] = []
+
+        def on_line(frame: types.FrameType, event: str, _: Any) -> Any:
+            if event == "line" and frame.f_lineno in self._making_lines[frame.f_code]:
+                made.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+            return None if made else on_line
+
+        before, tracer = self._generator_states(), sys.gettrace()
+        if self._making_lines:
+            sys.settrace(lambda frame, *_: on_line if frame.f_code in self._making_lines else None)
+        try:
+            yield
+        finally:
+            if self._making_lines:
+                sys.settrace(tracer)
+        if made:
+            raise RecordingError(f"{made[0]}: the model makes a random generator, and {_CURE}")
+        after = self._generator_states()
+        for name, state in before.items():
+            if after.get(name, state) != state:
+                raise RecordingError(f"the model draws from {name}, and {_CURE}")
+
+
+def _is_maker(value: Any) -> bool:
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) or type(value).__name__ == "cython_function_or_method":
+        return value.__name__ in _GENERATOR_MAKERS and _is_library(value)
+    return type(value).__name__ == "SystemRandom"
+
+
+def _state(generator: Any) -> Any:
+    """The state of a generator, or of a module's global one, in a form that `==` compares."""
+    if hasattr(generator, "getstate"):
+        return generator.getstate()
+    if hasattr(generator, "get_state"):
+        return _frozen(generator.get_state(legacy=False))
+    bits = getattr(generator, "bit_generator", generator)
+    return _frozen(bits.state), getattr(bits.seed_seq, "n_children_spawned", 0)
+
+
+def _frozen(state: Any) -> Any:
+    if isinstance(state, dict):
+        return [_frozen(value) for value in state.values()]
+    return state.tobytes() if hasattr(state, "tobytes") else state

@@ -1,0 +1,146 @@
+"""Chooses the engine for a model, and keeps what it has prepared."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, get_args
+
+from worldfork import _core, _returns
+from worldfork._guard import Guard
+from worldfork._options import Engine
+from worldfork._reach import Reach
+from worldfork._recording import Recorded, record
+from worldfork._worlds import worlds_model
+from worldfork.errors import ModelError, OptionError, RecordingError
+
+
+
+class Prepared:
+    """A model with its arguments, on one engine."""
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits) -> None:
+        self.model, self.args = model, args
+        self.refusal: str | None = None
+        """Why the model could not be recorded, with its line and the cure."""
+        self.recorded: Recorded | None = None
+        if engine != "worlds":
+            try:
+                self.recorded = record(model, args, limits)
+            except RecordingError as error:
+                if engine == "graph":
+                    raise
+                self.refusal = str(error)
+
+    @property
+    def engine(self) -> Literal["graph", "worlds"]:
+        return "graph" if self.recorded else "worlds"
+
+    @functools.cached_property
+    def native(self) -> _core.Model:
+        return self.recorded.graph.model() if self.recorded else worlds_model(self.model, self.args)
+
+    def unpack_returns(self, returns: _core.Returns, lanes: int) -> Any:
+        """What the runs returned, in the same form on both engines."""
+        if self.recorded:
+            return self.recorded.layout.unpack(returns.leaves, lanes)
+        return _returns.stack(returns.objects)
+
+
+class _Inputs:
+    """Remembers the arguments of a model and the variables that it names."""
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self._variables = Reach(model, args).variables
+        self._guards = [Guard(model, args), *self._guard_variables()]
+
+    def _guard_variables(self) -> Iterator[Guard]:
+        for value in {id(value): value for _, value in self._variables}.values():
+            try:
+                yield Guard(_Inputs, (value,))
+            except ModelError:  # it holds an iterator, whose contents cannot be saved
+                continue
+
+    def unchanged(self) -> bool:
+        same = all(get() is value for get, value in self._variables)
+        return same and all(guard.intact() for guard in self._guards)
+
+
+class Compiled:
+    """A model with its arguments, recorded once. Pass it to an algorithm in place of both.
+
+    If an argument or a global that the model uses has changed since, it is recorded again.
+    """
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits) -> None:
+        self.model, self.args = model, args
+        self._engine, self._limits = engine, limits
+        self._prepare()
+
+    def _prepare(self) -> None:
+        self._prepared = Prepared(self.model, self.args, self._engine, self._limits)
+        self._inputs = _Inputs(self.model, self.args) if self._prepared.recorded else None
+
+    def _current(self) -> Prepared:
+        if self._inputs is not None and not self._inputs.unchanged():
+            self._prepare()
+        return self._prepared
+
+    @property
+    def engine(self) -> Literal["graph", "worlds"]:
+        """The engine that it runs on."""
+        return self._current().engine
+
+    def __call__(self) -> Any:
+        """Run the function itself: outside inference, that simulates forward."""
+        return self.model(*self.args)
+
+    def __repr__(self) -> str:
+        name = getattr(self.model, "__name__", "model")
+        return f"<compiled {name}, on the {self._prepared.engine} engine>"
+
+
+def _check_request(model: Any, args: tuple[Any, ...], engine: Engine) -> None:
+    if engine not in get_args(Engine):
+        raise OptionError(f"engine must be 'auto', 'graph' or 'worlds', not {engine!r}")
+    if not callable(model):
+        raise ModelError(f"a model is a function, not a {type(model).__name__}: pass the function, then its arguments")
+    if isinstance(model, Compiled) and args:
+        raise OptionError("a compiled model holds its arguments, and takes no more")
+
+
+def prepare(model: Callable[..., Any], args: tuple[Any, ...], engine: Engine = "auto", limits: _core.Limits | None = None) -> Prepared:
+    """What every algorithm runs: `model(*args)` or a compiled model, on the engine asked for."""
+    _check_request(model, args, engine)
+    if isinstance(model, Compiled):
+        if engine != "worlds" and engine in ("auto", (prepared := model._current()).engine):
+            return prepared
+        model, args = model.model, model.args
+    return Prepared(model, args, engine, limits or _core.Limits())
+
+
+def compile(model: Callable[..., Any], *args: Any, engine: Engine = "auto", limits: _core.Limits | None = None) -> Compiled:
+    """Prepare `model(*args)` once, for several runs. Pass the result in place of both.
+
+    With `engine="auto"` a model that cannot be recorded runs on the worlds engine; with
+    `engine="graph"` it raises a `RecordingError`.
+    """
+    _check_request(model, args, engine)
+    if isinstance(model, Compiled):
+        model, args = model.model, model.args
+    return Compiled(model, args, engine, limits or _core.Limits())
+
+
+class Explanation(str):
+    """Text that shows as it is at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(model: Callable[..., Any], *args: Any) -> Explanation:
+    """Say how `model(*args)` will run, why, and what would make it faster."""
+    prepared = prepare(model, args)
+    if prepared.recorded:
+        return Explanation(prepared.recorded.graph.explain())
+    return Explanation(_core.explain_worlds(prepared.refusal or "it was compiled for this engine"))
