@@ -1,0 +1,63 @@
+// Operations that no model records, but that derivatives and passes introduce. They are calls, so
+// that every pass carries them; `evaluate` is the plain twin of each one's kernel.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "worldfork/expr/expr.hpp"
+
+namespace worldfork {
+
+/// Its derivative, if it has one, is symbolic: see derivative.hpp.
+class Intrinsic : public Function {
+ public:
+  void pull_back(Operands operands, std::span<const double> result,
+                 std::span<const double> result_adjoint,
+                 std::span<const std::span<double>> adjoints) const final;
+};
+
+/// The function of node `id`, if that is a call of a `Kind`.
+template <class Kind>
+const Kind* intrinsic(const Tape& tape, NodeId id) {
+  return tape[id].op == Op::Call ? dynamic_cast<const Kind*>(tape.function(id).get()) : nullptr;
+}
+
+/// (values, index): the transpose of a gather. Positions outside the result are skipped.
+class Scatter final : public Intrinsic {
+ public:
+  std::string_view name() const override { return "scatter"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+};
+Expr scatter(const Expr& values, const Expr& index, std::size_t size);
+
+/// (x, low, high): 0 if every element lies in the closed interval, otherwise -inf.
+class Within final : public Intrinsic {
+ public:
+  std::string_view name() const override { return "within"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+};
+Expr within(const Expr& x, double low, double high);
+
+/// (b, a_1, ..., a_K): solves x[i] = b[i] + Σ_k a_k[i] x[parent(i, k)], or the transposed system.
+/// Each operand has one element or as many as the result.
+class Recurrence final : public Intrinsic {
+ public:
+  static constexpr std::int32_t kNoParent = -1;
+
+  /// `parents` has a row of K earlier positions for each element.
+  Recurrence(std::vector<std::int32_t> parents, bool transposed)
+      : parents_(std::move(parents)), transposed_(transposed) {}
+
+  std::string_view name() const override { return "recurrence"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+  const std::vector<std::int32_t>& parents() const { return parents_; }
+  bool transposed() const { return transposed_; }
+
+ private:
+  std::vector<std::int32_t> parents_;
+  bool transposed_;
+};
+
+}  // namespace worldfork

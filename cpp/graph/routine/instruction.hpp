@@ -1,0 +1,105 @@
+// What the interpreter of a `Routine` runs.
+//
+// All values live in one array of doubles. With L lanes, element e of lane r of a value is at
+// e L + r. A value of one element fills a whole block with copies of its lanes, so an elementwise
+// kernel sees only blocks, whatever L is. What lies between a value's end and its block's is junk.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "simd/dispatch.hpp"
+#include "worldfork/expr/op.hpp"
+
+namespace worldfork::routine {
+
+inline constexpr std::size_t kBlock = 8;
+/// The lanes of a routine that has more than one.
+inline constexpr std::size_t kManyLanes = 4;
+/// The doubles of a value that a sweep has in hand at once.
+inline constexpr std::size_t kTile = 512;
+/// A data matrix is stored in chunks of this many doubles from each column in turn.
+inline constexpr std::size_t kChunk = 32;
+
+/// Double `i` of a value is at `offset + (i & mask)`. The mask makes a single element repeat, and
+/// lets a value that never leaves its sweep reuse one tile.
+struct Place {
+  std::uint32_t offset = 0;
+  std::uint32_t mask = 0;
+};
+
+/// `count` doubles from `from` on, or copies of the element there.
+struct Run {
+  std::uint32_t from;
+  std::uint32_t count;
+  bool repeats;
+};
+
+/// What only some kernels need.
+struct Details {
+  std::size_t size = 0;  ///< Elements in the result.
+  std::size_t dims[3] = {};
+  std::size_t count = 0;  ///< Of runs, columns or coefficients.
+  const std::uint32_t* indices = nullptr;
+  const std::int32_t* parents = nullptr;  ///< Null for a chain, in which each follows the last.
+  const Run* runs = nullptr;
+  const Place* places = nullptr;
+  const double* matrix = nullptr;
+  bool sorted = false;
+};
+
+struct Instruction;
+/// Does its work on doubles `begin` up to `end` of the instruction's length.
+using Kernel = void (*)(const Instruction&, double* memory, std::size_t begin, std::size_t end);
+
+struct Instruction {
+  Kernel kernel = nullptr;
+  Place out, a, b, c;  ///< Some kernels put a second result, or partial sums, in `c`.
+  std::uint32_t length = 0;
+  const Details* details = nullptr;
+};
+
+enum class Form : std::uint8_t {
+  Elementwise,
+  MultiplyAdd,       ///< a b + c.
+  MultiplySubtract,  ///< a b - c.
+  SubtractProduct,   ///< c - a b.
+  Weigh,             ///< a b, and 0 where a is 0.
+  Total,
+  Dot,
+  TotalLog,
+  TotalSoftplus,  ///< With expit(a) in `c`.
+  Within,
+  Collect,  ///< Elements from anywhere in memory.
+  Copy,     ///< The same, in runs.
+  Scatter,
+  Columns,     ///< A data matrix times the short vector `a`.
+  ColumnDots,  ///< The long vector `a` times a data matrix.
+  RowSum,
+  RowProduct,
+  RowMax,
+  Cumsum,
+  MatMul,
+  Cholesky,
+  SolveLower,
+  Recurrence,
+  TransposedRecurrence,
+  Plain,  ///< The operation's plain definition, lane by lane.
+  Alias,  ///< A run of another value; it needs no instruction.
+};
+
+/// Each gives null for a form that another serves.
+struct ElementwiseKernels {
+  Kernel (*find)(Form form, Op op);
+};
+struct LaneKernels {
+  Kernel (*find)(Form form, std::size_t lanes);
+};
+
+}  // namespace worldfork::routine
+
+namespace worldfork {
+WORLDFORK_DISPATCH(routine::ElementwiseKernels, routine_elementwise)
+WORLDFORK_DISPATCH(routine::LaneKernels, routine_sweeps)
+WORLDFORK_DISPATCH(routine::LaneKernels, routine_arrays)
+}  // namespace worldfork

@@ -1,0 +1,315 @@
+// Chooses a kernel for each node, fusing it with operands that nothing else needs.
+#include <algorithm>
+#include <unordered_map>
+
+#include "graph/flat.hpp"
+#include "graph/intrinsics.hpp"
+#include "graph/routine/compiler.hpp"
+#include "worldfork/core/error.hpp"
+
+namespace worldfork::routine {
+namespace {
+
+/// From this many elements on, a fused reduction or a stored matrix repays its fixed cost.
+constexpr std::size_t kWorthFusing = 8;
+/// A copy by runs needs them this long on average, and beyond `kFewRuns` it gives way to a sweep.
+constexpr std::size_t kLongRun = 8;
+constexpr std::size_t kFewRuns = 64;
+
+class Lowering {
+ public:
+  Lowering(const Tape& tape, const Views& views, std::span<const NodeId> roots)
+      : tape_(tape), views_(views), uses_(flat::use_counts(tape, roots)), needed_(uses_.size()) {
+    for (const NodeId root : roots) needed_[root] = true;
+    for (NodeId id = 0; id < uses_.size(); ++id) {
+      if (!is_total(id) || !absorbs(operand(id), Op::Softplus)) continue;
+      if (tape[operand(id)].size >= kWorthFusing) softplus_totals_[operand(operand(id))] = id;
+    }
+  }
+
+  std::vector<Step> steps() {
+    std::vector<Step> steps;
+    for (NodeId id = uses_.size(); id-- > 0;) {
+      if (!needed_[id] || tape_[id].op == Op::Constant || tape_[id].op == Op::Input) continue;
+      steps.push_back(step(id));
+      for (const NodeId used : steps.back().operands) needed_[used] = true;
+    }
+    std::ranges::reverse(steps);
+    return steps;
+  }
+
+ private:
+  NodeId operand(NodeId id, std::size_t k = 0) const { return tape_.operands(id)[k]; }
+  bool is_total(NodeId id) const { return tape_[id].op == Op::Sum && tape_[id].size == 1; }
+  bool absorbs(NodeId id, Op op) const { return tape_[id].op == op && uses_[id] == 1; }
+  bool is_zero(NodeId id) const {
+    return tape_[id].op == Op::Constant && tape_[id].size == 1 && tape_.constant(id)[0] == 0;
+  }
+  Step whole(Form form, NodeId id) const {
+    return {form, id, {tape_.operands(id).begin(), tape_.operands(id).end()}};
+  }
+
+  Step step(NodeId id) {
+    const Node& node = tape_[id];
+    if (is_noise(node.op))
+      fail(Cause::Unsupported, "a compiled formula cannot draw random numbers");
+    const auto is_empty = [&](NodeId used) { return tape_[used].size == 0; };
+    if (node.size > 0 && views_.is_view(id)) return view(id);
+    if (node.size == 0 || std::ranges::any_of(tape_.operands(id), is_empty))
+      return whole(Form::Plain, id);
+    if (is_elementwise(node.op)) return elementwise(id);
+    switch (node.op) {
+      case Op::Sum:
+        return node.size == 1 ? total(id) : whole(Form::RowSum, id);
+      case Op::Product:
+        return whole(Form::RowProduct, id);
+      case Op::Max:
+        return whole(Form::RowMax, id);
+      case Op::Cumsum:
+        return whole(Form::Cumsum, id);
+      case Op::MatMul:
+        return product(id);
+      case Op::Cholesky:
+        return whole(Form::Cholesky, id);
+      case Op::SolveLower:
+        return whole(Form::SolveLower, id);
+      default:
+        return call(id);
+    }
+  }
+
+  Step elementwise(NodeId id) {
+    Step step = whole(Form::Elementwise, id);
+    const Op op = tape_[id].op;
+    const auto x = tape_.operands(id);
+    step.rows = tape_[id].size;
+    step.swept = id;
+    const auto is_product = [&](NodeId used) {
+      return absorbs(used, Op::Multiply) && tape_[used].size == step.rows;
+    };
+
+    if ((op == Op::Add || op == Op::Subtract) && (is_product(x[0]) || is_product(x[1]))) {
+      const std::size_t k = is_product(x[1]) ? 1 : 0;
+      step.form = op == Op::Add ? Form::MultiplyAdd
+                  : k == 0      ? Form::MultiplySubtract
+                                : Form::SubtractProduct;
+      step.operands = {operand(x[k], 0), operand(x[k], 1), x[1 - k]};
+    } else if (op == Op::Where && tape_[x[0]].op == Op::Equal && is_zero(operand(x[0], 1)) &&
+               is_zero(x[1]) && tape_[x[2]].op == Op::Multiply) {
+      for (std::size_t k = 0; k < 2; ++k) {
+        if (operand(x[2], k) != operand(x[0])) continue;
+        step.form = Form::Weigh;
+        step.operands = {operand(x[2], k), operand(x[2], 1 - k)};
+      }
+    } else if (op == Op::Expit) {
+      // The total comes first on the tape, and makes this on the way.
+      const auto total = softplus_totals_.find(x[0]);
+      if (total != softplus_totals_.end() && total->second < id) {
+        slopes_[total->second] = id;
+        step.form = Form::Alias;
+        step.operands.clear();
+      }
+    }
+    return step;
+  }
+
+  Step total(NodeId id) {
+    const NodeId x = operand(id);
+    Step step{Form::Total, id, {x}, tape_[x].size};
+    if (absorbs(x, Op::Multiply)) {
+      step.form = Form::Dot;
+    } else if (absorbs(x, Op::Log) && step.rows >= kWorthFusing) {
+      step.form = Form::TotalLog;
+    } else if (slopes_.contains(id)) {
+      step.form = Form::TotalSoftplus;
+      step.swept = slopes_[id];
+    } else {
+      return step;
+    }
+    step.operands.assign(tape_.operands(x).begin(), tape_.operands(x).end());
+    return step;
+  }
+
+  Step product(NodeId id) const {
+    const auto [m, k, n] = tape_[id].dims;
+    const std::size_t size = tape_[id].size;
+    const auto inner = static_cast<std::uint32_t>(k);
+    if (size == 1) return {Form::Dot, id, {operand(id, 0), operand(id, 1)}, inner};
+    for (std::size_t side = 0; side < 2; ++side) {
+      const bool by_vector = tape_[operand(id, 1 - side)].size == inner &&
+                             size == static_cast<std::size_t>(side == 0 ? m : n);
+      if (!by_vector || tape_[operand(id, side)].op != Op::Constant) continue;
+      Step step{Form::ColumnDots, id, {operand(id, 1 - side)}, inner, kNoNode, operand(id, side)};
+      // Short dot products would spend their time on folding vectors.
+      if (size >= inner || inner < 8 * kChunk) {
+        step.form = Form::Columns;
+        step.rows = size;
+        step.swept = id;
+      }
+      if (step.form == Form::ColumnDots || size >= kWorthFusing || inner < kChunk) return step;
+      return {Form::ColumnDots, id, step.operands, inner, kNoNode, step.matrix};
+    }
+    return whole(Form::MatMul, id);
+  }
+
+  Step call(NodeId id) const {
+    if (const auto* recurrence = intrinsic<Recurrence>(tape_, id)) {
+      return whole(recurrence->transposed() ? Form::TransposedRecurrence : Form::Recurrence, id);
+    }
+    if (intrinsic<Within>(tape_, id)) {
+      Step step = whole(Form::Within, id);
+      step.rows = tape_[operand(id)].size;
+      return step;
+    }
+    if (intrinsic<Scatter>(tape_, id) && tape_[operand(id, 1)].op == Op::Constant) {
+      const auto inside = [&](double at) { return at >= 0 && at < tape_[id].size; };
+      const auto index = tape_.constant(operand(id, 1));
+      if (std::ranges::all_of(index, inside))
+        return {Form::Scatter, id, {operand(id)}, static_cast<std::uint32_t>(index.size())};
+    }
+    return whole(Form::Plain, id);
+  }
+
+  Step view(NodeId id) const {
+    const std::size_t size = tape_[id].size;
+    const std::vector<Stretch> runs = stretches(views_.sources(id));
+    Step step{Form::Copy, id};
+    for (const Stretch& run : runs) {
+      if (step.operands.empty() || step.operands.back() != run.first.node)
+        step.operands.push_back(run.first.node);
+    }
+    std::ranges::sort(step.operands);
+    step.operands.erase(std::unique(step.operands.begin(), step.operands.end()),
+                        step.operands.end());
+
+    if (runs.size() == 1 && !runs[0].repeats && (size > 1 || tape_[step.operands[0]].size == 1)) {
+      step.form = Form::Alias;
+    } else if (runs.size() * kLongRun > size || (runs.size() > kFewRuns && size > 64 * kTile)) {
+      step.form = Form::Collect;
+      step.rows = size;
+      step.swept = id;
+    }
+    return step;
+  }
+
+  const Tape& tape_;
+  const Views& views_;
+  std::vector<std::uint32_t> uses_;
+  std::vector<bool> needed_;
+  std::unordered_map<NodeId, NodeId> softplus_totals_;  // by the operand of the softplus
+  std::unordered_map<NodeId, NodeId> slopes_;           // the expit that each of those makes
+};
+
+/// Nanoseconds for a block of an elementwise operation.
+double block_cost(Op op) {
+  switch (op) {
+    case Op::Divide:
+    case Op::Sqrt:
+      return 1.5;
+    case Op::Exp:
+    case Op::Log:
+    case Op::Expit:
+      return 3;
+    case Op::Pow:
+    case Op::LogAddExp:
+    case Op::Xlogy:
+    case Op::Xlog1py:
+      return 6;
+    default:
+      return op > Op::Sqrt && op < Op::Not ? 10 : 0.4;
+  }
+}
+
+}  // namespace
+
+std::vector<Stretch> stretches(std::span<const Element> elements) {
+  std::vector<Stretch> runs;
+  for (const Element& element : elements) {
+    if (!runs.empty() && runs.back().first.node == element.node) {
+      Stretch& run = runs.back();
+      if (run.count == 1) run.repeats = element == run.first;
+      if (element.position == run.first.position + (run.repeats ? 0 : run.count)) {
+        ++run.count;
+        continue;
+      }
+    }
+    runs.push_back({element});
+  }
+  return runs;
+}
+
+std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const NodeId> roots) {
+  std::vector<Step> steps = Lowering(tape, views, roots).steps();
+  std::erase_if(steps,
+                [](const Step& step) { return step.form == Form::Alias && step.operands.empty(); });
+  return steps;
+}
+
+double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes) {
+  constexpr double kDispatch = 2;
+  constexpr double kForeignCall = 2000;
+  const auto width = static_cast<double>(lanes);
+  double total = 0;
+  for (const Step& step : steps) {
+    const Node& node = tape[step.node];
+    const double size = node.size;
+    const double blocks = step.rows * width / kBlock;
+    const double first = step.operands.empty() ? 0 : tape[step.operands[0]].size;
+    total += kDispatch;
+    switch (step.form) {
+      case Form::Elementwise:
+        total += std::max(blocks, 1.0) * block_cost(node.op);
+        break;
+      case Form::TotalLog:
+        total += blocks;
+        break;
+      case Form::TotalSoftplus:
+        total += 4 * blocks;
+        break;
+      case Form::Collect:
+        total += 0.2 * step.rows + 0.2 * blocks;
+        break;
+      case Form::Scatter:
+        total += 0.5 * step.rows;
+        break;
+      case Form::Columns:
+      case Form::ColumnDots:
+        total += 0.3 * tape[step.matrix].size * width / kBlock;
+        break;
+      case Form::Copy:
+        total += 0.4 * size * width / kBlock;
+        break;
+      case Form::RowSum:
+      case Form::RowProduct:
+      case Form::RowMax:
+      case Form::Cumsum:
+        total += 0.6 * first;
+        break;
+      case Form::MatMul:
+        total += size * (0.5 + 0.025 * node.dims[1] * width);
+        break;
+      case Form::Cholesky:
+      case Form::SolveLower:
+        total += size * (1.5 + 0.015 * node.dims[0] * width);
+        break;
+      case Form::Recurrence:
+      case Form::TransposedRecurrence:
+        total += 1.2 * size * static_cast<double>(step.operands.size() - 1);
+        break;
+      case Form::Plain:
+        total +=
+            width *
+            (10 + 5 * size +
+             (node.op == Op::Call && !intrinsic<Intrinsic>(tape, step.node) ? kForeignCall : 0));
+        break;
+      case Form::Alias:
+        total -= kDispatch;
+        break;
+      default:
+        total += 0.4 * blocks;
+    }
+  }
+  return total;
+}
+
+}  // namespace worldfork::routine

@@ -1,0 +1,263 @@
+// The kernels that can share a sweep with elementwise ones: reductions, gathers, and products with
+// a data matrix. A reduction keeps partial sums from tile to tile and folds them after the last.
+#include "graph/routine/lanes.hpp"
+#include "simd/math.hpp"
+
+namespace worldfork::WORLDFORK_ISA {
+namespace {
+
+using namespace routine;
+
+struct Strands {
+  Batch of[kStrands];
+
+  explicit Strands(double value) {
+    unrolled<kStrands>([&](std::size_t s) { of[s] = Batch(value); });
+  }
+  /// Merges the strands that hold the same lanes, so that the first of them make one block.
+  template <class Merge>
+  void merge(const Merge& both) {
+    if constexpr (kWidth >= 4) of[0] = both(of[0], of[2]), of[1] = both(of[1], of[3]);
+    if constexpr (kWidth >= 8) of[0] = both(of[0], of[1]);
+  }
+};
+constexpr std::size_t kParts = kBlock / kWidth;
+
+/// Calls `body(i, strand, padded)` on each batch. `padded(x, fill)` replaces the junk in `x`.
+template <class Body>
+void sweep(std::size_t begin, std::size_t end, const Body& body) {
+  std::size_t i = begin;
+  for (; i + kStrands * kWidth <= end; i += kStrands * kWidth) {
+    unrolled<kStrands>(
+        [&](std::size_t s) { body(i + s * kWidth, s, [](Batch x, double) { return x; }); });
+  }
+  unrolled<kStrands>([&](std::size_t s) {
+    const std::size_t at = i + s * kWidth;
+    if (at >= end) return;
+    const Mask real = assembled([](std::size_t j) { return static_cast<double>(j); }) <
+                      Batch(static_cast<double>(static_cast<int>(end - at)));
+    body(at, s, [real](Batch x, double fill) { return xsimd::select(real, x, Batch(fill)); });
+  });
+}
+
+/// Adds merged strands to the block of partial sums, which the first tile starts.
+void deposit(double* block, const Strands& sums, std::size_t begin) {
+  unrolled<kParts>([&](std::size_t s) {
+    store(block + s * kWidth, begin == 0 ? sums.of[s] : sums.of[s] + load(block + s * kWidth));
+  });
+}
+
+template <std::size_t L>
+void conclude(const Instruction& instruction, double* memory, const Strands& sums,
+              std::size_t begin, std::size_t end) {
+  double* block = memory + instruction.out.offset;
+  deposit(block, sums, begin);
+  if (end == instruction.length) fill_block<L>(block, block_total<L>(block));
+}
+
+/// Sums `term(i)` over the batches.
+template <std::size_t L, class Term>
+void reduce(const Instruction& instruction, double* memory, std::size_t begin, std::size_t end,
+            const Term& term) {
+  Strands sums(0);
+  sweep(begin, end,
+        [&](std::size_t i, std::size_t s, auto padded) { sums.of[s] += padded(term(i), 0); });
+  sums.merge(add);
+  conclude<L>(instruction, memory, sums, begin, end);
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void sum_all(const Instruction& instruction, double* memory, std::size_t begin,
+                              std::size_t end) {
+  const Cursor a(memory, instruction.a);
+  reduce<L>(instruction, memory, begin, end, [&](std::size_t i) { return a[i]; });
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void dot(const Instruction& instruction, double* memory, std::size_t begin,
+                          std::size_t end) {
+  const Cursor a(memory, instruction.a), b(memory, instruction.b);
+  reduce<L>(instruction, memory, begin, end, [&](std::size_t i) { return a[i] * b[i]; });
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void check_within(const Instruction& instruction, double* memory,
+                                   std::size_t begin, std::size_t end) {
+  const Cursor a(memory, instruction.a);
+  const Batch low(memory[instruction.b.offset]), high(memory[instruction.c.offset]);
+  reduce<L>(instruction, memory, begin, end, [&](std::size_t i) {
+    return xsimd::select((a[i] >= low) & (a[i] <= high), Batch(0.), Batch(-kInfinity));
+  });
+}
+
+/// A sum of logarithms is the logarithm of a product, with the exponents summed apart. A tile is
+/// too short for the product of its mantissas to overflow.
+template <std::size_t L>
+WORLDFORK_KERNEL void sum_log(const Instruction& instruction, double* memory, std::size_t begin,
+                              std::size_t end) {
+  constexpr std::uint64_t kMantissa = (1ULL << 52) - 1;
+  const Cursor a(memory, instruction.a);
+  Strands products(1), sums(0);
+  sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+    Batch x = padded(a[i], 1);
+    const Mask ordinary = (x >= Batch(0x1p-1022)) & (x < Batch(kInfinity));
+    if (!xsimd::all(ordinary)) [[unlikely]] {
+      sums.of[s] += xsimd::select(ordinary, Batch(0.), log(x) / Batch(M_LN2));
+      x = xsimd::select(ordinary, x, Batch(1.));
+    }
+    products.of[s] *= from_bits((bits_of(x) & kMantissa) | bits_of(Batch(1.)));
+    sums.of[s] += from_bits((bits_of(x) >> 52) | bits_of(Batch(0x1p52))) - Batch(0x1p52 + 1023);
+  });
+  products.merge(multiply);
+  sums.merge(add);
+  unrolled<kParts>([&](std::size_t s) {
+    sums.of[s] = multiply_add(sums.of[s], Batch(M_LN2), log_ordinary(products.of[s]));
+  });
+  conclude<L>(instruction, memory, sums, begin, end);
+}
+
+/// softplus(x) = max(x, 0) + log(1 + e) and expit(x) share e = exp(-|x|), and the logarithms merge.
+template <std::size_t L>
+WORLDFORK_KERNEL void sum_softplus(const Instruction& instruction, double* memory,
+                                   std::size_t begin, std::size_t end) {
+  const Cursor a(memory, instruction.a), slope(memory, instruction.c);
+  Strands products(1), sums(0);
+  sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+    const Batch x = padded(a[i], 0), e = exp(negate(abs(x))), factor = Batch(1.) + e;
+    const Mask negative = x < Batch(0.);
+    products.of[s] *= padded(factor, 1);
+    sums.of[s] += xsimd::select(negative, Batch(0.), x);
+    store(slope.at(i), xsimd::select(negative, e, Batch(1.)) / factor);
+  });
+  products.merge(multiply);
+  sums.merge(add);
+  unrolled<kParts>([&](std::size_t s) { sums.of[s] += log_ordinary(products.of[s]); });
+  conclude<L>(instruction, memory, sums, begin, end);
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void collect(const Instruction& instruction, double* memory, std::size_t begin,
+                              std::size_t end) {
+  const Cursor out(memory, instruction.out);
+  const std::uint32_t* from = instruction.details->indices;
+  for (std::size_t i = begin; i < end; i += kWidth) {
+    const std::uint32_t* next = from + i / L;
+    if constexpr (L == 1) {
+      store(out.at(i), assembled([&](std::size_t j) { return memory[next[j]]; }));
+    } else {
+#ifdef __AVX512F__
+      store(out.at(i), _mm512_mask_broadcast_f64x4(repeated<L>(memory + next[0], 0), 0xf0,
+                                                   _mm256_loadu_pd(memory + next[1])));
+#else
+      store(out.at(i), load(memory + next[0] + i % L));
+#endif
+    }
+  }
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void scatter(const Instruction& instruction, double* memory, std::size_t begin,
+                              std::size_t end) {
+  const Details& details = *instruction.details;
+  const Cursor a(memory, instruction.a);
+  double* out = memory + instruction.out.offset;
+  const std::uint32_t* to = details.indices;
+  const auto add_to = [&](std::size_t i, const Lanes<L>& x) {
+    double* target = out + to[i / L] * L;
+    put(target, get<L>(target) + x);
+  };
+  for (std::size_t i = 0; begin == 0 && i < details.size * L; i += kWidth)
+    store(out + i, Batch(0.));
+  std::size_t i = begin;
+  for (const bool sorted = details.sorted; i + kBlock <= end; i += kBlock) {
+    const double* block = a.at(i);
+    if (sorted && to[i / L] == to[(i + kBlock) / L - 1]) {
+      add_to(i, block_total<L>(block));
+    } else {
+      unrolled<kBlock / L>([&](std::size_t j) { add_to(i + j * L, get<L>(block + j * L)); });
+    }
+  }
+  for (; i < end; i += L) add_to(i, get<L>(a.at(i)));
+  if (details.size == 1 && end == instruction.length) fill_block<L>(out, get<L>(out));
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void columns(const Instruction& instruction, double* memory, std::size_t begin,
+                              std::size_t end) {
+  constexpr std::size_t kBatches = kChunk / kWidth;
+  const Cursor out(memory, instruction.out);
+  const double* weights = memory + instruction.a.offset;
+  const std::size_t count = instruction.details->count;
+  const double* column = instruction.details->matrix + begin * count;
+  for (std::size_t i = begin; i < end; i += kChunk) {
+    Batch sums[kBatches];
+    unrolled<kBatches>([&](std::size_t j) { sums[j] = Batch(0.); });
+    for (std::size_t k = 0; k < count; ++k, column += kChunk) {
+      unrolled<kBatches>([&](std::size_t j) {
+        sums[j] = multiply_add(load(column + j * kWidth), repeated<L>(weights + k * L, j * kWidth),
+                               sums[j]);
+      });
+    }
+    double* chunk = out.at(i);
+    unrolled<kBatches>([&](std::size_t j) { store(chunk + j * kWidth, sums[j]); });
+  }
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void column_dots(const Instruction& instruction, double* memory, std::size_t begin,
+                                  std::size_t end) {
+  const Cursor a(memory, instruction.a);
+  const std::size_t count = instruction.details->count;
+  double* out = memory + instruction.out.offset;
+  for (std::size_t k = 0; k < count; ++k) {
+    const double* column = instruction.details->matrix + k * kChunk;
+    Strands sums(0);
+    sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+      const std::size_t first = i - s * kWidth;
+      const double* entries = column + (first - first % kChunk) * count + first % kChunk;
+      sums.of[s] = multiply_add(load(entries + s * kWidth),
+                                padded(load(a.at(first) + s * kWidth), 0), sums.of[s]);
+    });
+    sums.merge(add);
+    double* block = memory + instruction.c.offset + k * kBlock;
+    deposit(block, sums, begin);
+    if (end == instruction.length) put(out + k * L, block_total<L>(block));
+  }
+}
+
+template <std::size_t L>
+Kernel find_for(Form form) {
+  switch (form) {
+    case Form::Total:
+      return sum_all<L>;
+    case Form::Dot:
+      return dot<L>;
+    case Form::TotalLog:
+      return sum_log<L>;
+    case Form::TotalSoftplus:
+      return sum_softplus<L>;
+    case Form::Within:
+      return check_within<L>;
+    case Form::Collect:
+      return collect<L>;
+    case Form::Scatter:
+      return scatter<L>;
+    case Form::Columns:
+      return columns<L>;
+    case Form::ColumnDots:
+      return column_dots<L>;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+const routine::LaneKernels& routine_sweeps() {
+  static constexpr routine::LaneKernels kKernels{[](Form form, std::size_t lanes) {
+    return lanes == 1 ? find_for<1>(form) : find_for<kManyLanes>(form);
+  }};
+  return kKernels;
+}
+
+}  // namespace worldfork::WORLDFORK_ISA
