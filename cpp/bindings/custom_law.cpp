@@ -3,7 +3,10 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <iterator>
+#include <vector>
 
 #include "bindings/convert.hpp"
 #include "bindings/law.hpp"
@@ -49,6 +52,26 @@ std::string obstacle(const Law& law, const auto& attempt) {
   return tape->refusal().empty() ? reason : tape->refusal();
 }
 
+/// Whether a sampler records, and takes its randomness from the noise alone. One that turned to
+/// another generator would leave one draw on the tape as a constant, for every lane to share.
+bool records_its_noise(const Law& law, const auto& record) {
+  bool noisy = false;
+  std::array<std::vector<double>, 2> listings;
+  for (std::vector<double>& listing : listings) {
+    const auto list = [&](const Law& symbolic, const std::shared_ptr<Tape>& tape) {
+      listing.push_back(record(symbolic, tape).node_on(*tape));
+      for (NodeId id = 0; id < tape->size(); ++id) {
+        const Op op = (*tape)[id].op;
+        noisy = noisy || is_noise(op);
+        listing.push_back(static_cast<double>(op));
+        if (op == Op::Constant) std::ranges::copy(tape->constant(id), std::back_inserter(listing));
+      }
+    };
+    if (!obstacle(law, list).empty()) return false;
+  }
+  return noisy && listings[0] == listings[1];
+}
+
 /// It calls Python for each method, with concrete or symbolic values, from any thread.
 class CustomFamily final : public Family {
  public:
@@ -76,6 +99,7 @@ class CustomFamily final : public Family {
   std::string_view requirement() const override {
     return "the distributions that it holds must be valid";
   }
+  bool concurrent() const override { return false; }
   Shape batch_shape(const Law&) const override { return batch_; }
   Shape event_shape(const Law&) const override { return event_; }
   DType dtype(const Law&) const override { return discrete_ ? DType::Int : DType::Real; }
@@ -118,7 +142,7 @@ class CustomFamily final : public Family {
     const auto record = [&](const Law& symbolic, const std::shared_ptr<Tape>& tape) {
       return sample(symbolic, recipe_.attr("recorded_generator")(Noise(tape)), noise.shape());
     };
-    if (noise.tape() && obstacle(law, record).empty()) return record(law, noise.tape());
+    if (noise.tape() && records_its_noise(law, record)) return record(law, noise.tape());
     const auto compute = [this, shape = noise.shape()](const Law& plain, const Array& seed) {
       const Detached within;
       const nb::object generator = recipe_.attr("generator")(std::bit_cast<std::uint64_t>(seed[0]));

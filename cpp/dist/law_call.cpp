@@ -3,9 +3,14 @@
 #include <algorithm>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/dist/family.hpp"
 
 namespace worldfork {
 namespace {
+
+bool is_concurrent(const Law& law) {
+  return law.family()->concurrent() && std::ranges::all_of(law.parts(), is_concurrent);
+}
 
 /// Its operands are the law's parameters and then the argument.
 class LawFunction final : public Function {
@@ -16,6 +21,7 @@ class LawFunction final : public Function {
         argument_shape_(argument_shape) {}
 
   std::string_view name() const override { return what_.name; }
+  bool concurrent() const { return is_concurrent(blank_); }
   void evaluate(Operands operands, std::span<double> result) const override {
     auto next = operands.begin();
     const Law law = blank_.map([&](const Expr& x) { return Array(*next++, x.shape(), x.dtype()); });

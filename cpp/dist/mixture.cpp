@@ -54,14 +54,16 @@ class Components {
 
   std::int64_t count() const { return count_; }
   const Shape& event() const { return event_; }
-  const Law& law(std::int64_t k) const { return parts_[batched_ ? 0 : k]; }
   Shape batch(const Law& part) const { return leading(part.batch_shape(), batched_ ? 1 : 0); }
   Noise spread(const Noise& noise) const {
     return batched_ ? noise.shaped(noise.shape() + Shape{count_}) : noise;
   }
   /// A value with room for the components' axis.
-  Expr spread(const Expr& x) const {
-    return batched_ ? x.reshaped(leading(x.shape(), event_.rank()) + Shape{1} + event_) : x;
+  Expr spread(const Expr& x) const { return spread(x, event_.rank()); }
+  Expr spread(const Expr& x, int trailing) const {
+    const Shape& shape = x.shape();
+    if (!batched_) return x;
+    return x.reshaped(leading(shape, trailing) + Shape{1} + shape.slice(shape.rank() - trailing, shape.rank()));
   }
   /// With axes of length one where a value has its event.
   Expr per_event(const Expr& x) const { return x.reshaped(x.shape() + ones(event_.rank())); }
@@ -87,8 +89,23 @@ class Components {
   Shape event_;
 };
 
-bool is_atomic(const Law& law) {
-  return law.dtype() != DType::Real || law.family() == delta_family();
+/// Whether the law's `log_prob` at `x` is of a probability, not of a density.
+Expr has_atom_at(const Law& law, const Expr& x) {
+  if (law.dtype() != DType::Real || law.family() == delta_family()) return true;
+  if (law.family() == censored_family()) return x == law.parameters()[0] || x == law.parameters()[1];
+  if (law.family() != mixture_family()) return false;
+  const Expr& weights = law.parameters()[0];
+  const Components parts(law, weights);
+  const auto gives = [&](const Law& part) {
+    const Expr atom = has_atom_at(part, parts.spread(x));
+    return settled(atom) == false ? atom : atom && part.log_prob(parts.spread(x)) > -kInfinity;
+  };
+  Expr any = false;
+  for (std::int64_t k = 0; const Expr& given : parts.each(gives)) {
+    if (settled(given) != false) any = any || (given && column(weights, k) > 0.0);
+    ++k;
+  }
+  return any;
 }
 
 /// Delta(0.0) beside counts is a count too.
@@ -147,11 +164,12 @@ class MixtureFamily final : public ArrayFamily {
   /// A value that an atom can give has a probability, beside which a density counts for nothing.
   Expr log_prob(const Law& law, const Expr& x) const override {
     const Components parts = components(law);
-    const auto terms = parts.each([&](const Law& part) { return part.log_prob(parts.spread(x)); });
-    const auto atoms = log_blend(law, terms, is_atomic);
-    const auto rest = log_blend(law, terms, [](const Law& part) { return !is_atomic(part); });
-    if (!atoms || !rest) return atoms ? *atoms : *rest;
-    return where(*atoms > -kInfinity, *atoms, *rest);
+    const Expr value = parts.spread(x);
+    const Expr atom = dtype(law) == DType::Real ? parts.spread(has_atom_at(law, x), 0) : false;
+    return log_blend(law, parts.each([&](const Law& part) {
+      const Expr term = part.log_prob(value);
+      return settled(atom) == false ? term : unless(atom && !has_atom_at(part, value), term);
+    }));
   }
 
   Expr draw(const Law& law, const Noise& noise) const override {
@@ -177,7 +195,7 @@ class MixtureFamily final : public ArrayFamily {
     const Components parts = components(law);
     const auto terms =
         parts.each([&](const Law& part) { return part.log_tail(parts.spread(x), tail); });
-    return minimum(*log_blend(law, terms, [](const Law&) { return true; }), 0.0);
+    return minimum(log_blend(law, terms), 0.0);
   }
 
  private:
@@ -186,16 +204,12 @@ class MixtureFamily final : public ArrayFamily {
     return parameter(law, 0) / unsqueeze(sum(parameter(law, 0), -1));
   }
 
-  /// The logarithm of the weighted sum of exp(`terms`), over the components that are `wanted`.
-  std::optional<Expr> log_blend(const Law& law, const std::vector<Expr>& terms,
-                                bool (*wanted)(const Law&)) const {
-    const Components parts = components(law);
+  /// The logarithm of the weighted sum of exp(`terms`).
+  Expr log_blend(const Law& law, const std::vector<Expr>& terms) const {
     const Expr log_shares = log(shares(law));
-    std::optional<Expr> total;
-    for (std::int64_t k = 0; k < parts.count(); ++k) {
-      if (!wanted(parts.law(k))) continue;
-      const Expr term = column(log_shares, k) + terms[k];
-      total = total ? logaddexp(*total, term) : term;
+    Expr total = column(log_shares, 0) + terms[0];
+    for (std::int64_t k = 1; k < std::ssize(terms); ++k) {
+      total = logaddexp(total, column(log_shares, k) + terms[k]);
     }
     return total;
   }

@@ -13,6 +13,11 @@ Expr beta_binomial_log_tail(const Expr& k, const Expr& n, const Expr& a, const E
 
 namespace formula {
 
+/// `count` times `logarithm`, where zero times an infinity is zero.
+auto times(const auto& count, const auto& logarithm) {
+  return choose(count == 0.0, [] { return 0.0; }, [&] { return count * logarithm; });
+}
+
 /// The Poisson log mass without cancellation at huge counts, after Loader (2000). `plain` gives
 /// k log(rate).
 template <class T>
@@ -111,7 +116,8 @@ struct BinomialLogits {
 
   Support support() const { return plain().support(); }
   auto valid() const { return is_count(n) && logits <= kInfinity; }
-  T log_prob(const T& x) const { const auto huge = [&] { return huge_binomial_log_mass<T>(x, n, expit(logits), expit(-logits)); }; const auto small = [&] { const T bounded = clamp(logits, -kLargestLog, kLargestLog); return where(bounded > 0.0, x - n, x) * bounded - n * softplus(where(bounded > 0.0, -bounded, bounded)) + log_choose(n, x); }; return unless(!is_count(x) || x > n, choose(n > kHuge, huge, small)); }
+  T log_prob(const T& x) const { const auto huge = [&] { return huge_binomial_log_mass<T>(x, n, expit(logits), expit(-logits)); }; const auto small = [&] { const auto likely = logits > 0.0;
+      return times(where(likely, x - n, x), logits) - n * softplus(where(likely, -logits, logits)) + log_choose(n, x); }; return unless(!is_count(x) || x > n, choose(n > kHuge, huge, small)); }
   T draw(auto&& noise) const { return plain().draw(noise); }
   T mean() const { return plain().mean(); }
   T variance() const { return mean() * expit(-logits); }
@@ -175,8 +181,8 @@ struct PoissonLog {
 
   Support support() const { return {Support::Kind::Integer, 0}; }
   auto valid() const { return log_rate < kInfinity; }
-  T log_prob(const T& x) const { const auto product = [&] { return x * maximum(log_rate, -kLargestLog); }; return unless(!is_count(x), poisson_log_mass<T>(x, mean(), product)); }
-  T draw(auto&& noise) const { return noise.poisson(mean()); }
+  T log_prob(const T& x) const { const auto product = [&] { return times(x, log_rate); }; return unless(!is_count(x), poisson_log_mass<T>(x, mean(), product)); }
+  T draw(auto&& noise) const { return noise.poisson(minimum(mean(), kLargest)); }
   T mean() const { return exp(log_rate); }
   T variance() const { return mean(); }
   T log_tail(const T& x, Tail tail) const { return Poisson<T>{mean()}.log_tail(x, tail); }

@@ -18,6 +18,8 @@ class Family {
   /// Separated by commas: "loc, scale".
   virtual std::string_view parameter_names() const = 0;
   virtual std::string_view requirement() const = 0;
+  /// As `Function::concurrent`.
+  virtual bool concurrent() const { return true; }
 
   /// By default every parameter broadcasts, and an event is one real number.
   virtual Shape batch_shape(const Law& law) const;

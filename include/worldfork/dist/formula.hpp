@@ -14,13 +14,12 @@ inline constexpr double kPi = std::numbers::pi;
 inline constexpr double kLog2 = std::numbers::ln2;
 inline constexpr double kLogPi = 1.1447298858494001741;
 inline constexpr double kLogSqrt2Pi = 0.91893853320467274178;
+inline constexpr double kLargest = std::numeric_limits<double>::max();
 /// The doubles nearest to 0 and 1 that a draw from an open support may take.
 inline constexpr double kAboveZero = std::numeric_limits<double>::min();
 inline constexpr double kBelowOne = 1 - 0x1p-53;
 /// Below this, exp(x) vanishes beside 1.
 inline constexpr double kLogEpsilon = -37;
-/// Stands in for an infinite logarithm, so that zero times it is zero.
-inline constexpr double kLargestLog = std::numeric_limits<double>::max();
 /// From here on, differences of `gammaln` lose digits and Stirling's series takes over.
 inline constexpr double kHuge = 1e6;
 

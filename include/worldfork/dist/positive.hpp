@@ -122,7 +122,7 @@ struct InverseGamma {
   Support support() const { return {.low = 0.0}; }
   auto valid() const { return is_positive(concentration) && is_positive(scale); }
   T log_prob(const T& x) const { const T constant = concentration * log(scale) - gammaln(concentration); return unless(x <= 0.0, constant - (concentration + 1.0) * log(x) - scale / x); }
-  T draw(auto&& noise) const { return minimum(scale / noise.gamma(concentration), std::numeric_limits<double>::max()); }
+  T draw(auto&& noise) const { return minimum(scale / noise.gamma(concentration), kLargest); }
   T mean() const { return where(concentration > 1.0, scale / (concentration - 1.0), kInfinity); }
   T variance() const { return where(concentration > 2.0, square(mean()) / (concentration - 2.0), kInfinity); }
   T log_tail(const T& x, Tail tail) const { return gamma_curve().log_tail(where(x <= 0.0, kInfinity, scale / x), other(tail), concentration); }

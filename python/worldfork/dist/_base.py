@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 
 from worldfork import _core
+from worldfork.dist._generator import RecordedGenerator
 from worldfork.errors import OptionError, UnsupportedError
 
 Value: TypeAlias = Any
@@ -121,6 +122,8 @@ class Native(Distribution):
         `seed` is whatever `numpy.random.default_rng` takes. Inside a model this is no site, and
         the default is `wf.rng()`.
         """
+        if isinstance(seed, RecordedGenerator):
+            return seed.noise.draw(self._law, shape)
         return self._law.sample(_core.law_generator(seed).bit_generator.random_raw(), shape)
 
     def cdf(self, value: Value, /) -> Value:

@@ -1,19 +1,22 @@
 """Stands in for a NumPy generator while a user's sampler is recorded."""
 
-from worldfork import _core
-from worldfork.dist._base import Shape, Value
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-Size = Shape | None
+from worldfork import _core
+
+Value: TypeAlias = Any
+Size: TypeAlias = int | Sequence[int] | None
 
 
 class RecordedGenerator:
     """The common methods of `numpy.random.Generator`, giving symbolic draws."""
 
     def __init__(self, noise: _core.Noise) -> None:
-        self._noise = noise
+        self.noise = noise
 
     def _draw(self, size: Size, family: str, *parameters: Value) -> Value:
-        return self._noise.draw(_core.native_law(family, *parameters), size)
+        return self.noise.draw(_core.native_law(family, *parameters), size)
 
     def random(self, size: Size = None) -> Value:
         return self.uniform(size=size)

@@ -37,6 +37,11 @@ class OpaqueSampler(Rayleigh):
         return rng.rayleigh(self.scale, shape)
 
 
+class DelegatingSampler(Rayleigh):
+    def sample(self, rng, shape):
+        return dist.Weibull(concentration=2, scale=2**0.5 * self.scale).sample(rng, shape)
+
+
 class OpaqueDensity(Rayleigh):
     def log_prob(self, x):
         return stats.rayleigh.logpdf(x, scale=self.scale)
@@ -73,10 +78,25 @@ RAYLEIGH_EVIDENCE = math.log(0.5 * 3.5 * 2**3 * math.gamma(5) / math.gamma(3) / 
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("family", [Rayleigh, OpaqueSampler])
+@pytest.mark.parametrize("family", [Rayleigh, OpaqueSampler, DelegatingSampler])
 def test_latent_parameters(family, engine):
     post = wf.importance(rayleigh_model, family, particles=2000, seed=1, engine=engine)
     assert_estimates(post, RAYLEIGH_MEAN, RAYLEIGH_EVIDENCE)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_sampler_with_its_own_generator_is_not_frozen(share):
+    draw = np.random.default_rng(1).normal
+
+    class Stubborn(dist.Distribution):
+        def log_prob(self, x):
+            return dist.Normal(0, 1).log_prob(x)
+
+        def sample(self, rng, shape):
+            return draw(size=shape) + (1e-9 * rng.normal(size=shape) if share else 0)
+
+    post = wf.importance(lambda: wf.sample("x", Stubborn()), particles=200, seed=1)
+    assert stats.kstest(post["x"], "norm").pvalue > 1e-5
 
 
 def test_a_density_that_cannot_be_recorded_runs_on_worlds():

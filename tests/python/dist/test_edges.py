@@ -34,11 +34,11 @@ def test_observing_a_fraction_of_a_count_is_an_error():
         (dist.Binomial(0, 0.3), 0, 0),
         (dist.Binomial(4, 1), [3, 4], [-math.inf, 0]),
         (dist.Binomial(4, 0), [0, 1], [0, -math.inf]),
-        (dist.Binomial(4, logits=math.inf), 4, 0),
+        (dist.Binomial(4, logits=math.inf), [3, 4], [-math.inf, 0]),
         (dist.Binomial(10**7, 1), [0, 10**7], [-math.inf, 0]),
         (dist.Bernoulli(logits=-800), [0, 1], [0, -800]),
         (dist.Poisson(0), [0, 1], [0, -math.inf]),
-        (dist.Poisson(log_rate=-math.inf), 0, 0),
+        (dist.Poisson(log_rate=-math.inf), [0, 1], [0, -math.inf]),
         (dist.Poisson(log_rate=-800), 1, -800),
         (dist.NegativeBinomial(mean=0, concentration=2), [0, 1], [0, -math.inf]),
         (dist.Geometric(1), [0, 1], [0, -math.inf]),
@@ -175,6 +175,10 @@ def test_a_hurdle_scores_its_atom_alone():
     d = dist.Mixture([0.3, 0.7], [dist.Delta(0), dist.Exponential(rate=2)])
     assert_allclose(d.log_prob([0, 1]), [math.log(0.3), math.log(0.7 * 2) - 2])
     assert d.support.kind == "mixed"
+    nested = dist.Mixture([0.5, 0.5], [d, dist.Normal(0, 1)])
+    assert nested.log_prob(0) == pytest.approx(math.log(0.15))
+    censored = dist.Mixture([0.3, 0.7], dist.Censored(dist.Exponential(rate=2), high=[1, 2]))
+    assert_allclose(censored.log_prob([0.5, 1]), [math.log(2) - 1, math.log(0.3) - 2])
 
 
 @pytest.mark.parametrize("batched", [False, True])
