@@ -124,7 +124,7 @@ class Native(Distribution):
         """
         if isinstance(seed, RecordedGenerator):
             return seed.noise.draw(self._law, shape)
-        return self._law.sample(_core.law_generator(seed).bit_generator.random_raw(), shape)
+        return self._law.sample(int(_core.law_generator(seed).integers(1 << 63)), shape)
 
     def cdf(self, value: Value, /) -> Value:
         return self._law.cdf(value)
