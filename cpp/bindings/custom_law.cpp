@@ -225,7 +225,8 @@ void require_recordable(const Law& law, Tape& recording) {
   if (!holds_custom(law)) return;
   const std::string reason = obstacle(law, [](Law symbolic, const std::shared_ptr<Tape>& tape) {
     // A law that waits for a length, as Ordered may, is tried with some length.
-    Shape batch = symbolic.family() == ordered_family() ? symbolic.parts()[0].batch_shape() : Shape{};
+    Shape batch =
+        symbolic.family() == ordered_family() ? symbolic.parts()[0].batch_shape() : Shape{};
     if (batch.rank() == 0) symbolic.take_length(batch = Shape{2});
     symbolic.valid();
     symbolic.log_prob(
@@ -238,9 +239,14 @@ void require_recordable(const Law& law, Tape& recording) {
 }
 
 void bind_noise(nb::module_& m) {
-  nb::class_<Noise>(m, "Noise").def("draw", [](const Noise& noise, const Law& law, nb::handle shape) {
-    return from_expr(law.draw(noise.shaped(shape.is_none() ? law.batch_shape() : to_shape(shape))));
-  }, nb::arg("law"), nb::arg("shape").none());
+  nb::class_<Noise>(m, "Noise")
+      .def(
+          "draw",
+          [](const Noise& noise, const Law& law, nb::handle shape) {
+            return from_expr(
+                law.draw(noise.shaped(shape.is_none() ? law.batch_shape() : to_shape(shape))));
+          },
+          nb::arg("law"), nb::arg("shape").none());
 }
 
 }  // namespace worldfork::bindings

@@ -100,7 +100,8 @@ Law to_law(nb::handle distribution) {
 nb::object from_law(const Law& law) {
   if (!law) return nb::none();
   if (nb::object custom = custom_distribution(law)) return custom;
-  return nb::module_::import_("worldfork.dist._base").attr("wrap")(nb::cast(law, nb::rv_policy::copy));
+  return nb::module_::import_("worldfork.dist._base")
+      .attr("wrap")(nb::cast(law, nb::rv_policy::copy));
 }
 
 nb::list parameters_of(const Law& law) {
@@ -123,7 +124,8 @@ Support to_support(nb::handle support) {
 void bind_law(nb::module_& m) {
   nb::class_<Law>(m, "Law")
       .def_prop_ro("name", &Law::name)
-      .def_prop_ro("parameter_names", [](const Law& law) { return law.family()->parameter_names(); })
+      .def_prop_ro("parameter_names",
+                   [](const Law& law) { return law.family()->parameter_names(); })
       .def_prop_ro("parameters", parameters_of)
       .def_prop_ro("parts", parts_of)
       .def_prop_ro("batch_shape", [](const Law& law) { return from_shape(law.batch_shape()); })
@@ -146,8 +148,11 @@ void bind_law(nb::module_& m) {
   m.def("custom_law", [](nb::handle recipe, const nb::args& arguments) {
     return assemble(custom_family(recipe), arguments);
   });
-  m.def("law_generator", generator, "seed"_a.none());
-  m.def("law_parameter", [](nb::handle value) { return from_expr(to_expr(value)); }, "value"_a.none());
+  m.def("law_generator", generator, "seed"_a.none(),
+        nb::sig("def law_generator(seed: object) -> typing.Any"));
+  m.def(
+      "law_parameter", [](nb::handle value) { return from_expr(to_expr(value)); },
+      "value"_a.none());
   m.def("law_reciprocal", [](nb::handle value) { return from_expr(1.0 / to_expr(value)); });
   m.def("support_interior", [](nb::handle support, nb::handle event_shape) {
     return from_expr(interior(to_support(support), to_shape(event_shape)));

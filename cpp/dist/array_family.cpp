@@ -16,7 +16,8 @@ const Expr& ArrayFamily::parameter(const Law& law, std::size_t index) const {
   const Expr& x = law.parameters()[index];
   const Shape& shape = x.shape();
   const int rank = ranks_[index];
-  if (shape.rank() < rank || (rank > 0 && shape[-1] == 0) || (rank == 2 && shape[-1] != shape[-2])) {
+  if (shape.rank() < rank || (rank > 0 && shape[-1] == 0) ||
+      (rank == 2 && shape[-1] != shape[-2])) {
     fail(Cause::Data, name(), "(", parameter_names(), ") needs ",
          rank == 1 ? "a vector" : "a square matrix", " as parameter ", index + 1,
          ", not an array of shape ", shape);

@@ -57,8 +57,8 @@ class Bounded : public ArrayFamily {
     const Support::Kind kind = base.support().kind;
     if (base.event_shape().rank() > 0 ||
         (kind != Support::Kind::Real && kind != Support::Kind::Integer)) {
-      fail(Cause::Data, name(), " needs a scalar distribution, continuous or of whole numbers, not ",
-           base);
+      fail(Cause::Data, name(),
+           " needs a scalar distribution, continuous or of whole numbers, not ", base);
     }
     return joined(ArrayFamily::batch_shape(law), base.batch_shape());
   }

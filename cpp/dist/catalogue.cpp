@@ -23,8 +23,8 @@ Catalogue catalogue(const auto&... others) {
 std::shared_ptr<const Family> find_family(std::string_view name) {
   static const Catalogue families =
       catalogue<Normal, StudentT, Cauchy, Laplace, Logistic, Gumbel, Uniform, Beta, Flat, VonMises,
-                HalfNormal, HalfCauchy, LogNormal, Exponential, Gamma, InverseGamma, Weibull, Pareto,
-                Bernoulli, BernoulliLogits, Binomial, BinomialLogits, BetaBinomial, Poisson,
+                HalfNormal, HalfCauchy, LogNormal, Exponential, Gamma, InverseGamma, Weibull,
+                Pareto, Bernoulli, BernoulliLogits, Binomial, BinomialLogits, BetaBinomial, Poisson,
                 PoissonLog, NegativeBinomial, Geometric, DiscreteUniform>(
           categorical_family(), categorical_logits_family(), ordered_logistic_family(),
           dirichlet_family(), multinomial_family(), multivariate_normal_family(),

@@ -30,8 +30,8 @@ class Categories : public ArrayFamily {
   Expr log_tail(const Law& law, const Expr& x, Tail tail) const override {
     return count_log_tail<Expr>(x, count(law) - 1, tail, [&](const Expr& k) {
       const Expr p = masses(law);
-      return log(minimum(tail == Tail::Lower ? pick(cumsum(p, -1), k) : pick(suffix_sums(p), k + 1),
-                         1.0));
+      return log(
+          minimum(tail == Tail::Lower ? pick(cumsum(p, -1), k) : pick(suffix_sums(p), k + 1), 1.0));
     });
   }
 

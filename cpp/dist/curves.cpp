@@ -2,6 +2,7 @@
 // underflows, its logarithm comes from the function's continued fraction (DLMF 8.9 and 8.17).
 #include <boost/math/special_functions/beta.hpp>
 #include <boost/math/special_functions/gamma.hpp>
+#include <boost/math/special_functions/log1p.hpp>
 #include <boost/math/tools/fraction.hpp>
 #include <utility>
 
@@ -17,6 +18,8 @@ namespace math = boost::math;
 using formula::kLog2;
 
 constexpr double kNearUnderflow = 1e-290;
+/// Further on, Boost's series for the incomplete gamma function is slow, and then stops short.
+constexpr double kHugeConcentration = 1e7;
 
 /// b0 + a1 / (b1 + a2 / (b2 + ...)), where `term(n)` gives (an, bn).
 template <class Term>
@@ -33,7 +36,17 @@ double continued_fraction(Term term) {
 
 double gamma_log_density(double x, double a, double) { return Gamma{a, 1.0}.log_prob(x); }
 
+/// The normal score with the same tails, by Barndorff-Nielsen's r*. Its error is O(a^-3/2).
+double huge_gamma_score(double x, double a) {
+  const double excess = (x - a) / a;
+  const double gap = excess < -0.5 ? excess - log(x / a) : -math::log1pmx(excess, BoostPolicy());
+  const double root = sign(excess) * sqrt(2 * gap);
+  const double skew = abs(excess) < 1e-5 ? 1.0 / 3 : log(excess / root) / root;
+  return root * sqrt(a) + skew / sqrt(a);
+}
+
 double gamma_log_tail(double x, Tail tail, double a, double) {
+  if (a > kHugeConcentration) return Normal{0.0, 1.0}.log_tail(huge_gamma_score(x, a), tail);
   // The tail away from the mean is the small one, unless the concentration is tiny.
   const Tail small = x < a && (a > 1 || a * log(x) < -kLog2) ? Tail::Lower : Tail::Upper;
   const bool lower = small == Tail::Lower;
@@ -48,6 +61,7 @@ double gamma_log_tail(double x, Tail tail, double a, double) {
 }
 
 double gamma_quantile(double p, Tail tail, double a, double) {
+  if (a > kHugeConcentration) return kNaN;
   return tail == Tail::Lower ? math::gamma_p_inv(a, p, BoostPolicy())
                              : math::gamma_q_inv(a, p, BoostPolicy());
 }

@@ -20,17 +20,18 @@ void each_in_tail(const Pointwise::Arguments& at, Tail tail, const auto& visit) 
 }
 
 Pointwise beta_binomial_tail(Tail tail) {
-  return {"beta-binomial tail",
-          [tail](const auto& at) { return beta_binomial_log_tail(at[0], at[1], at[2], at[3], tail); },
-          [tail](const auto& at, double value, std::size_t argument) {
-            if (argument < 2) return 0.0;
-            const double n = at[1], own = at[argument], both = at[2] + at[3];
-            double slope = digamma(both) - digamma(both + n) - digamma(own);
-            each_in_tail(at, tail, [&](double j, double log_mass) {
-              slope += exp(log_mass - value) * digamma(own + (argument == 2 ? j : n - j));
-            });
-            return slope;
-          }};
+  return {
+      "beta-binomial tail",
+      [tail](const auto& at) { return beta_binomial_log_tail(at[0], at[1], at[2], at[3], tail); },
+      [tail](const auto& at, double value, std::size_t argument) {
+        if (argument < 2) return 0.0;
+        const double n = at[1], own = at[argument], both = at[2] + at[3];
+        double slope = digamma(both) - digamma(both + n) - digamma(own);
+        each_in_tail(at, tail, [&](double j, double log_mass) {
+          slope += exp(log_mass - value) * digamma(own + (argument == 2 ? j : n - j));
+        });
+        return slope;
+      }};
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ struct LawCall {
   bool counts_as_constant = false;
 };
 
-/// `compute(law, argument)`, which has `shape`: at once if both are concrete, otherwise in each lane.
+/// `compute(law, argument)`, which has `shape`: at once if both are concrete, otherwise in each
+/// lane.
 Expr call_on_law(LawCall what, const Law& law, const Expr& argument, const Shape& shape);
 
 }  // namespace worldfork

@@ -38,7 +38,9 @@ class DeltaFamily final : public ArrayFamily {
 class Components {
  public:
   Components(const Law& law, const Expr& weights)
-      : parts_(law.parts()), count_(weights.shape()[-1]), batched_(parts_.size() == 1 && count_ > 1) {
+      : parts_(law.parts()),
+        count_(weights.shape()[-1]),
+        batched_(parts_.size() == 1 && count_ > 1) {
     const Shape first = parts_.empty() ? Shape{} : parts_[0].batch_shape();
     const std::int64_t given = batched_ && first.rank() > 0 ? first[-1] : std::ssize(parts_);
     if (given != count_) {
@@ -63,7 +65,8 @@ class Components {
   Expr spread(const Expr& x, int trailing) const {
     const Shape& shape = x.shape();
     if (!batched_) return x;
-    return x.reshaped(leading(shape, trailing) + Shape{1} + shape.slice(shape.rank() - trailing, shape.rank()));
+    return x.reshaped(leading(shape, trailing) + Shape{1} +
+                      shape.slice(shape.rank() - trailing, shape.rank()));
   }
   /// With axes of length one where a value has its event.
   Expr per_event(const Expr& x) const { return x.reshaped(x.shape() + ones(event_.rank())); }
@@ -92,7 +95,8 @@ class Components {
 /// Whether the law's `log_prob` at `x` is of a probability, not of a density.
 Expr has_atom_at(const Law& law, const Expr& x) {
   if (law.dtype() != DType::Real || law.family() == delta_family()) return true;
-  if (law.family() == censored_family()) return x == law.parameters()[0] || x == law.parameters()[1];
+  if (law.family() == censored_family())
+    return x == law.parameters()[0] || x == law.parameters()[1];
   if (law.family() != mixture_family()) return false;
   const Expr& weights = law.parameters()[0];
   const Components parts(law, weights);

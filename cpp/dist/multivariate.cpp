@@ -25,7 +25,8 @@ Expr bartlett_factor(const Noise& noise, const Expr& df, std::int64_t size) {
 
 class DirichletFamily final : public ArrayFamily {
  public:
-  DirichletFamily() : ArrayFamily({"Dirichlet", "alpha", "alpha must be positive and finite"}, {1}) {}
+  DirichletFamily()
+      : ArrayFamily({"Dirichlet", "alpha", "alpha must be positive and finite"}, {1}) {}
 
   Shape event_shape(const Law& law) const override { return {alpha(law).shape()[-1]}; }
   Support support(const Law&) const override { return {Kind::Simplex, 0.0, 1.0}; }
@@ -156,9 +157,9 @@ class MultivariateNormalFamily final : public ArrayFamily {
 class LkjCholeskyFamily final : public ArrayFamily {
  public:
   LkjCholeskyFamily()
-      : ArrayFamily(
-            {"LKJCholesky", "dimension, concentration", "concentration must be positive and finite"},
-            {0, 0}) {}
+      : ArrayFamily({"LKJCholesky", "dimension, concentration",
+                     "concentration must be positive and finite"},
+                    {0, 0}) {}
 
   Shape event_shape(const Law& law) const override { return {size(law), size(law)}; }
   Support support(const Law&) const override { return {Kind::CorrelationFactor, -1.0, 1.0}; }
@@ -255,7 +256,9 @@ const std::shared_ptr<const Family>& multivariate_normal_family() {
 const std::shared_ptr<const Family>& multivariate_normal_tril_family() {
   return family_of<MultivariateNormalFamily<true>>();
 }
-const std::shared_ptr<const Family>& lkj_cholesky_family() { return family_of<LkjCholeskyFamily>(); }
+const std::shared_ptr<const Family>& lkj_cholesky_family() {
+  return family_of<LkjCholeskyFamily>();
+}
 const std::shared_ptr<const Family>& wishart_family() { return family_of<WishartFamily>(); }
 
 }  // namespace worldfork

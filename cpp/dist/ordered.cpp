@@ -93,7 +93,8 @@ class OrderedFamily final : public ArrayFamily {
     }
     const auto length = static_cast<std::int64_t>(parameter(law, 0).item());
     const Shape shape = joined(base(law).batch_shape(), length != 0 ? Shape{length} : Shape{});
-    if (shape.rank() == 0 || shape[-1] == 0) fail(Cause::Data, "Ordered needs a length: give shape=");
+    if (shape.rank() == 0 || shape[-1] == 0)
+      fail(Cause::Data, "Ordered needs a length: give shape=");
     return shape;
   }
 };

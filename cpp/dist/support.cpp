@@ -80,8 +80,7 @@ Expr is_symmetric(const Expr& matrix) {
 }
 
 Expr is_factor(const Expr& matrix) {
-  const Expr limit =
-      where(diagonal_offsets(matrix.shape()[-1]) > 0, 0.0, formula::kLargest);
+  const Expr limit = where(diagonal_offsets(matrix.shape()[-1]) > 0, 0.0, formula::kLargest);
   return all_of_event(abs(matrix) <= limit, 2) && all(diagonal(matrix) > 0.0, -1);
 }
 

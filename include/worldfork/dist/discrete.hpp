@@ -45,7 +45,9 @@ template <class T>
 T count_log_tail(const T& x, const T& last, Tail tail, const auto& inside) {
   const double below = tail == Tail::Lower ? -kInfinity : 0.0;
   const double above = tail == Tail::Lower ? 0.0 : -kInfinity;
-  return choose(x < 0.0 || x >= last, [&] { return where(x < 0.0, below, above); }, [&] { return inside(floor(x)); });
+  return choose(
+      x < 0.0 || x >= last, [&] { return where(x < 0.0, below, above); },
+      [&] { return inside(floor(x)); });
 }
 
 template <class T>
@@ -58,11 +60,16 @@ struct Bernoulli {
 
   Support support() const { return {Support::Kind::Integer, 0, 1}; }
   auto valid() const { return is_probability(p); }
-  T log_prob(const T& x) const { return unless(x != 0.0 && x != 1.0, log((1.0 - x) + (2.0 * x - 1.0) * p)); }
+  T log_prob(const T& x) const {
+    return unless(x != 0.0 && x != 1.0, log((1.0 - x) + (2.0 * x - 1.0) * p));
+  }
   T draw(auto&& noise) const { return noise.uniform() < p; }
   T mean() const { return p; }
   T variance() const { return p * (1.0 - p); }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, 1.0, tail, [&](const T&) { return tail == Tail::Lower ? log1p(-p) : log(p); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, 1.0, tail,
+                             [&](const T&) { return tail == Tail::Lower ? log1p(-p) : log(p); });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(Bernoulli);
 
@@ -77,11 +84,16 @@ struct BernoulliLogits {
 
   Support support() const { return {Support::Kind::Integer, 0, 1}; }
   auto valid() const { return logits <= kInfinity; }
-  T log_prob(const T& x) const { return unless(x != 0.0 && x != 1.0, -softplus((1.0 - 2.0 * x) * logits)); }
+  T log_prob(const T& x) const {
+    return unless(x != 0.0 && x != 1.0, -softplus((1.0 - 2.0 * x) * logits));
+  }
   T draw(auto&& noise) const { return noise.uniform() < mean(); }
   T mean() const { return expit(logits); }
   T variance() const { return expit(logits) * expit(-logits); }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, 1.0, tail, [&](const T&) { return -softplus(mirrored<T>(logits, tail)); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, 1.0, tail,
+                             [&](const T&) { return -softplus(mirrored<T>(logits, tail)); });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(BernoulliLogits);
 
@@ -92,15 +104,24 @@ struct Binomial {
 
   WORLDFORK_SCALAR_MEMBERS(Binomial, n, p)
   using Value = Whole<T>;
-  static constexpr std::string_view kRequirement = "n must be a whole number from 0, and p between 0 and 1";
+  static constexpr std::string_view kRequirement =
+      "n must be a whole number from 0, and p between 0 and 1";
 
   Support support() const { return {Support::Kind::Integer, 0, T(n)}; }
   auto valid() const { return is_count(n) && is_probability(p); }
-  T log_prob(const T& x) const { const auto huge = [&] { return huge_binomial_log_mass<T>(x, n, p, 1.0 - p); }; const auto plain = [&] { return xlogy(x, p) + xlog1py(n - x, -p) + log_choose(n, x); }; return unless(!is_count(x) || x > n, choose(n > kHuge, huge, plain)); }
+  T log_prob(const T& x) const {
+    const auto huge = [&] { return huge_binomial_log_mass<T>(x, n, p, 1.0 - p); };
+    const auto plain = [&] { return xlogy(x, p) + xlog1py(n - x, -p) + log_choose(n, x); };
+    return unless(!is_count(x) || x > n, choose(n > kHuge, huge, plain));
+  }
   T draw(auto&& noise) const { return noise.binomial(n, p); }
   T mean() const { return n * p; }
   T variance() const { return n * p * (1.0 - p); }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, n, tail, [&](const T& k) { return beta_curve().log_tail(p, other(tail), k + 1.0, n - k); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, n, tail, [&](const T& k) {
+      return beta_curve().log_tail(p, other(tail), k + 1.0, n - k);
+    });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(Binomial);
 
@@ -112,12 +133,22 @@ struct BinomialLogits {
 
   WORLDFORK_SCALAR_MEMBERS(BinomialLogits, n, logits)
   using Value = Whole<T>;
-  static constexpr std::string_view kRequirement = "n must be a whole number from 0, and logits not NaN";
+  static constexpr std::string_view kRequirement =
+      "n must be a whole number from 0, and logits not NaN";
 
   Support support() const { return plain().support(); }
   auto valid() const { return is_count(n) && logits <= kInfinity; }
-  T log_prob(const T& x) const { const auto huge = [&] { return huge_binomial_log_mass<T>(x, n, expit(logits), expit(-logits)); }; const auto small = [&] { const auto likely = logits > 0.0;
-      return times(where(likely, x - n, x), logits) - n * softplus(where(likely, -logits, logits)) + log_choose(n, x); }; return unless(!is_count(x) || x > n, choose(n > kHuge, huge, small)); }
+  T log_prob(const T& x) const {
+    const auto huge = [&] {
+      return huge_binomial_log_mass<T>(x, n, expit(logits), expit(-logits));
+    };
+    const auto small = [&] {
+      const auto likely = logits > 0.0;
+      return times(where(likely, x - n, x), logits) - n * softplus(where(likely, -logits, logits)) +
+             log_choose(n, x);
+    };
+    return unless(!is_count(x) || x > n, choose(n > kHuge, huge, small));
+  }
   T draw(auto&& noise) const { return plain().draw(noise); }
   T mean() const { return plain().mean(); }
   T variance() const { return mean() * expit(-logits); }
@@ -135,7 +166,8 @@ struct BetaBinomial {
 
   WORLDFORK_SCALAR_MEMBERS(BetaBinomial, n, a, b)
   using Value = Whole<T>;
-  static constexpr std::string_view kRequirement = "n must be a whole number from 0, and a and b positive and finite";
+  static constexpr std::string_view kRequirement =
+      "n must be a whole number from 0, and a and b positive and finite";
 
   Support support() const { return {Support::Kind::Integer, 0, T(n)}; }
   auto valid() const { return is_count(n) && Beta<T>{a, b}.valid(); }
@@ -147,7 +179,8 @@ struct BetaBinomial {
   T mean() const { return n * a / (a + b); }
   T variance() const { return n * (a + b + n) * Beta<T>{a, b}.variance(); }
   T log_tail(const T& x, Tail tail) const {
-    return count_log_tail<T>(x, n, tail, [&](const T& k) { return beta_binomial_log_tail(k, n, a, b, tail); });
+    return count_log_tail<T>(x, n, tail,
+                             [&](const T& k) { return beta_binomial_log_tail(k, n, a, b, tail); });
   }
 };
 WORLDFORK_SCALAR_DEDUCTION(BetaBinomial);
@@ -166,7 +199,11 @@ struct Poisson {
   T draw(auto&& noise) const { return noise.poisson(rate); }
   T mean() const { return rate; }
   T variance() const { return rate; }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) { return gamma_curve().log_tail(rate, other(tail), k + 1.0); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) {
+      return gamma_curve().log_tail(rate, other(tail), k + 1.0);
+    });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(Poisson);
 
@@ -181,7 +218,10 @@ struct PoissonLog {
 
   Support support() const { return {Support::Kind::Integer, 0}; }
   auto valid() const { return log_rate < kInfinity; }
-  T log_prob(const T& x) const { const auto product = [&] { return times(x, log_rate); }; return unless(!is_count(x), poisson_log_mass<T>(x, mean(), product)); }
+  T log_prob(const T& x) const {
+    const auto product = [&] { return times(x, log_rate); };
+    return unless(!is_count(x), poisson_log_mass<T>(x, mean(), product));
+  }
   T draw(auto&& noise) const { return noise.poisson(minimum(mean(), kLargest)); }
   T mean() const { return exp(log_rate); }
   T variance() const { return mean(); }
@@ -197,15 +237,25 @@ struct NegativeBinomial {
 
   WORLDFORK_SCALAR_MEMBERS(NegativeBinomial, mu, concentration)
   using Value = Whole<T>;
-  static constexpr std::string_view kRequirement = "the mean must be finite and at least 0, and concentration positive and finite";
+  static constexpr std::string_view kRequirement =
+      "the mean must be finite and at least 0, and concentration positive and finite";
 
   Support support() const { return {Support::Kind::Integer, 0}; }
   auto valid() const { return Poisson<T>{mu}.valid() && is_positive(concentration); }
-  T log_prob(const T& x) const { const T terms = xlogy(x, mu / (mu + concentration)) - concentration * log1p(mu / concentration); return unless(!is_count(x), terms + (log_rising(concentration, x) - gammaln(x + 1.0))); }
-  T draw(auto&& noise) const { return noise.poisson(mu / concentration * noise.gamma(concentration)); }
+  T log_prob(const T& x) const {
+    const T terms = xlogy(x, mu / (mu + concentration)) - concentration * log1p(mu / concentration);
+    return unless(!is_count(x), terms + (log_rising(concentration, x) - gammaln(x + 1.0)));
+  }
+  T draw(auto&& noise) const {
+    return noise.poisson(mu / concentration * noise.gamma(concentration));
+  }
   T mean() const { return mu; }
   T variance() const { return mu + square(mu) / concentration; }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) { return beta_curve().log_tail(mu / (mu + concentration), other(tail), k + 1.0, concentration); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) {
+      return beta_curve().log_tail(mu / (mu + concentration), other(tail), k + 1.0, concentration);
+    });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(NegativeBinomial);
 
@@ -224,7 +274,11 @@ struct Geometric {
   T draw(auto&& noise) const { return floor(log(noise.uniform()) / log1p(-p)); }
   T mean() const { return (1.0 - p) / p; }
   T variance() const { return mean() / p; }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) { return as_tail<T>((k + 1.0) * log1p(-p), Tail::Upper, tail); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x, kInfinity, tail, [&](const T& k) {
+      return as_tail<T>((k + 1.0) * log1p(-p), Tail::Upper, tail);
+    });
+  }
 };
 WORLDFORK_SCALAR_DEDUCTION(Geometric);
 
@@ -236,21 +290,30 @@ struct DiscreteUniform {
 
   WORLDFORK_SCALAR_MEMBERS(DiscreteUniform, low, high)
   using Value = Whole<T>;
-  static constexpr std::string_view kRequirement = "low and high must be whole numbers, with low <= high";
+  static constexpr std::string_view kRequirement =
+      "low and high must be whole numbers, with low <= high";
 
   Support support() const { return {Support::Kind::Integer, T(low), T(high)}; }
   auto valid() const { return is_whole(low) && is_count(high - low); }
-  T log_prob(const T& x) const { return unless(!is_whole(x) || x < low || x > high, -log(count())); }
+  T log_prob(const T& x) const {
+    return unless(!is_whole(x) || x < low || x > high, -log(count()));
+  }
   T draw(auto&& noise) const { return low + floor(count() * noise.uniform()); }
   T mean() const { return 0.5 * (low + high); }
   T variance() const { return (square(count()) - 1.0) / 12.0; }
-  T log_tail(const T& x, Tail tail) const { return count_log_tail<T>(x - low, high - low, tail, [&](const T& k) { return log((tail == Tail::Lower ? k + 1.0 : high - low - k) / count()); }); }
+  T log_tail(const T& x, Tail tail) const {
+    return count_log_tail<T>(x - low, high - low, tail, [&](const T& k) {
+      return log((tail == Tail::Lower ? k + 1.0 : high - low - k) / count());
+    });
+  }
   T count() const { return high - low + 1.0; }
 };
 WORLDFORK_SCALAR_DEDUCTION(DiscreteUniform);
 
 }  // namespace formula
 
-using formula::BetaBinomial, formula::Bernoulli, formula::BernoulliLogits, formula::Binomial, formula::BinomialLogits, formula::Poisson, formula::PoissonLog, formula::NegativeBinomial, formula::Geometric, formula::DiscreteUniform;
+using formula::BetaBinomial, formula::Bernoulli, formula::BernoulliLogits, formula::Binomial,
+    formula::BinomialLogits, formula::Poisson, formula::PoissonLog, formula::NegativeBinomial,
+    formula::Geometric, formula::DiscreteUniform;
 
 }  // namespace worldfork

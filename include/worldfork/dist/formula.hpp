@@ -76,7 +76,9 @@ T mirrored(const T& z, Tail tail) {
 auto log_rising(const auto& a, const auto& k) {
   return choose(
       a > kHuge,
-      [&] { return (a + k - 0.5) * log1p(k / a) + k * (log(a) - 1.0 - 1.0 / (12.0 * a * (a + k))); },
+      [&] {
+        return (a + k - 0.5) * log1p(k / a) + k * (log(a) - 1.0 - 1.0 / (12.0 * a * (a + k)));
+      },
       [&] { return gammaln(a + k) - gammaln(a); });
 }
 auto log_beta(const auto& a, const auto& b) { return gammaln(a) + gammaln(b) - gammaln(a + b); }

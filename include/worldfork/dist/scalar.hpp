@@ -1,8 +1,8 @@
 // What scalar distributions share. Each is an aggregate template over `double` or `Expr`, with
 //   Value, kRequirement, support(), valid(), log_prob(x), draw(noise)
-// and, where they are defined, mean(), variance(), log_tail(x, tail) and tail_quantile(log_p, tail).
-// `draw` takes an `Rng` for `double` and a `Noise` for `Expr`. It gives a `double` or an `Expr`;
-// `Value` is the type in which a model receives it.
+// and, where they are defined, mean(), variance(), log_tail(x, tail) and tail_quantile(log_p,
+// tail). `draw` takes an `Rng` for `double` and a `Noise` for `Expr`. It gives a `double` or an
+// `Expr`; `Value` is the type in which a model receives it.
 #pragma once
 
 #include <cstdint>
@@ -64,19 +64,19 @@ T quantile(const Distribution& d, const T& p) {
 
 /// Inside a distribution, after its parameters: its names, `law`, `cdf`, `quantile`, and the
 /// overloads that take an `Expr` although the parameters are numbers.
-#define WORLDFORK_SCALAR_MEMBERS(Name, ...)                                                    \
-  static constexpr std::string_view kName = #Name, kParameterNames = #__VA_ARGS__;             \
-  static constexpr std::size_t kArity = std::tuple_size_v<decltype(std::tie(__VA_ARGS__))>;    \
-  Law law() const { return {scalar_family<Name>(), expressions(__VA_ARGS__)}; }                \
-  T cdf(const T& x) const { return exp(log_tail(x, Tail::Lower)); }                            \
-  T quantile(const T& p) const { return formula::quantile(*this, p); }                         \
-  Expr log_prob(const std::same_as<Expr> auto& x) const { return law().log_prob(x); }          \
-  Expr cdf(const std::same_as<Expr> auto& x) const { return law().cdf(x); }                    \
+#define WORLDFORK_SCALAR_MEMBERS(Name, ...)                                                 \
+  static constexpr std::string_view kName = #Name, kParameterNames = #__VA_ARGS__;          \
+  static constexpr std::size_t kArity = std::tuple_size_v<decltype(std::tie(__VA_ARGS__))>; \
+  Law law() const { return {scalar_family<Name>(), expressions(__VA_ARGS__)}; }             \
+  T cdf(const T& x) const { return exp(log_tail(x, Tail::Lower)); }                         \
+  T quantile(const T& p) const { return formula::quantile(*this, p); }                      \
+  Expr log_prob(const std::same_as<Expr> auto& x) const { return law().log_prob(x); }       \
+  Expr cdf(const std::same_as<Expr> auto& x) const { return law().cdf(x); }                 \
   Expr quantile(const std::same_as<Expr> auto& p) const { return law().quantile(p); }
 
 /// After a distribution: braces deduce `Expr` if any argument is one, otherwise `double`.
 #define WORLDFORK_SCALAR_DEDUCTION(Name) \
   template <class... Arguments>          \
-  Name(Arguments...) -> Name<formula::Real<Arguments...>>
+  Name(Arguments...)->Name<formula::Real<Arguments...>>
 
 // NOLINTEND(bugprone-macro-parentheses)

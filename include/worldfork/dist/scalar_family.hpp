@@ -28,7 +28,9 @@ class ScalarFamily final : public Family {
   std::string_view requirement() const override { return Plain::kRequirement; }
   DType dtype(const Law&) const override { return kDType; }
   Support support(const Law& law) const override { return symbolic(law).support(); }
-  bool is_proper(const Law&) const override { return !requires { Plain::kImproper; }; }
+  bool is_proper(const Law&) const override {
+    return !requires { Plain::kImproper; };
+  }
 
   Expr valid(const Law& law) const override {
     return run(law, 0.0, [](const auto& d, const auto&) { return d.valid(); }, DType::Bool);

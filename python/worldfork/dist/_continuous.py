@@ -142,4 +142,6 @@ class Flat(Native):
     """Log density 0 between the bounds, never normalised. It cannot be drawn from."""
 
     def __init__(self, *, low: Value = None, high: Value = None) -> None:
-        self._law = native_law("Flat", -math.inf if low is None else low, math.inf if high is None else high)
+        self._law = native_law(
+            "Flat", -math.inf if low is None else low, math.inf if high is None else high
+        )

@@ -76,12 +76,13 @@ def from_scipy(d: Any) -> Distribution:
             f"SciPy's {type(d).__name__} has no counterpart: subclass dist.Distribution"
         )
 
-    discrete = isinstance(d.dist, stats.rv_discrete)
-    names = [*(d.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    family: Any = d.dist
+    discrete = isinstance(family, stats.rv_discrete)
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0, "scale": 1.0} | dict(zip(names, d.args, strict=False)) | d.kwds
     values = {name: _core.law_parameter(given[name]) for name in names[: -1 if discrete else None]}
 
-    name = d.dist.name if type(getattr(stats, d.dist.name, None)) is type(d.dist) else None
+    name = family.name if type(getattr(stats, family.name, None)) is type(family) else None
     if name in _SHIFTED:
         return _SHIFTED[name](*values.values())
     if _equals(values["loc"], 0):
@@ -89,7 +90,7 @@ def from_scipy(d: Any) -> Distribution:
             return _UNSHIFTED[name](*(x for key, x in values.items() if key != "loc"))
         if name == "beta" and _equals(values["scale"], 1):
             return real.Beta(values["a"], values["b"])
-    return ScipyDistribution(d.dist, values, discrete)
+    return ScipyDistribution(family, values, discrete)
 
 
 def _equals(value: Value, number: float) -> bool:

@@ -67,7 +67,7 @@ def assert_estimates(post, mean, log_evidence=None):
 
 
 def rayleigh_model(family):
-    """The precision is Gamma(5, rate 2 + 6.25) given the data, and x has mean √(π / 2 precision)."""
+    """Given the data the precision is Gamma(5, rate 8.25), and x has mean √(π / 2 precision)."""
     precision = wf.sample("precision", dist.Gamma(3, rate=2))
     wf.observe("y", family(precision**-0.5), np.array([0.5, 3.5]))
     return wf.sample("x", family(precision**-0.5))
@@ -202,7 +202,8 @@ NATIVE = [
     stats.lognorm(0.5, scale=2), stats.expon(scale=2), stats.gamma(a=3, scale=2), stats.chi2(5),
     stats.invgamma(3, scale=2), stats.weibull_min(2, scale=3), stats.pareto(3, scale=2),
     stats.beta(2, 3), stats.bernoulli(0.3), stats.binom(7, 0.3), stats.betabinom(7, 2, 3),
-    stats.poisson([2, 3]), stats.nbinom(3, 0.4), stats.multivariate_normal([1, 2], [[2, 1], [1, 2]]),
+    stats.poisson([2, 3]), stats.nbinom(3, 0.4),
+    stats.multivariate_normal([1, 2], [[2, 1], [1, 2]]),
     stats.dirichlet([1, 2, 3]), stats.multinomial(5, [0.3, 0.7]), stats.wishart(4, np.eye(2)),
     stats.Normal(mu=1, sigma=2), stats.Normal(), stats.Uniform(a=1, b=4),
 ]

@@ -144,6 +144,15 @@ def test_huge_counts_keep_their_digits():
     assert dist.Poisson(1e10).quantile(0.975) == pytest.approx(1e10 + 195_996.4, abs=2)
 
 
+def test_huge_counts_keep_their_tails():
+    # Ramanujan: a Poisson count is at most its whole rate n with probability ½ + ⅔ P(n), nearly.
+    for rate in (1e7, 1e12):
+        d = dist.Poisson(rate)
+        assert d.cdf(rate) - 0.5 == pytest.approx(2 / 3 * math.exp(d.log_prob(rate)), rel=1e-6)
+    d, counts = dist.Poisson(2e7), np.arange(2e7 - 60_000, 2e7 - 20_000)
+    assert d.cdf(counts[-1]) == pytest.approx(np.exp(d.log_prob(counts)).sum(), rel=1e-8)
+
+
 def test_huge_shapes_reach_their_limits():
     assert dist.StudentT(1e15, 0, 1).log_prob(1.5) == pytest.approx(stats.norm.logpdf(1.5))
     nearly_poisson = dist.NegativeBinomial(mean=3, concentration=1e15)

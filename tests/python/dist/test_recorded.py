@@ -1,10 +1,9 @@
 """Every distribution with symbolic parameters, against itself with concrete ones."""
 
-import numpy as np
-from distribution_table import ARRAYS, SCALARS, assert_fits, each
 from numpy.testing import assert_allclose
 
 import worldfork as wf
+from distribution_table import ARRAYS, SCALARS, assert_fits, each
 from worldfork import dist
 
 

@@ -5,10 +5,10 @@ import pickle
 
 import numpy as np
 import pytest
-from distribution_table import ARRAYS, SCALARS, assert_fits, each
 from numpy.testing import assert_allclose, assert_array_equal
 
 import worldfork as wf
+from distribution_table import ARRAYS, SCALARS, assert_fits, each
 from worldfork import dist
 
 LEVELS = np.array([1e-4, 0.013, 0.21, 0.499, 0.51, 0.77, 0.987, 1 - 1e-4])
