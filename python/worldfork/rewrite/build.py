@@ -18,7 +18,8 @@ from worldfork.rewrite.source import (
     source_of,
 )
 
-_PLACEHOLDER = "<rewritten>"  # under its own name, a recursive function would be its own closure
+SAME_NAME = "<rewritten>"
+"""A function defined under this name takes the original's, which stays free to mean a global."""
 
 
 class Template(NamedTuple):
@@ -92,7 +93,7 @@ class Rewriter:
         original, source = function.__code__, source_of(function)
         tree = source.tree()
         notes = self._transform(tree, function)
-        tree.name = _PLACEHOLDER
+        tree.name = SAME_NAME
         inner: ast.stmt = tree
         if source.owner is not None:
             # Leading underscores do not count in mangling, and keep it from hiding the real class.
@@ -105,9 +106,8 @@ class Rewriter:
             module = compile_like(original, [scope])
         except SyntaxError as error:
             raise NotRewritable(f"its rewritten form does not compile ({error.msg})") from None
-        code = next(c for c in nested_code(module) if c.co_name == _PLACEHOLDER)
-        code = _requalified(code, code.co_qualname, original.co_qualname)
-        code = code.replace(co_name=original.co_name)
+        code = next(c for c in nested_code(module) if c.co_name == SAME_NAME)
+        code = _renamed(code, code.co_qualname, original)
         remember_nested(code, tree, source.owner)
         closure = tuple(
             self._helpers[name] if name in self._helpers else original.co_freevars.index(name)
@@ -116,8 +116,13 @@ class Rewriter:
         return Template(code, closure, notes)
 
 
-def _requalified(code: CodeType, old: str, new: str) -> CodeType:
+def _renamed(code: CodeType, prefix: str, original: CodeType) -> CodeType:
     constants = tuple(
-        _requalified(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts
+        _renamed(c, prefix, original) if isinstance(c, CodeType) else c for c in code.co_consts
     )
-    return code.replace(co_consts=constants, co_qualname=code.co_qualname.replace(old, new, 1))
+    path = code.co_qualname.replace(prefix, original.co_qualname, 1)
+    return code.replace(
+        co_consts=constants,
+        co_name=code.co_name.replace(SAME_NAME, original.co_name),
+        co_qualname=path.replace(f".<locals>.{SAME_NAME}", ""),
+    )
