@@ -1,71 +1,103 @@
-#include <xsimd/xsimd.hpp>
+#include <utility>
 
 #include "infer/weights_kernels.hpp"
+#include "simd/exp_log.hpp"
 
 namespace worldfork::WORLDFORK_ISA {
 namespace {
 
-using Batch = xsimd::batch<double>;
-constexpr std::size_t kWidth = Batch::size;
-constexpr double kNothing = -__builtin_inf();
+using Counts [[gnu::vector_size(8 * kWidth)]] = std::uint32_t;
+using HalfCounts [[gnu::vector_size(4 * kWidth)]] = std::uint32_t;
 
-/// The last `count` values, padded with `padding`.
-Batch load_tail(const double* values, std::size_t count, double padding) {
-  double padded[kWidth];
-  for (std::size_t i = 0; i < kWidth; ++i) padded[i] = i < count ? values[i] : padding;
-  return Batch::load_unaligned(padded);
-}
-
-WeightSums exponentiate(const double* log_weights, double* weights, std::size_t count) {
-  const std::size_t whole = count - count % kWidth;
-  const Batch tail = load_tail(log_weights + whole, count - whole, kNothing);
-  Batch tops = tail;
-  for (std::size_t i = 0; i < whole; i += kWidth) {
-    tops = xsimd::max(tops, Batch::load_unaligned(log_weights + i));
-  }
-  double lanes[kWidth];
-  tops.store_unaligned(lanes);
-  WeightSums sums{kNothing, 0, 0};
-  for (const double top : lanes) sums.log_scale = top > sums.log_scale ? top : sums.log_scale;
-  if (sums.log_scale == kNothing) return sums;
-
-  Batch totals = xsimd::exp(tail - sums.log_scale);
-  Batch squares = totals * totals;
-  totals.store_unaligned(lanes);
-  for (std::size_t i = whole; i < count; ++i) weights[i] = lanes[i - whole];
-  for (std::size_t i = 0; i < whole; i += kWidth) {
-    const Batch weight = xsimd::exp(Batch::load_unaligned(log_weights + i) - sums.log_scale);
-    weight.store_unaligned(weights + i);
-    totals += weight;
-    squares = xsimd::fma(weight, weight, squares);
-  }
-  totals.store_unaligned(lanes);
-  for (const double total : lanes) sums.total += total;
-  squares.store_unaligned(lanes);
-  for (const double square : lanes) sums.squares += square;
-  return sums;
-}
-
-void count_points(const double* weights, std::size_t count, double scale, double offset,
-                  std::uint32_t most, std::uint32_t* ends) {
-  constexpr std::size_t kBlock = 256;
-  double reached[kBlock];
-  double sum = 0;
-  for (std::size_t first = 0; first < count; first += kBlock) {
-    const std::size_t size = count - first < kBlock ? count - first : kBlock;
-    for (std::size_t i = 0; i < size; ++i) reached[i] = sum += weights[first + i];
-    for (std::size_t i = 0; i < size; ++i) {
-      const double bound = reached[i] * scale - offset;  // above -1
-      const auto below = static_cast<std::int32_t>(bound);
-      const auto points = static_cast<std::uint32_t>(below + (below < bound ? 1 : 0));
-      ends[first + i] = points < most ? points : most;
+WORLDFORK_KERNEL WeightSums exponentiate(const double* log_weights, double* weights,
+                                         std::size_t count) {
+  if (count == 0) return {-kInfinity, 0, 0};
+  const std::size_t rest = (count - 1) % kWidth + 1, whole = count - rest;
+  const Batch tail = load_first(log_weights + whole, rest);
+  Batch tops[4] = {tail, tail, tail, tail};
+  std::size_t i = 0;
+  for (; i + 4 * kWidth <= whole; i += 4 * kWidth) {
+    for (std::size_t b = 0; b < 4; ++b) {
+      tops[b] = xsimd::max(tops[b], load(log_weights + i + b * kWidth));
     }
   }
+  for (; i < whole; i += kWidth) tops[0] = xsimd::max(tops[0], load(log_weights + i));
+  const Batch highest = xsimd::max(xsimd::max(tops[0], tops[1]), xsimd::max(tops[2], tops[3]));
+  double top = highest.data[0];
+  for (i = 1; i < kWidth; ++i) top = highest.data[i] > top ? highest.data[i] : top;
+  if (top == -kInfinity) return {top, 0, 0};
+
+  const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
+  Batch totals =
+      xsimd::select(position < Batch(static_cast<double>(rest)), exp(tail - top), Batch(0.));
+  Batch squares = totals * totals;
+  store_first(weights + whole, totals, rest);
+  for (i = 0; i < whole; i += kWidth) {
+    const Batch weight = exp(load(log_weights + i) - top);
+    store(weights + i, weight);
+    totals += weight;
+    squares = multiply_add(weight, weight, squares);
+  }
+  return {top, total(totals), total(squares)};
 }
 
-void running_max(std::uint32_t* values, std::size_t count) {
-  std::uint32_t top = 0;
-  for (std::size_t i = 0; i < count; ++i) values[i] = top = values[i] > top ? values[i] : top;
+/// Element i becomes the combination of elements 0 to i, for an operation of which 0 is neutral.
+template <std::size_t kShift = 1, class Vector, class Combine, std::size_t... kIndex>
+WORLDFORK_INLINE Vector scan(Vector x, Combine combine, std::index_sequence<kIndex...> indices) {
+  if constexpr (kShift >= sizeof...(kIndex)) {
+    return x;
+  } else {
+    const Vector earlier{x[kIndex >= kShift ? kIndex - kShift : 0]...};
+    const Vector kept = -Vector{(kIndex >= kShift)...};
+    return scan<2 * kShift>(combine(x, earlier & kept), combine, indices);
+  }
+}
+
+/// The sums are in fixed point, where their order does not matter: they never decrease, and a lane
+/// of zero weight adds exactly nothing.
+WORLDFORK_KERNEL void count_points(const double* weights, std::size_t count, double scale,
+                                   double offset, std::uint32_t most, std::uint32_t* ends) {
+  const int fraction_bits = __builtin_clz(most | 1) + 19;
+  const std::uint64_t one = std::uint64_t{1} << fraction_bits;
+  const auto unit = static_cast<double>(one);
+  Words reached = Words{} + (one - 1 - static_cast<std::uint64_t>(offset * unit));
+  const auto next = [&](Batch weight) {
+    const Words shares = bits_of(multiply_add(weight, Batch(scale * unit), Batch(0x1p52))) -
+                         bits_of(Batch(0x1p52));
+    const Words sums =
+        scan(shares, [](Words a, Words b) { return a + b; }, std::make_index_sequence<kWidth>());
+    const auto points = __builtin_convertvector((reached + sums) >> fraction_bits, HalfCounts);
+    reached += sums[kWidth - 1];
+    return points < most ? points : most;
+  };
+  std::size_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    const HalfCounts points = next(load(weights + i));
+    __builtin_memcpy(ends + i, &points, sizeof points);
+  }
+  if (i == count) return;
+  const HalfCounts points = next(load_first(weights + i, count - i));
+  for (std::size_t k = 0; k < kWidth; ++k) {
+    if (i + k < count) ends[i + k] = points[k];
+  }
+}
+
+WORLDFORK_KERNEL void running_max(std::uint32_t* values, std::size_t count) {
+  constexpr std::size_t kCounts = 2 * kWidth;
+  const auto larger = [](Counts a, Counts b) { return a > b ? a : b; };
+  Counts tops{};
+  std::size_t i = 0;
+  for (; i + kCounts <= count; i += kCounts) {
+    Counts x;
+    __builtin_memcpy(&x, values + i, sizeof x);
+    x = scan(x, larger, std::make_index_sequence<kCounts>());
+    const Counts result = larger(x, tops);
+    __builtin_memcpy(values + i, &result, sizeof result);
+    tops = larger(tops, Counts{} + x[kCounts - 1]);
+  }
+  for (std::uint32_t top = tops[0]; i < count; ++i) {
+    values[i] = top = values[i] > top ? values[i] : top;
+  }
 }
 
 }  // namespace

@@ -1,0 +1,340 @@
+// The simplifier, the assembler and the kernels of each instruction set, against `evaluate`.
+#include "graph/lanes/machine.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/substitution.hpp"
+
+namespace worldfork::lanes {
+namespace {
+
+using Rows = std::vector<std::vector<double>>;  // by lane, then element
+
+struct Given {
+  Expr node;
+  Rows values;  // one row if it is shared
+  Range range;
+};
+
+/// A tape with its inputs' values.
+struct Case {
+  std::shared_ptr<Tape> tape = std::make_shared<Tape>();
+  std::vector<Given> inputs;
+
+  Expr input(const Shape& shape, std::size_t lanes, const std::function<double()>& draw,
+             const Range& range = {}) {
+    Rows rows(lanes, std::vector<double>(shape.size()));
+    for (auto& row : rows) std::ranges::generate(row, draw);
+    return inputs.emplace_back(Given{Expr::input(tape, shape, DType::Real), rows, range}).node;
+  }
+
+  Simplified simplified(const Expr& x) const {
+    std::vector<Range> ranges;
+    ranges.reserve(inputs.size());
+    for (const Given& given : inputs) ranges.push_back(given.range);
+    return simplify(*tape, std::array{x.node_on(*tape)}, ranges);
+  }
+
+  Array plain(const Expr& x, std::size_t lane) const {
+    Substitution substitution(tape);
+    for (const Given& given : inputs) {
+      substitution.bind(given.node.node(), Array(given.values[lane % given.values.size()]));
+    }
+    return substitution(x).array();
+  }
+
+  /// Element `e` of lane `i` is at `e * lanes + i`.
+  std::vector<double> run(const Expr& x, std::size_t lanes, Isa isa, NoiseWindow noise = {}) const {
+    std::vector<bool> shared;
+    Rows columns;
+    std::vector<Source> sources;
+    for (const Given& given : inputs) {
+      shared.push_back(given.values.size() == 1 && lanes > 1);
+      const std::size_t stride = shared.back() ? 1 : padded(lanes);
+      auto& column = columns.emplace_back(given.node.size() * stride);
+      for (std::size_t i = 0; i < column.size(); ++i) {
+        column[i] = given.values[i % stride % given.values.size()][i / stride];
+      }
+      sources.push_back({column.data(), shared.back() ? 0 : stride});
+    }
+    const Assembled program =
+        assemble(simplified(x), std::array{Effect{Effect::Kind::Store, 0}}, shared, 1);
+    std::vector<double> result(x.size() * lanes), log_weight(lanes);
+    if (noise.lanes == 0) noise.lanes = lanes;
+    Machine(Limits{}.memory, nullptr, isa)
+        .run({program.code, program.pool, sources, std::array{Target{result.data(), lanes}},
+              log_weight, noise});
+    return result;
+  }
+
+  void expect_plain(const Expr& x, std::size_t lanes, Isa isa, double relative,
+                    double absolute) const {
+    const std::vector<double> fast = run(x, lanes, isa);
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      const Array expected = plain(x, lane);
+      for (std::size_t e = 0; e < x.size(); ++e) {
+        const double a = fast[e * lanes + lane], b = expected[e];
+        if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+        const auto& first = inputs.front().values[lane % inputs.front().values.size()];
+        ASSERT_TRUE(std::isfinite(b) && abs(a - b) <= relative * abs(b) + absolute)
+            << a << " for " << b << ", off by " << a - b << ", from " << first[e % first.size()];
+      }
+    }
+  }
+};
+
+class EachIsa : public testing::TestWithParam<Isa> {
+ protected:
+  void SetUp() override {
+    if (GetParam() > active_isa()) GTEST_SKIP() << "this processor lacks it";
+  }
+  Rng rng_{Key{1}};
+};
+INSTANTIATE_TEST_SUITE_P(Lanes, EachIsa, testing::Values(Isa::Baseline, Isa::Avx2, Isa::Avx512));
+
+double awkward(Rng& rng) {
+  constexpr std::array kSpecial{0.,     1.,    2.,     0.5,    3.,    8.,    kInfinity, kNaN, 5e-324,
+                                1e-310, 1e308, 709.78, 709.79, 745.1, 745.2, 1e-17,     1e6,  0x1p52};
+  const double sign = rng() % 3 == 0 ? -1 : 1;
+  switch (rng() % 4) {
+    case 0: return sign * kSpecial[rng() % kSpecial.size()];
+    case 1: return sign * rng.uniform();
+    case 2: return sign * exp(3 * rng.normal());
+    default: return sign * exp(100 * rng.normal());
+  }
+}
+
+TEST_P(EachIsa, ElementwiseKernelsMatchTheScalarDefinitions) {
+  for (int number = 0; is_elementwise(static_cast<Op>(number)); ++number) {
+    const auto op = static_cast<Op>(number);
+    SCOPED_TRACE(op_name(op));
+    const std::size_t arity = op == Op::Where ? 3 : op >= Op::Add ? 2 : 1;
+    for (const auto [lanes, size] : {std::pair{37, 40}, {1, 1003}}) {
+      Case c;
+      std::array<Expr, 3> x;
+      for (std::size_t k = 0; k < arity; ++k) {
+        x[k] = c.input({size}, lanes, [&] { return awkward(rng_); });
+      }
+      const std::array<const Expr*, 3> operands{&x[0], &x[1], &x[2]};
+      const bool series = op == Op::Gammaln || op == Op::Digamma;
+      const bool cancels = series || op == Op::LogAddExp;
+      c.expect_plain(elementwise(op, std::span(operands).first(arity)), lanes, GetParam(),
+                     op == Op::Pow ? 3e-14 : 2e-15, cancels ? 2e-14 : 1e-322);
+    }
+  }
+}
+
+TEST_P(EachIsa, ArrayKernelsMatchInEveryLayout) {
+  const auto normal = [&] { return rng_.normal(); };
+  for (const std::size_t lanes : {1, 3, 21, 300}) {
+    for (const int shared : {0, 1, 2}) {
+      SCOPED_TRACE(testing::Message() << lanes << " lanes, operand " << shared << " shared");
+      Case c;
+      const Expr a = c.input({2, 4, 4}, shared == 1 ? 1 : lanes, normal);
+      const Expr b = c.input({2, 4, 5}, shared == 2 ? 1 : lanes, normal);
+      const Expr index = c.input({3}, lanes, [&] { return rint(rng_.uniform() * 80 - 8) / 2; });
+      const Expr eye = Expr(Array::range(4)) == unsqueeze(Array::range(4));
+      const Expr square = matmul(a, transpose(a));
+      for (const Expr& x :
+           {matmul(a, b), cholesky(square + eye), cholesky(square - 0.2 * eye),
+            solve_lower(a * 0.1 + eye, b), sum(b, 1), sum(b), product(b, -1), max(log(b), -1),
+            cumsum(b, 2), gather(a, index), gather(a[1][2], index - 3), gather(a[0], index),
+            concatenate(std::array{a, b}, 2), a[0][0][0] * b + a[1][1][1], slice(b, 2, 2)}) {
+        c.expect_plain(x, lanes, GetParam(), 1e-10, 1e-10);
+      }
+    }
+  }
+}
+
+/// Random expressions that the rules and the fusions apply to.
+class RandomTape {
+ public:
+  RandomTape(Case& c, Rng& rng, std::size_t lanes) : rng_(rng) {
+    const auto real = [&] { return 4 * rng.uniform() - 2; };
+    const auto count = [&] { return floor(4 * rng.uniform()); };
+    reals_ = {c.input({}, lanes, real, {-2, 2, false, false, true}),
+              c.input({4}, lanes, real, Range::real()), c.input({}, 1, real)};
+    counts_ = {c.input({}, lanes, count, {0, 3, false, true}), c.input({4}, lanes, count)};
+  }
+
+  /// Arithmetic on counts has to be exact, so it is compared and rounded.
+  Expr exact(int depth) {
+    if (depth == 0) return counts_[rng_() % 2];
+    const Expr x = exact(depth - 1);
+    switch (rng_() % 12) {
+      case 0: return x + constant();
+      case 1: return x * constant();
+      case 2: return x / (rng_() % 2 == 0 ? 10.0 : 3.0);
+      case 3: return constant() - x;
+      case 4: return floor(x);
+      case 5: return x <= constant();
+      case 6: return x == exact(depth - 1);
+      case 7: return !x || exact(depth - 1) > 1;
+      case 8: return gather(Array::range(4), x);
+      case 9: return x * 0.1 - exact(depth - 1) / 10;
+      case 10: return x && x - floor(x) == 0;
+      default: return maximum(x, constant());
+    }
+  }
+
+  Expr real(int depth) {
+    if (depth == 0) return reals_[rng_() % 3];
+    const Expr x = real(depth - 1);
+    switch (rng_() % 20) {
+      case 0: return x + constant();
+      case 1: return x * constant();
+      case 2: return constant() - x;
+      case 3: return -x / 3;
+      case 4: return log(0.7 * exp(tanh(x) + reals_[0]));
+      case 5: return real(depth - 1) / exp(sin(x));
+      case 6: return pow(cos(x) + 2, floor(9 * rng_.uniform() - 3));
+      case 7: return sqrt(exp(minimum(x, 2) + reals_[0]));
+      case 8: return x * real(depth - 1) - real(depth - 1);
+      case 9: return real(depth - 1) - x * reals_[0];
+      case 10: return x * x * constant() + real(depth - 1);
+      case 11: return where(exact(2), x, real(depth - 1));
+      case 12: return where(abs(x) < kInfinity && exp(reals_[0]) > 0, x, -1);
+      case 13: return sum(broadcast_to(x, {4}));
+      case 14: return slice(concatenate(std::array{wide(reals_[0]), wide(x)}), 4, 8);
+      case 15: return gather(gather(wide(x), 3 - Expr(Array::range(4))), rng_() % 4);
+      case 16: return xlogy(exact(1), abs(x) + 0.5);
+      case 17: return x + -real(depth - 1);
+      case 18: return log(reals_[0]) * constant() + x;
+      default: return pow(2.0, atan(x)) / (reals_[0] + 3);
+    }
+  }
+
+ private:
+  static Expr wide(const Expr& x) { return broadcast_to(x, {4}); }
+  double constant() { return std::array{0., 1., -1., 0.1, 0.3, 2., -0.7, 3.}[rng_() % 8]; }
+
+  Rng& rng_;
+  std::vector<Expr> reals_, counts_;
+};
+
+TEST_P(EachIsa, RandomTapesKeepTheirValuesAndRanges) {
+  constexpr std::size_t kLanes = 11;
+  for (int trial = 0; trial < 1500 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    Case c;
+    RandomTape random(c, rng_, kLanes);
+    const bool exact = trial % 2 == 0;
+    const Expr x = exact ? random.exact(1 + trial / 2 % 5) : random.real(1 + trial / 2 % 5);
+    c.expect_plain(x, kLanes, GetParam(), exact ? 0 : 1e-9, exact ? 0 : 1e-9);
+    const Range range = c.simplified(x).ranges[0];
+    for (const double value : c.run(x, kLanes, GetParam())) {
+      const double slack = exact ? 0 : 1e-12;
+      ASSERT_TRUE(std::isnan(value) ? range.nan
+                                    : value >= range.low - slack && value <= range.high + slack);
+      ASSERT_FALSE(range.whole && value > floor(value));
+    }
+  }
+}
+
+TEST(Simplify, AVolatilityStepNeedsNoTestAndOneExponential) {
+  Case c;
+  const Expr before = c.input({}, 1, [] { return 0; }, {-50, 50, false, false, true});
+  const Expr x = -1 + 0.95 * (before + 1) + 0.25 * Noise(c.tape).normal();
+  const Expr scale = exp(x / 2), z = 0.3 / scale;
+  const Simplified result =
+      c.simplified(where(scale > 0 && scale < kInfinity, -0.5 * (z * z) - log(scale), kNaN));
+  std::map<Op, int> counts;
+  for (NodeId id = 0; id < result.tape->size(); ++id) ++counts[(*result.tape)[id].op];
+  EXPECT_EQ(counts[Op::Exp], 1);
+  for (const Op op : {Op::Log, Op::Divide, Op::Less, Op::Where}) EXPECT_EQ(counts[op], 0);
+}
+
+/// Pearson's statistic against the probabilities of cells, within five standard deviations. Cells
+/// are merged until each expects 50 draws.
+void expect_fit(std::span<const double> counts, std::span<const double> probabilities, double draws) {
+  double statistic = 0, cells = 0, seen = 0, expected = 0, left = draws;
+  for (std::size_t k = 0; k < counts.size(); ++k) {
+    seen += counts[k];
+    expected += probabilities[k] * draws;
+    left -= probabilities[k] * draws;
+    if (k + 1 < counts.size() && (expected < 50 || left < 50)) continue;
+    statistic += pow(seen - expected, 2) / expected;
+    ++cells;
+    seen = expected = 0;
+  }
+  EXPECT_LT(cbrt(statistic / cells), 1 + 5 * sqrt(2 / (9 * cells))) << cells << " cells";
+}
+
+constexpr std::size_t kDraws = 200'000;
+
+TEST_P(EachIsa, NormalDrawsAreTheQuantilesOfUniformOnes) {
+  Case normal, uniform;
+  const auto z = normal.run(Noise(normal.tape).normal(), kDraws, GetParam(), {Key{5}});
+  const auto u = uniform.run(Noise(uniform.tape).uniform(), kDraws, GetParam(), {Key{5}});
+  for (std::size_t i = 0; i < kDraws; ++i) {
+    ASSERT_EQ(u[i], (static_cast<double>(Key{5}.split(0).bits(i) >> 12) + 0.5) * 0x1p-52);
+    ASSERT_NEAR(z[i], ndtri(u[i]), 1e-12);
+  }
+}
+
+TEST_P(EachIsa, CountsAndGammasFollowTheirLaws) {
+  const auto check = [&](double cells, const auto& draw, const auto& probability) {
+    Case c;
+    std::vector<double> counts(static_cast<std::size_t>(cells)), probabilities;
+    for (const double k : c.run(draw(Noise(c.tape)), kDraws, GetParam(), {Key{rng_()}})) {
+      ++counts.at(static_cast<std::size_t>(k));
+    }
+    probabilities.reserve(counts.size());
+    for (std::size_t k = 0; k < counts.size(); ++k) probabilities.push_back(probability(k));
+    expect_fit(counts, probabilities, kDraws);
+  };
+  for (const double rate : {0.02, 3., 23.9, 24.1, 300., 1e5}) {
+    SCOPED_TRACE(rate);
+    check(1.2 * rate + 100, [&](const Noise& noise) { return noise.poisson(rate); },
+          [&](double k) { return exp(k * log(rate) - rate - gammaln(k + 1)); });
+  }
+  for (const auto& pair : {std::pair{1., .3}, {47., .5}, {49., .5}, {9., .95}, {700., .04},
+                           {700., .9}, {1e5, .3}, {1e5, 1e-5}}) {
+    const double n = pair.first, p = pair.second;
+    SCOPED_TRACE(testing::Message() << n << " trials at " << p);
+    check(n + 1, [&](const Noise& noise) { return noise.binomial(n, p); },
+          [&](double k) {
+            return exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1) + k * log(p) +
+                       (n - k) * log1p(-p));
+          });
+  }
+  // A Poisson count whose rate is gamma is negative binomial.
+  for (const double a : {0.05, 0.9, 1., 2.5, 60.}) {
+    SCOPED_TRACE(a);
+    check(5000, [&](const Noise& noise) { return noise.poisson(20 * noise.gamma(a)); },
+          [&](double k) {
+            return exp(gammaln(k + a) - gammaln(a) - gammaln(k + 1) + k * log(20. / 21) -
+                       a * log(21.));
+          });
+  }
+}
+
+TEST_P(EachIsa, ADrawDependsOnNeitherItsNeighboursNorTheTiling) {
+  constexpr std::size_t kLanes = 700, kSize = 35;
+  Case c;
+  const Expr x = c.input({kSize}, kLanes, [&] { return rng_() % 9 == 0 ? awkward(rng_) : 40 * rng_.uniform(); });
+  const Noise noise(c.tape, {kSize});
+  const Expr draws = stack(std::array{noise.normal(), noise.gamma(x), noise.poisson(x),
+                                      noise.binomial(floor(5 * x), 0.6)});
+  const std::vector<double> together = c.run(draws, kLanes, GetParam(), {Key{3}});
+  const Rows all = c.inputs[0].values;
+  for (const std::size_t lane : {0, 77, 699}) {
+    c.inputs[0].values = {all[lane]};
+    const std::vector<double> alone = c.run(draws, 1, GetParam(), {Key{3}, lane, kLanes});
+    for (std::size_t e = 0; e < alone.size(); ++e) {
+      const double expected = together[e * kLanes + lane], parameter = all[lane][e % kSize];
+      ASSERT_TRUE(alone[e] == expected || (std::isnan(alone[e]) && std::isnan(expected)));
+      if (e >= kSize && !(parameter >= 0)) {
+        ASSERT_TRUE(std::isnan(expected));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace worldfork::lanes
