@@ -98,14 +98,19 @@ class EachIsa : public testing::TestWithParam<Isa> {
 INSTANTIATE_TEST_SUITE_P(Lanes, EachIsa, testing::Values(Isa::Baseline, Isa::Avx2, Isa::Avx512));
 
 double awkward(Rng& rng) {
-  constexpr std::array kSpecial{0.,     1.,    2.,     0.5,    3.,    8.,    kInfinity, kNaN, 5e-324,
-                                1e-310, 1e308, 709.78, 709.79, 745.1, 745.2, 1e-17,     1e6,  0x1p52};
+  constexpr std::array kSpecial{0.,        1.,    2.,     0.5,    3.,    8.,
+                                kInfinity, kNaN,  5e-324, 1e-310, 1e308, 709.78,
+                                709.79,    745.1, 745.2,  1e-17,  1e6,   0x1p52};
   const double sign = rng() % 3 == 0 ? -1 : 1;
   switch (rng() % 4) {
-    case 0: return sign * kSpecial[rng() % kSpecial.size()];
-    case 1: return sign * rng.uniform();
-    case 2: return sign * exp(3 * rng.normal());
-    default: return sign * exp(100 * rng.normal());
+    case 0:
+      return sign * kSpecial[rng() % kSpecial.size()];
+    case 1:
+      return sign * rng.uniform();
+    case 2:
+      return sign * exp(3 * rng.normal());
+    default:
+      return sign * exp(100 * rng.normal());
   }
 }
 
@@ -114,7 +119,7 @@ TEST_P(EachIsa, ElementwiseKernelsMatchTheScalarDefinitions) {
     const auto op = static_cast<Op>(number);
     SCOPED_TRACE(op_name(op));
     const std::size_t arity = op == Op::Where ? 3 : op >= Op::Add ? 2 : 1;
-    for (const auto [lanes, size] : {std::pair{37, 40}, {1, 1003}}) {
+    for (const auto& [lanes, size] : {std::pair{37, 40}, {1, 1003}}) {
       Case c;
       std::array<Expr, 3> x;
       for (std::size_t k = 0; k < arity; ++k) {
@@ -167,18 +172,30 @@ class RandomTape {
     if (depth == 0) return counts_[rng_() % 2];
     const Expr x = exact(depth - 1);
     switch (rng_() % 12) {
-      case 0: return x + constant();
-      case 1: return x * constant();
-      case 2: return x / (rng_() % 2 == 0 ? 10.0 : 3.0);
-      case 3: return constant() - x;
-      case 4: return floor(x);
-      case 5: return x <= constant();
-      case 6: return x == exact(depth - 1);
-      case 7: return !x || exact(depth - 1) > 1;
-      case 8: return gather(Array::range(4), x);
-      case 9: return x * 0.1 - exact(depth - 1) / 10;
-      case 10: return x && x - floor(x) == 0;
-      default: return maximum(x, constant());
+      case 0:
+        return x + constant();
+      case 1:
+        return x * constant();
+      case 2:
+        return x / (rng_() % 2 == 0 ? 10.0 : 3.0);
+      case 3:
+        return constant() - x;
+      case 4:
+        return floor(x);
+      case 5:
+        return x <= constant();
+      case 6:
+        return x == exact(depth - 1);
+      case 7:
+        return !x || exact(depth - 1) > 1;
+      case 8:
+        return gather(Array::range(4), x);
+      case 9:
+        return x * 0.1 - exact(depth - 1) / 10;
+      case 10:
+        return x && x - floor(x) == 0;
+      default:
+        return maximum(x, constant());
     }
   }
 
@@ -186,26 +203,46 @@ class RandomTape {
     if (depth == 0) return reals_[rng_() % 3];
     const Expr x = real(depth - 1);
     switch (rng_() % 20) {
-      case 0: return x + constant();
-      case 1: return x * constant();
-      case 2: return constant() - x;
-      case 3: return -x / 3;
-      case 4: return log(0.7 * exp(tanh(x) + reals_[0]));
-      case 5: return real(depth - 1) / exp(sin(x));
-      case 6: return pow(cos(x) + 2, floor(9 * rng_.uniform() - 3));
-      case 7: return sqrt(exp(minimum(x, 2) + reals_[0]));
-      case 8: return x * real(depth - 1) - real(depth - 1);
-      case 9: return real(depth - 1) - x * reals_[0];
-      case 10: return x * x * constant() + real(depth - 1);
-      case 11: return where(exact(2), x, real(depth - 1));
-      case 12: return where(abs(x) < kInfinity && exp(reals_[0]) > 0, x, -1);
-      case 13: return sum(broadcast_to(x, {4}));
-      case 14: return slice(concatenate(std::array{wide(reals_[0]), wide(x)}), 4, 8);
-      case 15: return gather(gather(wide(x), 3 - Expr(Array::range(4))), rng_() % 4);
-      case 16: return xlogy(exact(1), abs(x) + 0.5);
-      case 17: return x + -real(depth - 1);
-      case 18: return log(reals_[0]) * constant() + x;
-      default: return pow(2.0, atan(x)) / (reals_[0] + 3);
+      case 0:
+        return x + constant();
+      case 1:
+        return x * constant();
+      case 2:
+        return constant() - x;
+      case 3:
+        return -x / 3;
+      case 4:
+        return log(0.7 * exp(tanh(x) + reals_[0]));
+      case 5:
+        return real(depth - 1) / exp(sin(x));
+      case 6:
+        return pow(cos(x) + 2, floor(9 * rng_.uniform() - 3));
+      case 7:
+        return sqrt(exp(minimum(x, 2) + reals_[0]));
+      case 8:
+        return x * real(depth - 1) - real(depth - 1);
+      case 9:
+        return real(depth - 1) - x * reals_[0];
+      case 10:
+        return x * x * constant() + real(depth - 1);
+      case 11:
+        return where(exact(2), x, real(depth - 1));
+      case 12:
+        return where(abs(x) < kInfinity && exp(reals_[0]) > 0, x, -1);
+      case 13:
+        return sum(broadcast_to(x, {4}));
+      case 14:
+        return slice(concatenate(std::array{wide(reals_[0]), wide(x)}), 4, 8);
+      case 15:
+        return gather(gather(wide(x), 3 - Expr(Array::range(4))), rng_() % 4);
+      case 16:
+        return xlogy(exact(1), abs(x) + 0.5);
+      case 17:
+        return x + -real(depth - 1);
+      case 18:
+        return log(reals_[0]) * constant() + x;
+      default:
+        return pow(2.0, atan(x)) / (reals_[0] + 3);
     }
   }
 
@@ -251,7 +288,8 @@ TEST(Simplify, AVolatilityStepNeedsNoTestAndOneExponential) {
 
 /// Pearson's statistic against the probabilities of cells, within five standard deviations. Cells
 /// are merged until each expects 50 draws.
-void expect_fit(std::span<const double> counts, std::span<const double> probabilities, double draws) {
+void expect_fit(std::span<const double> counts, std::span<const double> probabilities,
+                double draws) {
   double statistic = 0, cells = 0, seen = 0, expected = 0, left = draws;
   for (std::size_t k = 0; k < counts.size(); ++k) {
     seen += counts[k];
@@ -290,34 +328,44 @@ TEST_P(EachIsa, CountsAndGammasFollowTheirLaws) {
   };
   for (const double rate : {0.02, 3., 23.9, 24.1, 300., 1e5}) {
     SCOPED_TRACE(rate);
-    check(1.2 * rate + 100, [&](const Noise& noise) { return noise.poisson(rate); },
-          [&](double k) { return exp(k * log(rate) - rate - gammaln(k + 1)); });
+    check(
+        1.2 * rate + 100, [&](const Noise& noise) { return noise.poisson(rate); },
+        [&](double k) { return exp(k * log(rate) - rate - gammaln(k + 1)); });
   }
-  for (const auto& pair : {std::pair{1., .3}, {47., .5}, {49., .5}, {9., .95}, {700., .04},
-                           {700., .9}, {1e5, .3}, {1e5, 1e-5}}) {
+  for (const auto& pair : {std::pair{1., .3},
+                           {47., .5},
+                           {49., .5},
+                           {9., .95},
+                           {700., .04},
+                           {700., .9},
+                           {1e5, .3},
+                           {1e5, 1e-5}}) {
     const double n = pair.first, p = pair.second;
     SCOPED_TRACE(testing::Message() << n << " trials at " << p);
-    check(n + 1, [&](const Noise& noise) { return noise.binomial(n, p); },
-          [&](double k) {
-            return exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1) + k * log(p) +
-                       (n - k) * log1p(-p));
-          });
+    check(
+        n + 1, [&](const Noise& noise) { return noise.binomial(n, p); },
+        [&](double k) {
+          return exp(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1) + k * log(p) +
+                     (n - k) * log1p(-p));
+        });
   }
   // A Poisson count whose rate is gamma is negative binomial.
   for (const double a : {0.05, 0.9, 1., 2.5, 60.}) {
     SCOPED_TRACE(a);
-    check(5000, [&](const Noise& noise) { return noise.poisson(20 * noise.gamma(a)); },
-          [&](double k) {
-            return exp(gammaln(k + a) - gammaln(a) - gammaln(k + 1) + k * log(20. / 21) -
-                       a * log(21.));
-          });
+    check(
+        5000, [&](const Noise& noise) { return noise.poisson(20 * noise.gamma(a)); },
+        [&](double k) {
+          return exp(gammaln(k + a) - gammaln(a) - gammaln(k + 1) + k * log(20. / 21) -
+                     a * log(21.));
+        });
   }
 }
 
 TEST_P(EachIsa, ADrawDependsOnNeitherItsNeighboursNorTheTiling) {
   constexpr std::size_t kLanes = 700, kSize = 35;
   Case c;
-  const Expr x = c.input({kSize}, kLanes, [&] { return rng_() % 9 == 0 ? awkward(rng_) : 40 * rng_.uniform(); });
+  const Expr x = c.input({kSize}, kLanes,
+                         [&] { return rng_() % 9 == 0 ? awkward(rng_) : 40 * rng_.uniform(); });
   const Noise noise(c.tape, {kSize});
   const Expr draws = stack(std::array{noise.normal(), noise.gamma(x), noise.poisson(x),
                                       noise.binomial(floor(5 * x), 0.6)});
