@@ -25,7 +25,7 @@ struct Inference {
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
   ~Inference() {
-    if (cleanup_error) report_late();
+    if (cleanup_error && !cleanup_error_thrown) report_late();
   }
 
   /// With no later resume to throw from, Ctrl-C is sent again and any other error is printed.
@@ -49,6 +49,9 @@ struct Inference {
   std::size_t fibers = 0;
   /// The first error of a run that was being abandoned. The next resume throws it.
   std::exception_ptr cleanup_error;
+  bool cleanup_error_thrown = false;
+  /// Those of the run in which this inference is nested.
+  nb::object outer_slots = Run::current() != nullptr ? Run::current()->slots() : nb::object();
 };
 
 /// Where `wf.rng()` gets its words. Those drawn on another thread, in a nested inference or after
@@ -66,7 +69,9 @@ struct Words {
 /// A run from its start to its end.
 class Execution final : public Run {
  public:
-  explicit Execution(Inference& inference) : inference_(inference), fiber_([this] { body(); }) {}
+  explicit Execution(Inference& inference) : inference_(inference), fiber_([this] { body(); }) {
+ if (inference.outer_slots.is_valid()) slots()[nb::none()] = inference.outer_slots;
+}
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution() override {
@@ -157,8 +162,8 @@ class PythonCoroutine final : public Coroutine {
 
   bool resume() override {
     try {
-      if (auto error = std::exchange(inference_->cleanup_error, nullptr)) {
-        std::rethrow_exception(error);
+      if (inference_->cleanup_error && !std::exchange(inference_->cleanup_error_thrown, true)) {
+        std::rethrow_exception(inference_->cleanup_error);
       }
       return run();
     } catch (...) {

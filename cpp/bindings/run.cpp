@@ -118,7 +118,13 @@ nb::object Run::call_until_stopped(nb::handle model, nb::handle args) {
     throw nb::python_error();
   }
   if (failure) std::rethrow_exception(failure);
-  return stopped ? nb::object() : result;
+  if (stopped) return {};
+  if (PyGen_Check(result.ptr()) || PyCoro_CheckExact(result.ptr())) {
+    result.attr("close")();
+    fail(Cause::Model, "the model gave a generator or a coroutine, whose sites would never run: ",
+         "write a plain function, and return a list");
+  }
+  return result;
 }
 
 nb::object Run::call(nb::handle model, nb::handle args) {

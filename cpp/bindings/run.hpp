@@ -59,7 +59,7 @@ class Run : public Interpreter {
   virtual nb::object effect(nb::handle action, const Location& /*location*/) { return action(); }
   /// The run's NumPy generator.
   virtual nb::object rng();
-  /// The run's value of each slot that it has used, by slot.
+  /// The run's value of each slot that it has used, by slot. Under None are those of the run around it.
   nb::dict slots();
 
   /// Null outside a model.

@@ -10,6 +10,7 @@ import array
 import functools
 import inspect
 import operator
+import pickle
 import sys
 import types
 from collections import deque
@@ -54,9 +55,7 @@ class Guard:
             if type(obj) in _IMMUTABLE or id(obj) in seen or is_shared(obj):
                 continue
             seen[id(obj)] = obj
-            if isinstance(obj, types.GeneratorType | map | zip | filter | enumerate) or (
-                isinstance(obj, Iterator) and type(obj).__name__.endswith("iterator")
-            ):
+            if _is_builtin_iterator(type(obj)):
                 raise ModelError(
                     f"the argument '{path}' is an iterator, which the first particle would use up; "
                     "pass a list"
@@ -108,30 +107,31 @@ def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
     return [*named.items(), ("self", model.__self__ if inspect.ismethod(model) else model)]
 
 
+def _is_builtin_iterator(kind: type) -> bool:
+    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
+
+
 def _parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
     """The contents of `obj`, and the objects in them."""
-    package = str(type(obj).__module__).partition(".")[0]
-    if isinstance(obj, _NOT_DATA):
+    module = str(type(obj).__module__)
+    if type(obj) in (tuple, list, dict):
+        yield _container_parts(obj)
+    elif isinstance(obj, _NOT_DATA):
         return
-    if isinstance(obj, np.ndarray):
+    elif isinstance(obj, np.ndarray):
         yield from _array_parts(obj)
     elif is_table(obj):
         backup = obj.clone() if hasattr(type(obj), "clone") else obj.copy()
         yield _save_table(obj, backup), ()
-    elif isinstance(obj, np.random.Generator):
-        yield None, [("", obj.bit_generator)]
-    elif isinstance(obj, np.random.BitGenerator):
-        yield _save_state(lambda: obj.state, functools.partial(setattr, obj, "state")), ()
-    elif isinstance(obj, np.random.RandomState):
-        if obj is not np.random.mtrand._rand:  # every frozen SciPy distribution holds this one
-            yield _save_state(obj.get_state, obj.set_state), ()
+    elif module == "random" or module.startswith("numpy.random"):
+        yield from _generator_parts(obj)
     elif isinstance(obj, functools.partial):
         yield None, [(".func", obj.func), (".args", obj.args), (".keywords", obj.keywords)]
     elif isinstance(obj, types.MethodType | types.BuiltinMethodType):
         yield None, [(".__self__", obj.__self__)]
-    elif package not in _OPAQUE_PACKAGES:
+    elif module.partition(".")[0] not in _OPAQUE_PACKAGES:
         yield _container_parts(obj)
-        if package != "builtins":
+        if module != "builtins":
             yield _attribute_parts(obj)
 
 
@@ -173,18 +173,35 @@ def _container_parts(obj: Any) -> tuple[Saved | None, Children]:
     return None, ()
 
 
+def _same_bits(a: Any, b: Any) -> object:
+    if a.dtype.hasobject or a.itemsize not in (1, 2, 4, 8):
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+
+
 def _array_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
     data = np.asarray(obj)
     if data.flags.writeable:
         backup = data.copy()
-        intact = lambda: data.tobytes() == backup.tobytes()  # noqa: E731
-        yield Saved(intact, lambda: np.copyto(data, backup)), ()
+        yield Saved(lambda: _same_bits(data, backup), lambda: np.copyto(data, backup)), ()
     if data.dtype == object:
         yield None, _items(range(data.size), list(data.flat))
     if "numpy.ma" in sys.modules and isinstance(obj, np.ma.MaskedArray):
         mask = np.ma.getmaskarray(obj).copy()
         restore = functools.partial(setattr, obj, "mask", mask)
         yield Saved(lambda: np.array_equal(np.ma.getmaskarray(obj), mask), restore), ()
+
+
+def _generator_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
+    if isinstance(obj, np.random.Generator):
+        yield None, [("", obj.bit_generator)]
+    elif isinstance(obj, np.random.BitGenerator):
+        yield _save_state(lambda: obj.state, functools.partial(setattr, obj, "state")), ()
+    elif isinstance(obj, np.random.RandomState):
+        if obj is not np.random.mtrand._rand:  # every frozen SciPy distribution holds this one
+            yield _save_state(obj.get_state, obj.set_state), ()
+    elif type(obj).__name__ == "Random":
+        yield _save_state(obj.getstate, obj.setstate), ()
 
 
 def is_table(obj: Any) -> bool:
@@ -198,8 +215,6 @@ def _save_table(table: Any, backup: Any) -> Saved:
 
 
 def _save_state(get: Callable[[], Any], put: Callable[[Any], object]) -> Saved:
-    import pickle
-
     state = get()
     return Saved(lambda: pickle.dumps(get()) == pickle.dumps(state), lambda: put(state))
 

@@ -95,7 +95,11 @@ class Slot(Generic[T]):
         if values is None:
             return self._outside
         if self not in values:
-            values[self] = private_copy(self._outside, "the initial value of wf.slot")
+            outer = values.get(None)
+            while outer is not None and self not in outer:
+                outer = outer.get(None)
+            initial = self._outside if outer is None else outer[self]
+            values[self] = private_copy(initial, "the initial value of wf.slot")
         return values[self]  # type: ignore[no-any-return]
 
     def set(self, value: T) -> None:
@@ -116,7 +120,7 @@ class Slot(Generic[T]):
 def slot(initial: T) -> Slot[T]:
     """A variable that forks with the world, and so may be a global or an argument.
 
-    Each run starts from a copy of the value that the slot has outside inference.
+    Each run starts from a copy of the value that the slot has where the inference is called.
     """
     return Slot(initial)
 

@@ -3,6 +3,7 @@ import functools
 import logging
 import pathlib
 import pickle
+import random
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def contents(data):
 
 CHANGES = {
     "array": (np.zeros(3), lambda d: np.add(d, 1, out=d), "data"),
-    "mask": (np.ma.array([1.0, 2.0]), lambda d: d.__setitem__(0, np.ma.masked), "data"),
+    "mask": (np.ma.array([1.0, 2.0], mask=[0, 1]), lambda d: d.__setitem__(0, np.ma.masked), "data"),
     "list": ([1.0], lambda d: d.append(2.0), "data"),
     "deque": (deque([1, 2]), lambda d: d.append(3), "data"),
     "set": ({1}, lambda d: d.add(2), "data"),
@@ -60,6 +61,7 @@ CHANGES = {
     "new attribute": (Settings(1.0, []), lambda d: setattr(d, "extra", 1), "data"),
     "in attribute": (Settings(1.0, []), lambda d: d.history.append(1), "data.history"),
     "slots": (Slotted(1.0), lambda d: setattr(d, "level", 2.0), "data"),
+    "random": (random.Random(1), lambda d: d.random(), "data"),
     "generator": (np.random.default_rng(1), lambda d: d.normal(), "data"),
 }
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import math
 import weakref
@@ -128,6 +129,20 @@ def test_each_world_ends_once_and_before_the_result():
     assert len(handle(model, handlers=Handlers().on("y", handler))) == 1
     assert events.count("start") == events.count("end") > 0
     assert _core.live_fibers() == fibers
+
+
+def test_a_model_that_catches_every_abandon_is_left_behind():
+    def model():
+        while True:
+            with contextlib.suppress(BaseException):
+                wf.factor(None, 0.0)
+
+    with Session(model) as session:
+        point = stop_at(session, wf.select.all())
+        point.fork().abandon()
+        point.resume()
+        with pytest.raises(wf.ModelError, match="bare `except`"):
+            session.run()
 
 
 def test_a_failing_handler_closes_the_session():

@@ -183,6 +183,21 @@ def test_a_site_on_another_thread_is_refused(collect, engine):
         wf.smc(model, particles=3, engine=engine)
 
 
+def generator_model():
+    yield see(0.0)
+
+
+async def coroutine_model():
+    see(0.0)
+
+
+@engines
+@pytest.mark.parametrize("model", [generator_model, coroutine_model])
+def test_a_model_whose_body_would_never_run_is_refused(model, engine):
+    with pytest.raises(wf.ModelError, match="plain function"):
+        wf.smc(model, particles=3, engine=engine)
+
+
 def test_two_inferences_run_on_two_threads():
     def model(meet):
         x = wf.sample("x", dist.Normal(0, 1))

@@ -12,6 +12,7 @@ import worldfork as wf
 from worldfork import dist
 
 engines = pytest.mark.parametrize("engine", ["worlds", "auto"])
+pytestmark = pytest.mark.filterwarnings("ignore:the effective sample size")
 
 
 def in_dict():
@@ -173,6 +174,17 @@ def test_a_slot_starts_from_its_value_outside_and_leaves_that_alone():
     level.set(5)
     assert set(wf.smc(lambda: level.update(lambda n: n + 1), particles=3).returns) == {6}
     assert level.get() == 5
+
+
+def test_a_nested_inference_starts_from_the_slots_of_its_caller():
+    level = wf.slot(1)
+
+    def model():
+        level.set(5)
+        inner = wf.smc(lambda: level.update(lambda n: n + 1), particles=2)
+        return int(inner.mean()), level.get()
+
+    assert tuple(wf.smc(model, particles=2).returns[0]) == (6, 5)
 
 
 def test_sharing_does_not_keep_an_object_for_ever():

@@ -228,6 +228,21 @@ def test_a_swallowed_abandon_is_raised_again_and_changes_nothing():
     assert smc(model).log_evidence == smc(lambda: [step(t) for t in range(3)]).log_evidence
 
 
+def test_cleanup_code_may_make_an_effect():
+    held = wf.shared([])
+
+    def model():
+        wf.effect(held.append, 1)
+        try:
+            wf.require(False)
+        finally:
+            wf.effect(held.pop)
+
+    with pytest.raises(wf.ZeroWeightError):
+        smc(model)
+    assert held == []
+
+
 def test_an_error_in_cleanup_is_not_lost():
     def model():
         try:
