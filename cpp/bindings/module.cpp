@@ -3,6 +3,8 @@
 NB_MODULE(_core, m) {
   using namespace worldfork::bindings;
   m.doc() = "The native core of worldfork. Not a public interface.";
+  // A global that holds a model, a handler or a kernel is in a cycle that lasts until the exit.
+  nb::set_leak_warnings(false);
   bind_errors(m);
   bind_expr(m);
   bind_primitives(m);

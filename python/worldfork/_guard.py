@@ -100,8 +100,9 @@ def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
     while isinstance(model, functools.partial):
         model, args, keywords = model.func, model.args + args, model.keywords | keywords
     try:
-        signature = inspect.signature(model)
-        named = dict(signature.bind_partial(*args, **keywords).arguments)
+        bound = inspect.signature(model).bind_partial(*args, **keywords)
+        bound.apply_defaults()
+        named = dict(bound.arguments)
     except (TypeError, ValueError):  # calling the model will report a wrong call
         named = {f"args[{i}]": arg for i, arg in enumerate(args)} | keywords
     return [*named.items(), ("self", model.__self__ if inspect.ismethod(model) else model)]

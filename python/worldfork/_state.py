@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -126,7 +127,7 @@ def slot(initial: T) -> Slot[T]:
 
 
 class _WorldBits:
-    """The bit generator behind `rng`. Its state is the world's, so it has none to save or copy."""
+    """The bit generator behind `rng`. Its state is the world's."""
 
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
@@ -135,11 +136,19 @@ class _WorldBits:
     def spawn(self, n_children: int) -> list[np.random.BitGenerator]:
         raise ModelError("wf.rng() cannot spawn: its children would not fork with the world")
 
-    def __deepcopy__(self, memo: object) -> _WorldBits:
-        return self
+
+@functools.cache
+def _generator_class() -> Callable[[Any], np.random.Generator]:
+    class Generator(np.random.Generator):  # made late, since importing numpy.random is slow
+        def __deepcopy__(self, memo: object) -> Generator:
+            return self
+
+        def __reduce__(self) -> NoReturn:
+            raise ModelError("wf.rng() has no state to save: draw a seed from it instead")
+
+    return Generator
 
 
 def generator_on(capsule: object) -> np.random.Generator:
     """A generator that draws from a native source of random words."""
-    bits: Any = _WorldBits(capsule)
-    return np.random.Generator(bits)
+    return _generator_class()(_WorldBits(capsule))

@@ -97,27 +97,27 @@ class Session:
     def __init__(
         self, model: Callable[..., Any], *args: Any, seed: Any = None, limits: Limits | None = None
     ) -> None:
-        self._guard: Guard | None = Guard(model, args)
-        self._native = _core.Session(model, args, seed, limits or Limits())
+        self._guard = Guard(model, args)
+        self._native: _core.Session | None = _core.Session(model, args, seed, limits or Limits())
         self._thread = threading.get_ident()
         self._warned = 0
 
     def start(self, handlers: Handlers | None = None) -> None:
         """Add a run from the top of the model. It begins in `run`."""
-        self._native.start(handlers or Handlers())
+        self._open().start(handlers or Handlers())
 
     def run(self) -> list[Outcome]:
         """Go on with every started or resumed run until none is left; return those that ended.
 
         Savepoints that handlers keep stay pending. A run whose weight falls to zero is abandoned.
         """
-        self._check_thread()
+        native = self._open()
         try:
-            outcomes = self._native.run()
+            outcomes = native.run()
         except BaseException as error:
             self.__exit__(type(error), error, None)
             raise
-        for message in self._native.warnings[self._warned :]:
+        for message in native.warnings[self._warned :]:
             self._warned += 1
             warnings.warn(message, InferenceWarning, stacklevel=2)
         return outcomes
@@ -125,7 +125,7 @@ class Session:
     @property
     def live(self) -> int:
         """How many runs have not ended."""
-        return self._native.live
+        return 0 if self._native is None else self._native.live
 
     def close(self) -> None:
         """Abandon every run, and check the model's arguments. It may be called again."""
@@ -135,15 +135,17 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._check_thread()
-        self._native.close()
-        guard, self._guard = self._guard, None
-        if guard is not None:
-            guard.__exit__(kind, error, traceback)
+        if self._native is not None:
+            self._open().close()
+            self._native = None  # the collector cannot see the model through it
+            self._guard.__exit__(kind, error, traceback)
 
-    def _check_thread(self) -> None:
+    def _open(self) -> _core.Session:
+        if self._native is None:
+            raise StateError("the session is closed")
         if threading.get_ident() != self._thread:
             raise StateError("a session runs and closes only on the thread that made it")
+        return self._native
 
 
 def handle(

@@ -111,6 +111,14 @@ def test_the_object_of_a_method_is_an_argument(engine):
     assert settings.level == 1.0
 
 
+def test_a_default_value_is_an_argument():
+    def model(seen=[]):  # noqa: B006
+        seen.append(1)
+
+    with pytest.raises(wf.ModelError, match="argument 'seen'"):
+        simulate(model)
+
+
 def test_a_session_guards_its_arguments():
     values = []
     with pytest.raises(wf.ModelError, match="argument 'values'"):

@@ -1,3 +1,4 @@
+import copy
 import gc
 import itertools
 import math
@@ -96,7 +97,7 @@ def collapse():
 @pytest.mark.parametrize("source", ["site", "rng", "kept rng"])
 def test_forks_share_no_random_stream(source, engine):
     def model():
-        kept = wf.rng() if source == "kept rng" else None
+        kept = copy.deepcopy(wf.rng()) if source == "kept rng" else None
         before = kept.normal(size=3)[2] if kept else 0.0
         collapse()
         if source == "site":
