@@ -79,10 +79,8 @@ Address Naming::resolve(nb::handle name, const Location& location) {
 }
 
 nb::handle abandoned_class() {
-  static PyObject* const type = PyErr_NewExceptionWithDoc(
-      "worldfork.Abandoned",
-      "Unwinds a run that inference has dropped. `except Exception` does not catch it.",
-      PyExc_BaseException, nullptr);
+  static nb::handle type;  // set under the interpreter lock, which an import may let go of
+  if (!type) type = nb::getattr(nb::module_::import_("worldfork.errors"), "Abandoned").release();
   return type;
 }
 
@@ -103,6 +101,7 @@ void Run::note_failure() noexcept {
 }
 
 nb::object Run::call_until_stopped(nb::handle model, nb::handle args) {
+  const nb::handle abandoned = abandoned_class();
   Run* const outer = exchange(this);
   nb::object result = nb::steal(PyObject_CallObject(model.ptr(), args.ptr()));
   exchange(outer);
@@ -110,7 +109,7 @@ nb::object Run::call_until_stopped(nb::handle model, nb::handle args) {
   const std::exception_ptr failure = std::exchange(failure_, nullptr);
   const bool stopped = std::exchange(stopped_, false);
   if (!result.is_valid()) {
-    if (!stopped || !PyErr_ExceptionMatches(abandoned_class().ptr())) throw nb::python_error();
+    if (!stopped || !PyErr_ExceptionMatches(abandoned.ptr())) throw nb::python_error();
     PyErr_Clear();
   }
   if (python_failure.is_valid()) {

@@ -21,8 +21,8 @@ nb::object in_run(const char* what, const Body& body) {
   if (run.stopped()) return run.raise_abandoned();
   try {
     if (run.busy_with != nullptr) {
-      fail(Cause::Model, "wf.", what, " at ", file_and_line(caller_location()), " was called inside ",
-           run.busy_with, ", which a fork does not repeat");
+      fail(Cause::Model, "wf.", what, " at ", file_and_line(caller_location()),
+           " was called inside ", run.busy_with, ", which a fork does not repeat");
     }
     nb::object result = body(run);
     return run.stopped() ? run.raise_abandoned() : result;
@@ -43,6 +43,9 @@ struct Place {
       return convert(argument);
     } catch (const Error& error) {
       fail(error.cause(), describe(address, location), ": ", error.what());
+    } catch (const nb::python_error& error) {
+      if (!error.matches(nb::module_::import_("worldfork.errors").attr("DataError"))) throw;
+      fail(Cause::Data, describe(address, location), ": ", nb::str(error.value()).c_str());
     }
   }
 
@@ -174,13 +177,12 @@ nb::object recorded_scan(nb::handle step, nb::handle init, nb::handle xs) {
 #define WORLDFORK_NAME "name: str | int | tuple[str | int, ...] | None"
 
 void bind_sites(nb::module_& m) {
-  m.attr("Abandoned") = abandoned_class();
-
-  m.def("sample", sample, "name"_a.none(), "d"_a, nb::kw_only(), "shape"_a = nb::none(),
-        "proposal"_a = nb::none(),
-        nb::sig("def sample(" WORLDFORK_NAME ", d: object, *, "
-                "shape: int | tuple[int, ...] | None = None, proposal: object = None) -> typing.Any"),
-        R"(Draw a latent from the distribution `d`.
+  m.def(
+      "sample", sample, "name"_a.none(), "d"_a, nb::kw_only(), "shape"_a = nb::none(),
+      "proposal"_a = nb::none(),
+      nb::sig("def sample(" WORLDFORK_NAME ", d: object, *, "
+              "shape: int | tuple[int, ...] | None = None, proposal: object = None) -> typing.Any"),
+      R"(Draw a latent from the distribution `d`.
 
 `shape` excludes the event dimensions. With a `proposal`, inference draws from that instead and
 corrects the weight. A scalar comes back as a float or an int, an array as a new NumPy array.)");
@@ -199,8 +201,7 @@ and are not scored. Particles may be resampled after a `barrier`.)");
                 "barrier: bool = False) -> None"),
         "Add `log_weight`, or the sum of an array of them, to the run's log weight.");
 
-  m.def("require", require, "condition"_a.none(),
-        nb::sig("def require(condition: object) -> None"),
+  m.def("require", require, "condition"_a.none(), nb::sig("def require(condition: object) -> None"),
         "Give the run zero weight unless `condition`, or every entry of it, is true.");
 
   m.def("deterministic", deterministic, "name"_a.none(), "value"_a.none(),

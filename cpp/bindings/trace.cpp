@@ -139,6 +139,16 @@ SiteKernel to_kernel(nb::object kernel) {
   };
 }
 
+void add_rule(Policy& policy, nb::handle where, Action action, nb::handle given, bool symmetric) {
+  Rule rule{.where = to_selector(where), .action = action, .symmetric = symmetric};
+  if (action == Action::Propose) {
+    rule.proposal = to_law(given);
+  } else if (action != Action::Predict) {
+    rule.value = to_array(given);
+  }
+  policy.rules.push_back(std::move(rule));
+}
+
 void check_reached(const Policy& policy, const Trace& trace) {
   Mentions mentions;
   const Policy tracked = mentions.track(policy);
@@ -161,20 +171,9 @@ void bind_policy(nb::module_& m) {
           [](Policy* self, nb::object kernel, double temperature) {
             new (self) Policy{.kernel = to_kernel(std::move(kernel)), .temperature = temperature};
           },
-          "kernel"_a.none(), "temperature"_a)
-      .def(
-          "_add_rule",
-          [](Policy& self, nb::handle where, Action action, nb::handle given, bool symmetric) {
-            Rule rule{.where = to_selector(where), .action = action, .symmetric = symmetric};
-            if (action == Action::Propose) {
-              rule.proposal = to_law(given);
-            } else if (action != Action::Predict) {
-              rule.value = to_array(given);
-            }
-            self.rules.push_back(std::move(rule));
-          },
-          "where"_a, "action"_a, "given"_a.none(), "symmetric"_a)
-      .def("_check_reached", check_reached, "trace"_a);
+          "kernel"_a.none(), "temperature"_a);
+  m.def("add_rule", add_rule, "policy"_a, "where"_a, "action"_a, "given"_a.none(), "symmetric"_a);
+  m.def("check_reached", check_reached, "policy"_a, "trace"_a);
 }
 
 }  // namespace

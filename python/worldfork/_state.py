@@ -68,17 +68,18 @@ def effect(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return fn(*args, **kwargs)
 
     def attempt() -> tuple[Any, Exception | None]:
+        """The result and None, or a traceback and its exception."""
         try:
             result = fn(*args, **kwargs)
         except Exception as error:
-            return None, error
+            return error.__traceback__, error
         return private_copy(result, "the result of wf.effect"), None
 
     caller = sys._getframe(1)
     outcome: Any = _core.perform(attempt, caller.f_lineno, caller.f_code.co_filename)
     result, error = outcome
     if error is not None:
-        raise error
+        raise error.with_traceback(result)  # without the frames of other forks
     return private_copy(result, "the result of wf.effect")  # type: ignore[no-any-return]
 
 

@@ -48,5 +48,9 @@ class UnknownSiteError(Error, KeyError):
         return str(self.args[0])
 
 
+class Abandoned(BaseException):
+    """Unwinds a run that inference has dropped. `except Exception` does not catch it."""
+
+
 class InferenceWarning(UserWarning):
     """A result is valid but unreliable, or a run is much slower than it could be."""

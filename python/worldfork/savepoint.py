@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
-from worldfork._core import Abandoned, Entry, Handlers, Limits, Outcome, Savepoint, Site, Trace
+from worldfork._core import Entry, Handlers, Limits, Outcome, Savepoint, Site, Trace
 from worldfork._guard import Guard
-from worldfork.errors import InferenceWarning, OptionError, StateError, ZeroWeightError
+from worldfork.errors import Abandoned, InferenceWarning, OptionError, StateError, ZeroWeightError
 
 __all__ = [
     "Abandoned",
@@ -85,7 +85,7 @@ class Policy(_core.Policy):
             (_core.Action.initial, initial, False),
         ):
             for where, given in (rules or {}).items():
-                self._add_rule(where, action, given, is_symmetric)
+                _core.add_rule(self, where, action, given, is_symmetric)
 
 
 class Session:
@@ -179,5 +179,5 @@ def simulate(
     if not outcomes:
         raise ZeroWeightError("the run has zero weight")
     if policy is not None:
-        policy._check_reached(outcomes[0].trace)
+        _core.check_reached(policy, outcomes[0].trace)
     return outcomes[0]

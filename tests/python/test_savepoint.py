@@ -280,6 +280,6 @@ def test_a_kernel_sees_the_trace_so_far_and_may_pass():
         return (1 - trace["x", 0], 0.0) if site.address == ("x", 2) else None
 
     post = wf.smc(hidden_markov, particles=50, seed=1, kernel=kernel)
-    assert {states[0] + states[2] for states in post.returns} == {1}
+    assert set(post.returns[0] + post.returns[2]) == {1}
     with pytest.raises(wf.ModelError, match=r"'mu'.*pair"):
         wf.smc(gaussian, kernel=lambda site, trace, rng: 0.5)

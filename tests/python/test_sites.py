@@ -165,8 +165,8 @@ def test_a_site_in_a_helper_counts(way, engine):
         return x
 
     post = wf.smc(model, seed=1, resample_threshold=1.0, engine=engine)
-    # Weighting gives standard errors of 0.036 and 0.035 here, and resampling adds at most 0.022.
-    assert post.mean() == pytest.approx(1.0, abs=0.19)
+    # Over seeds the standard deviations are 0.036 and 0.038.
+    assert post.mean() == pytest.approx(1.0, abs=0.16)
     assert post.log_evidence == pytest.approx(-2.265512, abs=0.16)
 
 
@@ -250,8 +250,8 @@ def test_runs_may_have_unequal_numbers_of_barriers(threshold, engine):
         return bit
 
     post = wf.smc(model, particles=2000, seed=1, resample_threshold=threshold, engine=engine)
-    # The share of ones has a standard error of 0.0112, and systematic resampling adds 0.007.
-    assert post.mean() == pytest.approx(0.2, abs=0.045)
+    # Over seeds the standard deviation of each is at most 0.0093.
+    assert post.mean() == pytest.approx(0.2, abs=0.04)
     assert math.exp(post.log_evidence) == pytest.approx(0.625, abs=0.04)
 
 

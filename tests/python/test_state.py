@@ -80,9 +80,9 @@ def test_forks_share_no_mutable_object(counter, engine):
 
     post = wf.smc(model, particles=500, seed=1, resample_threshold=1.0, engine=engine)
     assert np.array_equal(post.returns, post["bit"].sum(axis=1))
-    # Over seeds the standard deviations are 0.065 and 0.05.
+    # Over seeds the standard deviations are 0.064 and 0.048.
     assert post.mean() == pytest.approx(3.75, abs=0.29)
-    assert post.log_evidence == pytest.approx(5 * math.log(2), abs=0.23)
+    assert post.log_evidence == pytest.approx(5 * math.log(2), abs=0.22)
     assert BITS.get() == []
 
 
@@ -105,7 +105,7 @@ def test_forks_share_no_random_stream(source, engine):
         return before, (kept or wf.rng()).normal()
 
     post = wf.smc(model, particles=500, seed=1, engine=engine)
-    before, z = np.array(list(post.returns)).T
+    before, z = post.returns
     assert len(set(before)) <= len(set(post["x"])) < 10
     assert len(set(z)) == 500
     assert abs(z.mean()) < 4.5 / math.sqrt(500)
@@ -185,7 +185,7 @@ def test_a_nested_inference_starts_from_the_slots_of_its_caller():
         inner = wf.smc(lambda: level.update(lambda n: n + 1), particles=2)
         return int(inner.mean()), level.get()
 
-    assert tuple(wf.smc(model, particles=2).returns[0]) == (6, 5)
+    assert np.array_equal(wf.smc(model, particles=2).returns, [[6, 6], [5, 5]])
 
 
 def test_sharing_does_not_keep_an_object_for_ever():
@@ -242,4 +242,4 @@ def test_return_values_of_any_kind_raise_no_false_alarm():
         return node, object(), math.nan, {Node()}, lambda: 0, np.array([node, None]), {"k": b"v"}
 
     post = wf.smc(model, particles=20, seed=1, engine="worlds")
-    assert [value[0].x for value in post.returns] == post["x"].tolist()
+    assert [node.x for node in post.returns[0]] == post["x"].tolist()

@@ -190,11 +190,11 @@ def test_inference_nests():
             x = step()
             inner = wf.smc(step, particles=5, seed=wf.rng(), engine="worlds")
             wf.factor("evidence", inner.log_evidence, barrier=True)
-        return x, inner["x"].shape
+        return x, inner["x"].size
 
     post = smc(model)
-    assert [x for x, _ in post.returns] == post["outer", "x"][:, 0].tolist()
-    assert {shape for _, shape in post.returns} == {(5, 1)}
+    assert np.array_equal(post.returns[0], post["outer", "x"][:, 0])
+    assert set(post.returns[1]) == {5}
 
 
 @pytest.mark.parametrize("fails", [False, True])
