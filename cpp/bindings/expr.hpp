@@ -27,9 +27,9 @@ Recorder& recorder_of(const Expr& value);
 std::shared_ptr<Tape> recording_tape();
 /// As `Recorder::bounds`, outside a recording too.
 Interval bounds_of(const Expr& value);
-/// Where the innermost frame stands that is not of this library, NumPy, SciPy or pandas.
+/// Where the innermost frame stands that is not of this library or a numerical one.
 Location model_location();
-/// "model.py:12: the model ", then `reason`.
+/// "model.py:12: the model ", then `reason`, unless it arose inside another library.
 std::string at_model_line(std::string_view reason);
 
 }  // namespace worldfork::bindings

@@ -129,11 +129,29 @@ Recording& current_recording(const Expr& value) {
   return *dynamic_cast<Recording*>(Run::current());
 }
 
-bool is_library(nb::handle frame_globals) {
-  static constexpr std::array<std::string_view, 4> kLibraries{"worldfork", "numpy", "scipy", "pandas"};
-  std::string_view name;
-  if (!nb::try_cast(frame_globals.attr("get")("__name__", ""), name)) return false;
-  return std::ranges::count(kLibraries, name.substr(0, name.find('.'))) != 0;
+/// The innermost frame of the model's own code, and the library that it has called, if any.
+struct Place {
+  Location location;
+  std::string_view library;
+};
+
+Place model_place() {
+  static constexpr std::array<std::string_view, 5> kLibraries{"worldfork", "numpy", "scipy", "pandas", "polars"};
+  Place place;
+  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  if (innermost == nullptr) return place;
+  for (nb::object frame = nb::borrow(innermost); !frame.is_none(); frame = frame.attr("f_back")) {
+    const nb::str module(frame.attr("f_globals").attr("get")("__name__"));
+    const std::string_view name = module.c_str();
+    const auto* library = std::ranges::find(kLibraries, name.substr(0, name.find('.')));
+    if (library == kLibraries.end()) {
+      place.location = {intern_file_name(frame.attr("f_code").attr("co_filename")),
+                        nb::cast<int>(frame.attr("f_lineno"))};
+      break;
+    }
+    place.library = *library;
+  }
+  return place;
 }
 
 }  // namespace
@@ -150,19 +168,13 @@ Interval bounds_of(const Expr& value) {
   return recording != nullptr ? recording->recorder.bounds(value) : Recorder().bounds(value);
 }
 
-Location model_location() {
-  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
-  if (innermost == nullptr) return {};
-  for (nb::object frame = nb::borrow(innermost); !frame.is_none(); frame = frame.attr("f_back")) {
-    if (is_library(frame.attr("f_globals"))) continue;
-    return {intern_file_name(frame.attr("f_code").attr("co_filename")),
-            nb::cast<int>(frame.attr("f_lineno"))};
-  }
-  return {};
-}
+Location model_location() { return model_place().location; }
 
 std::string at_model_line(std::string_view reason) {
-  const Location at = model_location();
+  const auto [at, library] = model_place();
+  if (library == "scipy") reason = "gives a latent to SciPy; use wf.math, np.linalg or worldfork.dist";
+  if (library == "polars") reason = "gives a latent to polars; convert the column with .to_numpy()";
+  if (library == "pandas") reason = "gives a latent to pandas; convert the column with .to_numpy()";
   return text(at.file != nullptr ? text(at.file, ':', at.line, ": ") : "", "the model ", reason);
 }
 

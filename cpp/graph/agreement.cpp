@@ -25,6 +25,9 @@ constexpr std::size_t kElementsPerWork = 10;
 constexpr std::size_t kFewestRuns = 2;
 constexpr std::size_t kMostRuns = 24;
 constexpr std::array kSpreads{Spread::Wide, Spread::Tame, Spread::Wide, Spread::Plain};
+constexpr const char* kCure =
+    "it must depend on its arguments and sites alone, not on a counter, a buffer, a clock, a "
+    "random generator or the type of a latent";
 
 /// Differences below the tolerance times `scale` never count.
 bool close(const Expr& a, const Expr& b, double scale = 1) {
@@ -124,10 +127,11 @@ class Trial final : public Interpreter {
     return std::ranges::all_of(x.array().elements(), [](double e) { return std::isfinite(e); });
   }
 
-  void differ(std::string difference) {
+  void differ(const std::string& difference, const char* cure = kCure) {
     stopped_ = true;
-    difference_ = std::move(difference);
+    difference_ = text("run on plain numbers, the model ", difference, "; ", cure);
   }
+  void give_up() { stopped_ = true; }
 
   void skip_guards() {
     while (next_ < graph_.sites.size() && is_guard(graph_.sites[next_])) ++next_;
@@ -150,7 +154,11 @@ class Trial final : public Interpreter {
     const Site expected = evaluated(recorded, values_);
     if (!same_terms(site, expected)) {
       Substitution nearby = nudged();
-      if (!same_terms(expected, evaluated(recorded, nearby))) return differ("");
+      if (!same_terms(expected, evaluated(recorded, nearby))) return give_up();
+      if (site.missing != expected.missing) {
+        return differ(text("finds missing data at ", name(site), " in a value computed from latents"),
+                      "observe the data themselves, or pass a mask");
+      }
       return differ(text("differs from its recording at ", describe(site)));
     }
     interrupted_ = false;
@@ -179,12 +187,6 @@ class Trial final : public Interpreter {
   std::string difference_;
 };
 
-[[noreturn]] void reject(const std::string& difference) {
-  fail(Cause::Recording, "run on plain numbers, the model ", difference,
-       "; it must depend on its arguments and sites alone, not on a counter, a buffer, a clock, a "
-       "random generator or the type of a latent");
-}
-
 }  // namespace
 
 Expr PlainRun::visit(Site site) {
@@ -210,10 +212,10 @@ void check_agreement(const Graph& graph, const ConcreteRun& run) {
     agreed = agreed || trial.agreed();
     if (trial.difference().empty()) continue;
     const bool threw = trial.threw(ending);
-    if (!trial.graph_fails(threw)) reject(trial.difference());
+    if (!trial.graph_fails(threw)) fail(Cause::Recording, trial.difference());
     if (!threw) excused = trial.difference();
   }
-  if (!agreed && !excused.empty()) reject(excused);
+  if (!agreed && !excused.empty()) fail(Cause::Recording, excused);
 }
 
 }  // namespace worldfork

@@ -4,5 +4,8 @@
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/dist.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/lu.hpp"
+#include "worldfork/graph/compile.hpp"
+#include "worldfork/graph/odeint.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/callable.hpp"

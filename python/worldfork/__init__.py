@@ -8,6 +8,7 @@ from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
 from worldfork import math
 from worldfork.compiler import Compiled, compile, explain
+from worldfork.ode import odeint
 from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
 from worldfork.errors import (
@@ -52,6 +53,7 @@ __all__ = [
     "effect",
     "factor",
     "observe",
+    "odeint",
     "require",
     "rng",
     "sample",

@@ -59,7 +59,7 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
             _core.rehearse(model, args, limits)
         reason = (
             f"the model fails on symbolic values with {type(failure).__name__}: {failure}; "
-            "use NumPy's functions and wf.math on latents"
+            "use NumPy's functions and wf.math on latents, and wf.math.array to build an array of them"
         )
         raise _refusal(model, reason, failure) from failure
 

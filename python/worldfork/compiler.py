@@ -115,7 +115,7 @@ def prepare(model: Callable[..., Any], args: tuple[Any, ...], engine: Engine = "
     if isinstance(model, Compiled):
         if engine != "worlds" and engine in ("auto", (prepared := model._current()).engine):
             return prepared
-        model, args = model.model, model.args
+        args, model = model.args, model.model
     return Prepared(model, args, engine, limits or _core.Limits())
 
 
@@ -127,7 +127,7 @@ def compile(model: Callable[..., Any], *args: Any, engine: Engine = "auto", limi
     """
     _check_request(model, args, engine)
     if isinstance(model, Compiled):
-        model, args = model.model, model.args
+        args, model = model.args, model.model
     return Compiled(model, args, engine, limits or _core.Limits())
 
 

@@ -11,6 +11,7 @@ from worldfork._symbolic.reductions import Axes, logsumexp
 from worldfork._symbolic.ufuncs import UFUNCS
 
 __all__ = [
+    "array",
     "betaln",
     "cho_solve",
     "digamma",
@@ -32,6 +33,11 @@ __all__ = [
     "xlog1py",
     "xlogy",
 ]
+
+
+def array(values: Any) -> Value:
+    """As `np.array`, which makes an array of objects from lists that hold latents."""
+    return ops.array(values)
 
 
 def expit(x: Value) -> Value:

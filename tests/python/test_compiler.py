@@ -9,7 +9,9 @@ import traceback
 from collections import namedtuple
 
 import numpy as np
+import polars as pl
 import pytest
+import scipy.special
 import scipy.stats
 
 import worldfork as wf
@@ -115,6 +117,9 @@ UNRECORDABLE = {
     "returns another value": lambda: isinstance(normal(), float),
     "reaches site 'y'": lambda: normal("y" if isinstance(normal(), float) else "z"),
     "ends before site 'z'": lambda: 0 if isinstance(normal(), float) else normal("z"),
+    "gives a latent to polars": lambda: pl.Series([1.0]) * normal(),
+    "gives a latent to SciPy": lambda: scipy.special.logsumexp(normal(shape=2)),
+    "missing data": lambda: wf.observe("y", dist.Normal(0, 1), np.array([1, np.nan]) - normal()),
     "ZeroDivisionError": lambda: np.exp(-1 / rare()),
 }
 

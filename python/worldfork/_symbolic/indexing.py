@@ -52,7 +52,7 @@ def _latent_positions(shape: tuple[int, ...], parts: list[Any]) -> Value:
     widths = [_width(part) for part in parts]
     spare = len(shape) - sum(widths)
     widths = [spare if part is Ellipsis else w for part, w in zip(parts, widths, strict=True)]
-    total = origin if np.any(origin) else None
+    total: Value = origin if np.any(origin) else None
     for i, latent in latents.items():
         axis = sum(widths[:i])
         offset = ops.position(latent, shape[axis])
@@ -98,7 +98,7 @@ def put(x: Value, key: Any, value: Value) -> None:
         raise TypeError("a number does not support item assignment")
     value = as_array(value)
     if isinstance(key, Expr) and as_array(key).dtype.kind == "b" and value.ndim == 0:
-        mask = np.reshape(key, key.shape + (1,) * (x.ndim - key.ndim))
+        mask = as_array(key).reshape(key.shape + (1,) * (x.ndim - key.ndim))
         views.overwrite(x, np.where(mask, cast(value, x.dtype), x))
     else:
         views.write(*_positions(x, _parts(key)), value)

@@ -80,7 +80,7 @@ def _trace(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
 def _convolve(a: Value, v: Value, mode: str = "full") -> Value:
     long, short = sorted((as_array(a), as_array(v)), key=len, reverse=True)
     size = len(short)
-    padding = {"full": size - 1, "same": (size // 2, (size - 1) // 2), "valid": 0}[mode]
+    padding: Any = {"full": size - 1, "same": (size // 2, (size - 1) // 2), "valid": 0}[mode]
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(long, padding), size)
     return matmul(windows, short[::-1])
 

@@ -13,7 +13,7 @@ from worldfork._symbolic.ufuncs import UFUNCS
 
 __all__ = ["install", "shapes"]
 
-_UFUNCS = {**UFUNCS, "matmul": linalg.matmul, "vecdot": lambda a, b: np.sum(np.multiply(a, b), -1)}
+_UFUNCS: dict[str, Callable[..., Value]] = {**UFUNCS, "matmul": linalg.matmul, "vecdot": lambda a, b: np.sum(np.multiply(a, b), -1)}
 _DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(float)}
 _METHODS = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod ravel repeat

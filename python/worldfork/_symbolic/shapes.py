@@ -45,13 +45,14 @@ def _like(function: Callable[..., Any], a: Value, *args: Any, **options: Any) ->
     return ops.constant_like(a, function(np.zeros(a.shape, a.dtype), *args, **options))
 
 
-for _adapter, _functions in (
+_ADAPTERS: tuple[tuple[Any, list[Any]], ...] = (
     (_move, _MOVES),
     (_move_each, [np.atleast_1d, np.atleast_2d, np.atleast_3d]),
     (_join, _JOINS),
     (_with_zeros, [np.diag, np.diagflat, np.tril, np.triu]),
     (_like, [np.zeros_like, np.ones_like]),
-):
+)
+for _adapter, _functions in _ADAPTERS:
     FUNCTIONS.update({f: functools.partial(_adapter, f) for f in _functions})
 
 FUNCTIONS[np.empty_like] = FUNCTIONS[np.zeros_like]

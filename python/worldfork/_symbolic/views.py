@@ -99,7 +99,7 @@ def _scattered(base: Value, positions: Value, value: Value) -> Value:
     if isinstance(positions, Expr):
         value = np.broadcast_to(value, positions.shape)
         places = numbered(base.shape, base.size)
-        for place, element in zip(np.ravel(positions), np.ravel(value), strict=True):
+        for place, element in zip(ops.join([positions]), np.ravel(value), strict=True):
             base = np.where(places == place, element, base)
         return base
 
@@ -135,6 +135,8 @@ def overwrite(target: Value, value: Value) -> Value:
         write(*locate(target), value)
     elif isinstance(target, Expr):
         write(target, None, value)
+    elif target.dtype == object:
+        target.flat = list(np.ravel(value))
     else:
         return _replace(target, cast(value, target.dtype))
     return target

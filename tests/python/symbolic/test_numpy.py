@@ -86,6 +86,7 @@ WRITES = """
     w = m.ravel(); w **= 2; m ¦ w = m.T.ravel(); w += 1; m ¦ w = m.flatten(); w += 1; m
     v[k] = s; v ¦ m[k] += 1; m ¦ w = m[k]; m += 1; w ¦ v[v > 0] = 0; v ¦ j[0] = 2.7 * p; j
     w = np.zeros(4); w += v; w *= s; w ¦ w = np.zeros_like(v); w[2] = s; w ¦ np.exp(v, out=u); u
+    w = np.array([s, p]); x = w; w += v[:2]; x
     v.fill(s); v ¦ v.sort(); v ¦ w = v[::-1]; v[:] = w; w ¦ q @= q; q ¦ w = +v; w += 1; v
 """
 SHAPES = """
@@ -158,6 +159,7 @@ MATH = {
     "wf.math.softmax(m * 500)": "scipy.special.softmax(m * 500, -1)",
     "wf.math.log_softmax(m, 0)": "scipy.special.log_softmax(m, 0)",
     "wf.math.softplus(v * 500)": "np.logaddexp(0, v * 500)",
+    "np.linalg.inv(wf.math.array([[s, 1], [0, p]]))": "np.linalg.inv([[s, 1], [0, p]])",
     "wf.math.take(TABLE, k)": "TABLE[k]",
     "wf.math.take(TABLE, j, axis=1)": "TABLE[:, j]",
     "wf.math.take([s, 2.0], s > 0)": "[s, 2.0][s > 0]",

@@ -1,0 +1,68 @@
+#include "worldfork/graph/compile.hpp"
+
+#include "worldfork/graph/agreement.hpp"
+#include "worldfork/graph/explain.hpp"
+#include "worldfork/graph/model.hpp"
+#include "worldfork/graph/recorder.hpp"
+
+namespace worldfork {
+namespace {
+
+Graph recorded(const Compiled::Execution& symbolic, const Limits& limits) {
+  if (!symbolic) {
+    fail(Cause::Recording, "the model takes a Context&; to be recorded it must take auto&, and ",
+         "hold its latents in auto or in the context's Real");
+  }
+  Recorder recorder(limits);
+  try {
+    return recorder.finish(symbolic(recorder));
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Recording && error.cause() != Cause::Limit) throw;
+    std::string place = "before its first site";
+    if (!recorder.sites().empty()) {
+      place = "after " + describe(recorder.sites().back().address, recorder.sites().back().location);
+    }
+    const bool branched = !recorder.tape()->refusal().empty();
+    fail(Cause::Recording, place, ": ", error.what(),
+         branched ? "; use where, minimum and maximum in place of if, min and max" : "");
+  }
+}
+
+void check(const Graph& graph, const Compiled::Execution& concrete) {
+  check_agreement(graph, [&](Interpreter& interpreter) -> Ending {
+    try {
+      return {concrete(interpreter)};
+    } catch (const std::exception& error) {
+      return {.error = error.what()};
+    }
+  });
+}
+
+}  // namespace
+
+Compiled::Compiled(const Execution& symbolic, const Execution& concrete,
+                   std::shared_ptr<const Model> worlds, const CompileOptions& options)
+    : model_(std::move(worlds)) {
+  if (options.engine == Engine::Worlds) return;
+  try {
+    Graph graph = recorded(symbolic, options.limits);
+    check(graph, concrete);
+    graph_ = std::make_shared<const Graph>(std::move(graph));
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Recording || options.engine == Engine::Graph) throw;
+    refusal_ = error.what();
+    return;
+  }
+  model_ = graph_model(graph_);
+}
+
+std::unique_ptr<Density> Compiled::density() const {
+  if (!graph_) fail(Cause::Recording, "gradients need a recorded model, but ", refusal_);
+  return model_->density();
+}
+
+std::string Compiled::explain() const {
+  return graph_ ? explain_graph(*graph_) : explain_worlds(refusal_);
+}
+
+}  // namespace worldfork

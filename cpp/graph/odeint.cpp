@@ -1,0 +1,202 @@
+// Gradients are by forward sensitivities: with S = dy/d(p, y0), S' = (df/dy) S + (df/dp, 0) is
+// solved beside y, under the same error control.
+#include "worldfork/graph/odeint.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "graph/closure.hpp"
+#include "graph/derivative.hpp"
+#include "graph/dormand_prince.hpp"
+#include "graph/routine.hpp"
+#include "worldfork/core/error.hpp"
+
+namespace worldfork {
+namespace {
+
+/// The slope, then for each of its elements the derivatives by the state and the parameters.
+std::vector<Expr> with_jacobian(const Expr& slope, std::vector<Expr> inputs) {
+  inputs.erase(inputs.begin() + 1);  // the time
+  std::vector<Expr> outputs{slope};
+  for (std::size_t i = 0; i < slope.size(); ++i) {
+    const Expr seed = (Expr(Array::range(slope.size())) == i).reshaped(slope.shape());
+    const std::vector<Expr> row = pull_back(slope, seed.as(DType::Real), inputs);
+    outputs.insert(outputs.end(), row.begin(), row.end());
+  }
+  return outputs;
+}
+
+/// Its operands are the initial state, the times and the parameters.
+class Solution final : public Function {
+ public:
+  /// `inputs` are the state, the time and the parameters.
+  Solution(const std::vector<Expr>& inputs, const Expr& slope, const OdeOptions& options)
+      : slope_(inputs, std::span(&slope, 1)),
+        jacobian_(inputs, with_jacobian(slope, inputs)),
+        options_(options) {}
+
+  std::string_view name() const override { return "odeint"; }
+
+  void evaluate(Operands operands, std::span<double> result) const override {
+    Routine slope = slope_;
+    std::vector<double> inputs = inputs_of(operands);
+    const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
+      std::ranges::copy(y, inputs.begin());
+      inputs[y.size()] = t;
+      slope.run(inputs, out);
+    };
+    dormand_prince(system, operands[0], operands[1], options_, result);
+  }
+
+  void pull_back(Operands operands, std::span<const double> result,
+                 std::span<const double> result_adjoint,
+                 std::span<const std::span<double>> adjoints) const override {
+    const std::size_t n = operands[0].size();
+    const std::span<const double> times = operands[1];
+    // Rows that nothing uses need no sensitivities, and may be NaN.
+    std::size_t rows = times.size();
+    const auto is_zero = [](double x) { return x == 0; };
+    while (rows > 0 && std::ranges::all_of(result_adjoint.subspan((rows - 1) * n, n), is_zero)) --rows;
+    if (rows == 0) return;
+
+    const bool by_initial = !adjoints[0].empty() || !adjoints[1].empty();
+    const std::vector<double> total = weighted_sensitivities(operands, rows, by_initial, result_adjoint);
+    const double* next = total.data();
+    for (std::size_t k = 2; k < operands.size(); ++k) {
+      for (std::size_t i = 0; i < adjoints[k].size(); ++i) adjoints[k][i] += next[i];
+      next += operands[k].size();
+    }
+    for (std::size_t i = 0; i < adjoints[0].size(); ++i) adjoints[0][i] += next[i];
+    if (adjoints[1].empty()) return;
+
+    Routine routine = slope_;
+    std::vector<double> inputs = inputs_of(operands);
+    std::vector<double> slope(n);
+    for (std::size_t row = 0; row < rows; ++row) {
+      std::ranges::copy(result.subspan(row * n, n), inputs.begin());
+      inputs[n] = times[row];
+      routine.run(inputs, slope);
+      adjoints[1][row] += std::inner_product(slope.begin(), slope.end(), &result_adjoint[row * n], 0.0);
+      // Starting later is starting from a state that is behind by the slope.
+      if (row == 0) adjoints[1][0] -= std::inner_product(slope.begin(), slope.end(), next, 0.0);
+    }
+  }
+
+ private:
+  static std::vector<double> inputs_of(Operands operands) {
+    std::vector<double> inputs(operands[0].size() + 1);
+    for (const auto parameter : operands.subspan(2)) {
+      inputs.insert(inputs.end(), parameter.begin(), parameter.end());
+    }
+    return inputs;
+  }
+
+  /// The derivative of sum(weights * y) by the parameters, then by the initial state if asked.
+  std::vector<double> weighted_sensitivities(Operands operands, std::size_t rows, bool by_initial,
+                                             std::span<const double> weights) const {
+    Routine routine = jacobian_;
+    std::vector<double> inputs = inputs_of(operands);
+    const std::size_t n = operands[0].size();
+    const std::size_t p = inputs.size() - n - 1;
+    const std::size_t columns = p + (by_initial ? n : 0);
+    std::vector<double> outputs(n + n * (n + p));
+    const auto system = [&](std::span<const double> state, double t, std::span<double> out) {
+      std::ranges::copy(state.first(n), inputs.begin());
+      inputs[n] = t;
+      routine.run(inputs, outputs);
+      for (std::size_t i = 0; i < n; ++i) {
+        out[i] = outputs[i];
+        const double* partials = &outputs[n + i * (n + p)];
+        for (std::size_t j = 0; j < columns; ++j) {
+          double rate = j < p ? partials[n + j] : 0;
+          for (std::size_t k = 0; k < n; ++k) rate += partials[k] * state[n + k * columns + j];
+          out[n + i * columns + j] = rate;
+        }
+      }
+    };
+
+    std::vector<double> start(n + n * columns);
+    std::ranges::copy(operands[0], start.begin());
+    for (std::size_t i = 0; by_initial && i < n; ++i) start[n + i * columns + p + i] = 1;
+    std::vector<double> path(rows * start.size());
+    dormand_prince(system, start, operands[1].first(rows), options_, path);
+
+    std::vector<double> total(columns);
+    for (std::size_t e = 0; e < rows * n; ++e) {
+      const double* row = path.data() + e / n * start.size() + n + e % n * columns;
+      for (std::size_t j = 0; j < columns; ++j) total[j] += weights[e] * row[j];
+    }
+    return total;
+  }
+
+  Routine slope_;
+  Routine jacobian_;
+  OdeOptions options_;
+};
+
+void check_problem(const Expr& times, const OdeOptions& options) {
+  if (!(options.rtol >= 0 && options.atol > 0 && options.max_steps > 0)) {
+    fail(Cause::Option, "odeint needs rtol >= 0, atol > 0 and max_steps > 0");
+  }
+  if (times.shape().rank() != 1 || times.size() == 0) {
+    fail(Cause::Data, "odeint needs a vector of times, not an array of shape ", times.shape());
+  }
+  if (!times.is_concrete()) return;
+  const auto elements = times.array().elements();
+  if (!std::ranges::is_sorted(elements) ||
+      !std::ranges::all_of(elements, [](double t) { return std::isfinite(t); })) {
+    fail(Cause::Data, "the times of odeint must be finite and must not decrease: ", times);
+  }
+}
+
+Expr slope_at(const Derivative& derivative, const Expr& y, const Expr& t) {
+  const Expr slope = derivative(y, t);
+  if (slope.shape() != y.shape() && !(slope.size() == 1 && y.size() == 1)) {
+    fail(Cause::Data, "the derivative has shape ", slope.shape(), ", and the state ", y.shape());
+  }
+  return slope.as(DType::Real);
+}
+
+Array solve_now(const Derivative& derivative, const Array& initial, const Array& times,
+                const OdeOptions& options) {
+  const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
+    const Expr slope = slope_at(derivative, Array(y, initial.shape()), t);
+    std::ranges::copy(slope.array().elements(), out.begin());
+  };
+  Array result = Array::uninitialised(times.shape() + initial.shape());
+  const std::size_t reached =
+      dormand_prince(system, initial.elements(), times.elements(), options, result.fill_span());
+  if (reached < times.size()) {
+    fail(Cause::Numerical, "odeint did not reach time ", times[reached], " from the state ", initial,
+         ": the solution is not finite, or needs more than max_steps=", options.max_steps);
+  }
+  return result;
+}
+
+}  // namespace
+
+Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, const Expr& initial,
+            const Expr& times, const OdeOptions& options) {
+  check_problem(times, options);
+  if (!tape) return solve_now(derivative, initial.array(), times.array(), options);
+
+  const std::array arguments{placeholder(tape, initial.as(DType::Real)), placeholder(tape, 0.0)};
+  const Expr outer = slope_at(derivative, arguments[0], arguments[1]);
+  Closure closure(tape, arguments);
+  const Expr slope = closure.lift(outer);
+  std::vector<Expr> operands{initial, times};
+  operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());
+  return call(std::make_shared<Solution>(closure.inputs(), slope, options), operands,
+              times.shape() + initial.shape());
+}
+
+Expr odeint(const std::function<Expr(const Expr&, const Expr&, const Expr&)>& derivative,
+            const Expr& initial, const Expr& times, const Expr& parameters,
+            const OdeOptions& options) {
+  const Expr& latent = !parameters.is_concrete() ? parameters : initial.is_concrete() ? times : initial;
+  return odeint(latent.tape(), [&](const Expr& y, const Expr& t) { return derivative(y, t, parameters); },
+                initial, times, options);
+}
+
+}  // namespace worldfork

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.integrate
+
+import worldfork as wf
+from worldfork import dist
+
+TIMES = [0.5, 0.5, 1.0, 2.7, 6.0]
+
+
+def predation(y, t, rate):
+    prey, predators = y
+    return np.array([(rate - predators) * prey, (prey - 1 + np.sin(t)) * predators])
+
+
+@pytest.mark.parametrize("engine", ["graph", "worlds"])
+def test_agrees_with_scipy(engine):
+    def model():
+        rate = wf.sample("rate", dist.Uniform(0.5, 2))
+        return wf.odeint(lambda y, t: predation(y, t, 2 * rate), [1, rate], TIMES, rtol=1e-9)
+
+    post = wf.importance(model, particles=3, seed=1, engine=engine)
+    for rate, path in zip(post["rate"], post.returns, strict=True):
+        expected = scipy.integrate.odeint(predation, [1, rate], TIMES, (2 * rate,), rtol=1e-11, atol=1e-11)
+        np.testing.assert_allclose(path, expected, rtol=1e-5)
+
+
+def test_it_never_looks_past_the_last_time_or_accepts_nan():
+    assert wf.odeint(lambda y, t: y * y, 1.0, [0, 0.99])[1] == pytest.approx(100, rel=1e-3)
+    with np.errstate(invalid="ignore"):
+        draining = wf.odeint(lambda y, t: -np.sqrt(y), 1.0, [0, 1.99])
+    assert draining[1] == pytest.approx(0.005**2, abs=1e-6)
+
+
+@pytest.mark.parametrize("engine", ["graph", "worlds"])
+def test_a_solution_that_blows_up_is_an_error(engine):
+    def model():
+        start = wf.sample("start", dist.Uniform(1, 2))
+        wf.observe("y", dist.Normal(wf.odeint(lambda y, t: y * y, start, [0, 2])[1], 1), 0)
+
+    with pytest.raises(wf.NumericalError):
+        wf.smc(model, particles=2, engine=engine)
+
+
+def test_a_derivative_that_branches_runs_on_the_worlds_engine():
+    def model():
+        return wf.odeint(lambda y, t: 1.0 if t < 1 else 0.0, 0.0, [0, 2])[1]
+
+    np.testing.assert_allclose(wf.smc(model, particles=2).returns, 1, rtol=1e-4)
+
+
+def test_bad_problems():
+    with pytest.raises(wf.DataError, match="must not decrease"):
+        wf.odeint(lambda y, t: y, 1.0, [1, 0])
+    with pytest.raises(wf.DataError, match="shape"):
+        wf.odeint(lambda y, t: [y, y], 1.0, [0, 1])
+    with pytest.raises(wf.OptionError, match="atol"):
+        wf.odeint(lambda y, t: y, 1.0, [0, 1], atol=0)
+    with pytest.raises(wf.NumericalError, match="max_steps=3"):
+        wf.odeint(lambda y, t: y, 1.0, [0, 1], max_steps=3)
