@@ -83,13 +83,19 @@ class Reach:
                 note(name, lambda name=name: namespace.get(name))  # type: ignore[misc]
 
         look_in(function.__globals__)
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             note(name, lambda cell=cell: _contents(cell))  # type: ignore[misc]
         note("", lambda: function.__defaults__)
         note("", lambda: function.__kwdefaults__)
         modules = set()
         for _, value in found:  # it grows on the way
-            if isinstance(value, types.ModuleType) and not _is_library(value) and value not in modules:
+            if (
+                isinstance(value, types.ModuleType)
+                and not _is_library(value)
+                and value not in modules
+            ):
                 modules.add(value)
                 look_in(vars(value))
 
@@ -99,7 +105,10 @@ class Reach:
                 self._making_lines[code] = {
                     step.positions.lineno
                     for step in dis.get_instructions(code)
-                    if step.positions and step.opcode not in dis.hasconst and isinstance(step.argval, str) and step.argval in makers
+                    if step.positions
+                    and step.opcode not in dis.hasconst
+                    and isinstance(step.argval, str)
+                    and step.argval in makers
                 }
         return [value for _, value in found]
 
@@ -150,7 +159,10 @@ class Reach:
 
 
 def _is_maker(value: Any) -> bool:
-    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) or type(value).__name__ == "cython_function_or_method":
+    if (
+        isinstance(value, type | types.FunctionType | types.BuiltinFunctionType)
+        or type(value).__name__ == "cython_function_or_method"
+    ):
         return value.__name__ in _GENERATOR_MAKERS and _is_library(value)
     return type(value).__name__ == "SystemRandom"
 

@@ -64,7 +64,9 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
         raise _refusal(model, reason, failure) from failure
 
 
-def _attempt(recording: _core.Recording, model: Model, args: tuple[Any, ...], reach: Reach) -> Recorded:
+def _attempt(
+    recording: _core.Recording, model: Model, args: tuple[Any, ...], reach: Reach
+) -> Recorded:
     with reach.forbid_randomness():
         leaves, layout = split(recording.call(model, args))
         graph = recording.finish(leaves)
@@ -89,7 +91,10 @@ def _scan_once(recording: _core.Recording, step: Model, init: Any, xs: Any) -> A
     out_structures: list[Structure] = []
 
     def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-        row = [x if isinstance(s, list | tuple | range) else ops.array(x) for x, s in zip(row, sequences, strict=True)]
+        row = [
+            x if isinstance(s, list | tuple | range) else ops.array(x)
+            for x, s in zip(row, sequences, strict=True)
+        ]
         result = split_result(step(unflatten(carry_structure, carry), unflatten(x_structure, row)))
         (carry, structure), (outs, out_structure) = map(flatten, result)
         out_structures.append(out_structure)
@@ -113,7 +118,10 @@ def _refusal(model: Model, reason: str, failure: Exception) -> RecordingError:
 def _place(model: Any, failure: Exception) -> str | None:
     """The model's innermost line in the traceback, or else where the model is defined."""
     for frame, line in reversed(list(traceback.walk_tb(failure.__traceback__))):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in (*_LIBRARIES, "contextlib"):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in (
+            *_LIBRARIES,
+            "contextlib",
+        ):
             return f"{frame.f_code.co_filename}:{line}"
     code = getattr(getattr(model, "func", model), "__code__", None)
     return code and f"{code.co_filename}:{code.co_firstlineno}"

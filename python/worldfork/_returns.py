@@ -83,7 +83,11 @@ def _gathered(structure: Structure, columns: Iterator[tuple[Any, Any]], runs: in
     if kind is None and own[0][1] is not None:
         return own[0][1]
     leaves = [
-        [form] * runs if array is None else array.tolist() if form is list or array.ndim == 1 else array
+        [form] * runs
+        if array is None
+        else array.tolist()
+        if form is list or array.ndim == 1
+        else array
         for form, array in own
     ]
     if not leaves and kind is type(None):
@@ -115,6 +119,8 @@ def stack(values: Sequence[Any]) -> Any:
         array = np.array(array.tolist())
     if len(live) == len(values):
         return array
-    padded = np.full((len(values), *array.shape[1:]), np.nan if array.dtype.kind == "f" else 0, array.dtype)
+    padded = np.full(
+        (len(values), *array.shape[1:]), np.nan if array.dtype.kind == "f" else 0, array.dtype
+    )
     padded[[value is not None for value in values]] = array
     return padded

@@ -15,11 +15,12 @@ from worldfork._worlds import worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
 
 
-
 class Prepared:
     """A model with its arguments, on one engine."""
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits
+    ) -> None:
         self.model, self.args = model, args
         self.refusal: str | None = None
         """Why the model could not be recorded, with its line and the cure."""
@@ -72,7 +73,9 @@ class Compiled:
     If an argument or a global that the model uses has changed since, it is recorded again.
     """
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], engine: Engine, limits: _core.Limits
+    ) -> None:
         self.model, self.args = model, args
         self._engine, self._limits = engine, limits
         self._prepare()
@@ -104,12 +107,19 @@ def _check_request(model: Any, args: tuple[Any, ...], engine: Engine) -> None:
     if engine not in get_args(Engine):
         raise OptionError(f"engine must be 'auto', 'graph' or 'worlds', not {engine!r}")
     if not callable(model):
-        raise ModelError(f"a model is a function, not a {type(model).__name__}: pass the function, then its arguments")
+        raise ModelError(
+            f"a model is a function, not a {type(model).__name__}: pass the function, then its arguments"
+        )
     if isinstance(model, Compiled) and args:
         raise OptionError("a compiled model holds its arguments, and takes no more")
 
 
-def prepare(model: Callable[..., Any], args: tuple[Any, ...], engine: Engine = "auto", limits: _core.Limits | None = None) -> Prepared:
+def prepare(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    engine: Engine = "auto",
+    limits: _core.Limits | None = None,
+) -> Prepared:
     """What every algorithm runs: `model(*args)` or a compiled model, on the engine asked for."""
     _check_request(model, args, engine)
     if isinstance(model, Compiled):
@@ -119,7 +129,12 @@ def prepare(model: Callable[..., Any], args: tuple[Any, ...], engine: Engine = "
     return Prepared(model, args, engine, limits or _core.Limits())
 
 
-def compile(model: Callable[..., Any], *args: Any, engine: Engine = "auto", limits: _core.Limits | None = None) -> Compiled:
+def compile(
+    model: Callable[..., Any],
+    *args: Any,
+    engine: Engine = "auto",
+    limits: _core.Limits | None = None,
+) -> Compiled:
     """Prepare `model(*args)` once, for several runs. Pass the result in place of both.
 
     With `engine="auto"` a model that cannot be recorded runs on the worlds engine; with

@@ -101,7 +101,7 @@ UNRECORDABLE = {
     "wf.rng": lambda: wf.rng().normal(),
     "wf.slot": lambda: wf.slot(0).get(),
     "outside a site": lambda: dist.Normal(0, 1).sample(),
-    "NumPy's global": lambda: sometimes(np.random.rand),  # noqa: NPY002
+    "NumPy's global": lambda: sometimes(np.random.rand),
     "SciPy's rvs": lambda: sometimes(scipy.stats.uniform.rvs),
     "random module": lambda: sometimes(random.random),
     "draws from a": lambda: sometimes(GENERATOR.random),
@@ -284,7 +284,9 @@ def test_bad_requests():
     with pytest.raises(wf.ModelError, match="function"):
         wf.compile(normal())
     with pytest.raises(wf.RecordingError, match="graph_nodes"):
-        wf.compile(lambda: [normal(i) for i in range(99)], engine="graph", limits=wf.Limits(graph_nodes=50))
+        wf.compile(
+            lambda: [normal(i) for i in range(99)], engine="graph", limits=wf.Limits(graph_nodes=50)
+        )
 
 
 Pair = namedtuple("Pair", "first second")
@@ -300,8 +302,14 @@ def form(value):
     if isinstance(value, dict):
         return {key: form(part) for key, part in value.items()}
     if isinstance(value, np.ndarray):
-        return value.shape, value.dtype, [form(v) for v in value] if value.dtype == object else value.tolist()
-    return (type(value), [form(part) for part in value]) if isinstance(value, tuple | list) else value
+        return (
+            value.shape,
+            value.dtype,
+            [form(v) for v in value] if value.dtype == object else value.tolist(),
+        )
+    return (
+        (type(value), [form(part) for part in value]) if isinstance(value, tuple | list) else value
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,9 @@ def test_agrees_with_scipy(engine):
 
     post = wf.importance(model, particles=3, seed=1, engine=engine)
     for rate, path in zip(post["rate"], post.returns, strict=True):
-        expected = scipy.integrate.odeint(predation, [1, rate], TIMES, (2 * rate,), rtol=1e-11, atol=1e-11)
+        expected = scipy.integrate.odeint(
+            predation, [1, rate], TIMES, (2 * rate,), rtol=1e-11, atol=1e-11
+        )
         np.testing.assert_allclose(path, expected, rtol=1e-5)
 
 

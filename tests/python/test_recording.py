@@ -52,13 +52,21 @@ def leaking():
 
 SCANS = {
     "an int that becomes a float": lambda: wf.scan(lambda c, t: (c / 2 + noise(), c), 1, range(4)),
-    "a growing carry": lambda: wf.scan(lambda c, t: (np.append(c, noise()), t), np.ones(1), range(3)),
+    "a growing carry": lambda: wf.scan(
+        lambda c, t: (np.append(c, noise()), t), np.ones(1), range(3)
+    ),
     "a carry that starts as None": lambda: wf.scan(lambda c, t: (noise(), c is None), None, [1, 2]),
     "a branch on the data": lambda: wf.scan(lambda c, y: (c + noise() if y > 0 else c, c), 0.0, YS),
     "data by position": lambda: wf.scan(lambda c, t: (c * YS[t] + noise(), None), 0.0, [0, 2, 3]),
-    "latent inputs": lambda: wf.scan(lambda c, x: (c + x[0] * x[1], c), 0.0, (np.stack([noise("a"), noise("b")]), [2, 3])),
-    "latents by position": lambda: (lambda z: wf.scan(lambda c, t: (c + z[t], c), 0.0, range(-1, 3)))(wf.sample("z", dist.Normal(0, 1), shape=3)),
-    "structural names": lambda: wf.scan(lambda c, t: (c + noise(None) * noise(None), c), 0.0, range(3)),
+    "latent inputs": lambda: wf.scan(
+        lambda c, x: (c + x[0] * x[1], c), 0.0, (np.stack([noise("a"), noise("b")]), [2, 3])
+    ),
+    "latents by position": lambda: (
+        lambda z: wf.scan(lambda c, t: (c + z[t], c), 0.0, range(-1, 3))
+    )(wf.sample("z", dist.Normal(0, 1), shape=3)),
+    "structural names": lambda: wf.scan(
+        lambda c, t: (c + noise(None) * noise(None), c), 0.0, range(3)
+    ),
     "nesting": lambda: wf.scan(nested, 0.0, range(3)),
     "no steps": lambda: wf.scan(nested, noise(), []),
     "a side effect": leaking,

@@ -13,7 +13,11 @@ from worldfork._symbolic.ufuncs import UFUNCS
 
 __all__ = ["install", "shapes"]
 
-_UFUNCS: dict[str, Callable[..., Value]] = {**UFUNCS, "matmul": linalg.matmul, "vecdot": lambda a, b: np.sum(np.multiply(a, b), -1)}
+_UFUNCS: dict[str, Callable[..., Value]] = {
+    **UFUNCS,
+    "matmul": linalg.matmul,
+    "vecdot": lambda a, b: np.sum(np.multiply(a, b), -1),
+}
 _DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(float)}
 _METHODS = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min prod ravel repeat
@@ -190,7 +194,11 @@ def _in_place(function: Callable[[Value, Value], Value]) -> Callable[[Value, Val
 
 def install() -> None:
     """Give `Expr` its methods."""
-    own = {name: member for name, member in vars(_Methods).items() if callable(member) or isinstance(member, property) or "priority" in name}
+    own = {
+        name: member
+        for name, member in vars(_Methods).items()
+        if callable(member) or isinstance(member, property) or "priority" in name
+    }
     own |= {name: _method(getattr(np, name)) for name in _METHODS.split()}
     # A ufunc of an object array calls the method of its own name on each element.
     own |= {name: _method(function) for name, function in UFUNCS.items()}

@@ -37,7 +37,9 @@ def reduce(rows: Callable[[Value], Value], a: Value, axis: Axes, keepdims: bool)
 
 
 @implements(np.sum)
-def _sum(a: Value, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Value = True) -> Value:
+def _sum(
+    a: Value, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Value = True
+) -> Value:
     a = as_number(cast(a, dtype))
     if where is not True:
         a = np.where(where, a, 0)
@@ -92,7 +94,9 @@ def _mean(a: Value, axis: Axes = None, dtype: Any = None, *, keepdims: bool = Fa
 
 
 @implements(np.average)
-def _average(a: Value, axis: int | None = None, weights: Value = None, *, keepdims: bool = False) -> Value:
+def _average(
+    a: Value, axis: int | None = None, weights: Value = None, *, keepdims: bool = False
+) -> Value:
     if weights is None:
         return _mean(a, axis, keepdims=keepdims)
     a, weights = as_array(a), as_array(weights)
@@ -157,7 +161,9 @@ def _neighbours(a: Value, axis: int) -> tuple[Value, Value]:
 
 
 @implements(np.diff)
-def _diff(a: Value, n: int = 1, axis: int = -1, prepend: Value = None, append: Value = None) -> Value:
+def _diff(
+    a: Value, n: int = 1, axis: int = -1, prepend: Value = None, append: Value = None
+) -> Value:
     a = as_array(a)
     edge = list(a.shape)
     edge[axis] = 1

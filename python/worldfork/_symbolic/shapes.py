@@ -29,7 +29,9 @@ def _move_each(function: Callable[..., Any], *arrays: Value) -> Value:
     return moved[0] if len(moved) == 1 else moved
 
 
-def _join(function: Callable[..., Any], arrays: Any, *args: Any, dtype: Any = None, **options: Any) -> Value:
+def _join(
+    function: Callable[..., Any], arrays: Any, *args: Any, dtype: Any = None, **options: Any
+) -> Value:
     joined = views.combine(list(arrays), lambda numbers: function(numbers, *args, **options))
     return cast(joined, dtype)
 
@@ -88,7 +90,9 @@ def _insert(arr: Value, obj: Any, values: Value, axis: int | None = None) -> Val
 
 
 @implements(np.pad)
-def _pad(array: Value, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Value:
+def _pad(
+    array: Value, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0
+) -> Value:
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         return _move(np.pad, array, pad_width, mode)
     pieces = [array, cast(constant_values, array.dtype)]

@@ -108,8 +108,15 @@ def _select(condlist: Any, choicelist: Any, default: Value = 0) -> Value:
 
 
 @implements(np.clip)
-def _clip(a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = None, max: Value = None) -> Value:
-    for function, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
+def _clip(
+    a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = None, max: Value = None
+) -> Value:
+    for function, bound in (
+        (np.maximum, a_min),
+        (np.maximum, min),
+        (np.minimum, a_max),
+        (np.minimum, max),
+    ):
         if bound is not None:
             a = function(a, bound)
     return ops.array(a)

@@ -39,7 +39,9 @@ def run(source, values):
 
 
 def compare(source, reference=None):
-    used = {name: law for name, law in LATENTS.items() if name in compile(source, "", "exec").co_names}
+    used = {
+        name: law for name, law in LATENTS.items() if name in compile(source, "", "exec").co_names
+    }
 
     def model():
         return run(source, {n: wf.sample(n, d, shape=shape) for n, (d, shape) in used.items()})
@@ -131,19 +133,24 @@ LINEAR_ALGEBRA = """
 
 
 @pytest.mark.parametrize(
-    "source", cases(OPERATORS + INDEXING[1:] + WRITES[1:] + SHAPES[1:] + REDUCTIONS[1:] + LINEAR_ALGEBRA[1:])
+    "source",
+    cases(OPERATORS + INDEXING[1:] + WRITES[1:] + SHAPES[1:] + REDUCTIONS[1:] + LINEAR_ALGEBRA[1:]),
 )
 def test_as_numpy(source):
     compare(source)
 
 
-@pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "ptp", "mean", "var", "std", "median"])
+@pytest.mark.parametrize(
+    "name", ["sum", "prod", "max", "min", "ptp", "mean", "var", "std", "median"]
+)
 @pytest.mark.parametrize("options", ["", "axis=1", "axis=(0, -1), keepdims=True"])
 def test_reduction(name, options):
     compare(f"np.{name}(t, {options})")
 
 
-@pytest.mark.parametrize("name", sorted(set(UFUNCS) - {"invert", "divmod"} - {n for n in UFUNCS if "bitwise" in n}))
+@pytest.mark.parametrize(
+    "name", sorted(set(UFUNCS) - {"invert", "divmod"} - {n for n in UFUNCS if "bitwise" in n})
+)
 def test_ufunc(name):
     function = f"np.{name}" if hasattr(np, name) else f"scipy.special.{name}"
     unary = eval(function, NAMES).nin == 1
