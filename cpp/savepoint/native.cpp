@@ -6,6 +6,7 @@
 
 #include <boost/context/detail/fcontext.hpp>
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 #include <vector>
@@ -25,6 +26,7 @@ using boost::context::detail::transfer_t;
 constexpr bool kSharedStack = FrameCache::kSupported && !SanitizerStack::kActive;
 /// A model that swallows the signal so often is dropped where it stands.
 constexpr int kMaxSignals = 1000;
+constexpr std::size_t kMostPrefetched = 1024;
 
 class Native;
 void enter(transfer_t from);
@@ -124,6 +126,11 @@ class Native final : public Coroutine {
   }
 
   std::any take_result() override { return std::exchange(result_, {}); }
+
+  void prefetch() const override {
+    const std::size_t bytes = std::min(capacity_, kMostPrefetched);
+    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(image_.get() + at);
+  }
 
   bool can_copy() const override { return kSharedStack && frames_ == Frames::Flat; }
 

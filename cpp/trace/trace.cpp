@@ -25,7 +25,7 @@ void Trace::add(Entry entry, bool barrier) {
   barriers_ += barrier ? 1 : 0;
   log_density_ += entry.log_density;
   log_likelihood_ += entry.log_likelihood;
-  entries_.push_back(std::move(entry));
+  entries_.emplace_back(std::move(entry));
   ++size_;
 }
 

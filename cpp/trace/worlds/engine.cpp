@@ -137,7 +137,7 @@ std::any Engine::effect(const std::function<std::any()>& action, const Location&
 
 std::uint64_t Engine::random_word() {
   World& state = world();
-  return state.cursor.key.bits(2 * state.words++ + 1);
+  return state.cursor.key.bits(state.words++);
 }
 
 Store& Engine::writable_store() {

@@ -147,8 +147,9 @@ class Engine final : public Shortcut {
   bool replaying() const { return goal_ != nullptr; }
   void anchor(Run& run);
   std::unique_ptr<Run> copy(const Run& parent, std::unique_ptr<Run> spare);
-  /// Brings a fresh run, or a copy of an anchor, through `script`, which ends with a fork.
-  void replay(Run& replica, std::vector<const Mark*> script);
+  [[gnu::noinline]] std::unique_ptr<Run> rebuild(const World& from);
+  /// Brings a fresh run, or a copy of its anchor, to where `original` stands.
+  void replay(Run& replica, const World& original);
   void repeat_site(const Site& site);
   const Mark::Effect& repeat_effect(const Location& location);
   void verify(const Tally& recorded) const;

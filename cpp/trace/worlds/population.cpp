@@ -13,6 +13,7 @@ namespace {
 /// The first step after which runs have taken turns, so that one may have seen another's writes.
 constexpr std::size_t kAuditedStep = 2;
 constexpr std::size_t kStepWork = 50;
+constexpr std::size_t kLanesInCache = 512;
 constexpr Lane kUnclaimed = ~Lane{0};
 
 void add(std::span<double> totals, Lane lane, double term) {
@@ -159,6 +160,7 @@ class Runs final : public Population {
     for (std::size_t i = 0; i < count; ++i) {
       const Lane lane = step.subset.empty() ? static_cast<Lane>(i) : step.subset[i];
       Run& run = *runs_[lane];
+      prefetch_after(lane);
       if (!step.log_weight.empty() && step.log_weight[lane] == -kInfinity) [[unlikely]] {
         if (run.world.status != Status::Finished) engine.abandon(run);
         continue;
@@ -185,6 +187,15 @@ class Runs final : public Population {
       engine.monitor().poll(kStepWork);
     }
     return any_waiting;
+  }
+
+  /// Selection scatters the runs in memory, and each lies three pointers away.
+  void prefetch_after(Lane lane) const {
+    if (size() < kLanesInCache || lane + 6 >= size()) return;
+    __builtin_prefetch(runs_[lane + 6].get());
+    __builtin_prefetch(&runs_[lane + 6]->world.status);
+    __builtin_prefetch(runs_[lane + 4]->coroutine.get());
+    if (const auto& soon = runs_[lane + 2]->coroutine) soon->prefetch();
   }
 
   /// Between two and eight lanes are replayed alone.

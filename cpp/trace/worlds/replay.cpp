@@ -64,28 +64,26 @@ std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Ru
     child = copy(parent, std::move(spare));
   } else {
     spare = nullptr;
-    anchoring_ = true;
-    child = from.anchor ? copy(*from.anchor, nullptr) : create(from.origin);
-    replayed_events_ += from.cursor.tally.events - child->world.cursor.tally.events;
-    const Mark goal{from.cursor.tally, Mark::Fork{key, from.status}};
-    std::vector<const Mark*> script =
-        tail(from.record, from.record_size - child->world.record_size);
-    script.push_back(&goal);
-    replay(*child, std::move(script));
-    Store rebuilt = std::move(child->world.store);
-    child->world = from;
-    child->world.store = std::move(rebuilt);
+    child = rebuild(from);
   }
   child->world.cursor.key = key;
   child->world.mark(from.cursor.tally, Mark::Fork{key, from.status});
   return child;
 }
 
+std::unique_ptr<Run> Engine::rebuild(const World& from) {
+  anchoring_ = true;
+  std::unique_ptr<Run> child = from.anchor ? copy(*from.anchor, nullptr) : create(from.origin);
+  replayed_events_ += from.cursor.tally.events - child->world.cursor.tally.events;
+  replay(*child, from);
+  Store rebuilt = std::move(child->world.store);
+  child->world = from;
+  child->world.store = std::move(rebuilt);
+  return child;
+}
+
 void Engine::audit(const Run& run) {
   const World& original = run.world;
-  const Mark goal{original.cursor.tally, Mark::Fork{original.cursor.key, original.status}};
-  std::vector<const Mark*> script = original.record.items();
-  script.push_back(&goal);
   ++audits_;
   audited_events_ += original.cursor.tally.events;
 
@@ -94,14 +92,14 @@ void Engine::audit(const Run& run) {
     ~Auditing() { flag = false; }
   } auditing{auditing_ = true};
   const std::unique_ptr<Run> replica = create(original.origin);
-  replay(*replica, std::move(script));
+  replay(*replica, original);
   if (original.status == Status::Finished &&
       !program_->same_result(original.result, replica->world.result)) {
     mismatch("a replay of one run returned another value, after ", where(original.cursor));
   }
 }
 
-void Engine::replay(Run& replica, std::vector<const Mark*> script) {
+void Engine::replay(Run& replica, const World& original) {
   const struct Replaying {
     Engine& engine;
     ~Replaying() {
@@ -109,8 +107,10 @@ void Engine::replay(Run& replica, std::vector<const Mark*> script) {
       engine.set_stops();
     }
   } replaying{*this};
-  script_ = std::move(script);
   World& state = replica.world;
+  const Mark end{original.cursor.tally, Mark::Fork{original.cursor.key, original.status}};
+  script_ = tail(original.record, original.record_size - state.record_size);
+  script_.push_back(&end);
   next_mark_ = 0;
   for (std::size_t line = 0; line < script_.size(); ++line) {
     const auto* fork = std::get_if<Mark::Fork>(&script_[line]->event);

@@ -61,8 +61,9 @@ struct World {
   std::any result;
 
   bool suspended() const { return status == Status::AtBarrier || status == Status::AtSite; }
-  void mark(const Tally& before, decltype(Mark::event) event) {
-    record.push_back({before, std::move(event)});
+  template <class Event>
+  void mark(const Tally& before, Event event) {
+    record.emplace_back(before, std::move(event));
     ++record_size;
   }
   /// Drops what only a run that goes on would need.

@@ -23,6 +23,9 @@ class Coroutine {
   /// Gives up what the model returned, once it has. Never empty.
   virtual std::any take_result() = 0;
 
+  /// A hint that it will soon be resumed.
+  virtual void prefetch() const {}
+
   /// Whether `copy` is right where it is now suspended. If not, a fork replays the model.
   virtual bool can_copy() const { return false; }
   /// An independent coroutine at the same point. `spare` is null, or an abandoned coroutine of the

@@ -70,16 +70,14 @@ class BasicContext {
   [[gnu::always_inline]] auto sample(const Name& name, const D& d,
                                      Source source = Source::current()) {
     if constexpr (kConcrete && InlineDistribution<D> && !requires { D::kImproper; }) {
-      if (Shortcut* engine = d.valid() ? shortcut(name, SiteKind::Sample, source) : nullptr) {
+      if (Shortcut* engine = d.valid() ? channel_.shortcut(name, SiteKind::Sample, source) : nullptr) {
         Rng rng(engine->site_key());
         const double value = d.draw(rng);
         engine->take(value, dtype_of<typename D::Value>());
         return static_cast<typename D::Value>(value);
       }
     }
-    return value_of<D>(channel_.visit(name, source, [&](Address address, Location location) {
-      return sample_site(std::move(address), location, law_of(d));
-    }));
+    return sample_site_of(name, d, source);
   }
 
   /// A latent that particle methods draw from `proposal`, with the weight corrected.
@@ -111,10 +109,7 @@ class BasicContext {
         return;
       }
     }
-    channel_.visit(name, source, [&](Address address, Location location) {
-      return observe_site(std::move(address), location, law_of(d), expr_of(value), {},
-                          options.barrier);
-    });
+    observe_site_of(name, d, value, options.barrier, source);
   }
 
   /// Adds a log weight.
@@ -125,9 +120,7 @@ class BasicContext {
     if constexpr (kConcrete && std::is_arithmetic_v<V>) {
       if (weigh(name, SiteKind::Factor, log_weight, options.barrier, source)) return;
     }
-    channel_.visit(name, source, [&](Address address, Location location) {
-      return factor_site(std::move(address), location, expr_of(log_weight), options.barrier);
-    });
+    factor_site_of(name, log_weight, options.barrier, source);
   }
 
   /// Ends the run, with weight zero, unless `condition` holds.
@@ -144,15 +137,13 @@ class BasicContext {
   V deterministic(const Name& name, V value, Source source = Source::current()) {
     if constexpr (kConcrete && std::is_arithmetic_v<V>) {
       if (std::isfinite(static_cast<double>(value))) {
-        if (Shortcut* engine = shortcut(name, SiteKind::Deterministic, source)) {
+        if (Shortcut* engine = channel_.shortcut(name, SiteKind::Deterministic, source)) {
           engine->take(static_cast<double>(value), dtype_of<V>());
           return value;
         }
       }
     }
-    channel_.visit(name, source, [&](Address address, Location location) {
-      return deterministic_site(std::move(address), location, expr_of(value));
-    });
+    deterministic_site_of(name, value, source);
     return value;
   }
 
@@ -217,13 +208,35 @@ class BasicContext {
  private:
   explicit BasicContext(const Channel& channel) : channel_(channel) {}
 
-  [[gnu::always_inline]] Shortcut* shortcut(const Name& name, SiteKind kind, Source source) {
-    return channel_.shortcut(name, kind, source);
+  // The general path is out of line, to keep the model's frame small: every stop copies that.
+  template <class D>
+  [[gnu::noinline]] auto sample_site_of(const Name& name, const D& d, Source source) {
+    return value_of<D>(channel_.visit(name, source, [&](Address address, Location location) {
+      return sample_site(std::move(address), location, law_of(d));
+    }));
+  }
+  template <class D, class V>
+  [[gnu::noinline]] void observe_site_of(const Name& name, const D& d, const V& value, bool barrier, Source source) {
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return observe_site(std::move(address), location, law_of(d), expr_of(value), {}, barrier);
+    });
+  }
+  template <class V>
+  [[gnu::noinline]] void factor_site_of(const Name& name, const V& log_weight, bool barrier, Source source) {
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return factor_site(std::move(address), location, expr_of(log_weight), barrier);
+    });
+  }
+  template <class V>
+  [[gnu::noinline]] void deterministic_site_of(const Name& name, const V& value, Source source) {
+    channel_.visit(name, source, [&](Address address, Location location) {
+      return deterministic_site(std::move(address), location, expr_of(value));
+    });
   }
 
   [[gnu::always_inline]] bool weigh(const Name& name, SiteKind kind, double log_weight,
                                     bool barrier, Source source) {
-    Shortcut* engine = std::isfinite(log_weight) ? shortcut(name, kind, source) : nullptr;
+    Shortcut* engine = std::isfinite(log_weight) ? channel_.shortcut(name, kind, source) : nullptr;
     if (engine != nullptr) engine->weigh(log_weight, barrier);
     return engine != nullptr;
   }

@@ -12,13 +12,16 @@ namespace worldfork {
 
 /// A 64-bit digest of an address, extended by `part`. For a literal word it folds to a constant.
 [[gnu::always_inline]] inline std::uint64_t fingerprint(std::uint64_t before, const Part& part) {
-  if (!part.is_word()) return random_bits<std::uint64_t>(before, part.number() + 1);
-  std::uint64_t letters = 0xcbf29ce484222325ULL;  // FNV-1a
+  std::uint64_t code = part.number() + 0x632be59bd9b4e019ULL;
+  if (part.is_word()) {
 #pragma GCC unroll 16
-  for (const char letter : part.word()) {
-    letters = (letters ^ static_cast<unsigned char>(letter)) * 0x100000001b3ULL;
+    for (const char letter : part.word()) {
+      code = (code ^ static_cast<unsigned char>(letter)) * 0x100000001b3ULL;  // FNV-1a
+    }
+    code = random_bits<std::uint64_t>(code, 1);
   }
-  return random_bits(before, letters);
+  const std::uint64_t product = (before ^ code) * 0x9e3779b97f4a7c15ULL;
+  return product ^ (product >> 32);
 }
 
 [[gnu::always_inline]] inline std::uint64_t fingerprint(std::uint64_t before,

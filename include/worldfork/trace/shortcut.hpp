@@ -44,8 +44,9 @@ struct Cursor {
     ++tally.events;
     tally.addresses = tally.addresses * 33 + landmark.number;
   }
-  /// For the site just passed. The odd words of `key` are the run's own stream.
-  Key site_key() const { return {key.bits(2 * tally.events)}; }
+  /// For the site just passed: the words of `key`, which are the run's own stream, shifted by a
+  /// second Weyl sequence. Two such streams meet only after some 2^32 sites or words.
+  Key site_key() const { return {key.value + tally.events * 0xda942042e4dd58b5ULL}; }
 };
 
 /// The engine as a C++ model sees it.

@@ -13,7 +13,10 @@ class SharedList {
  public:
   bool empty() const { return last_ == nullptr; }
   const T& back() const { return last_->item; }
-  void push_back(T item) { last_ = std::make_shared<Link>(std::move(item), std::move(last_)); }
+  template <class... Members>
+  void emplace_back(Members&&... members) {
+    last_ = std::make_shared<Link>(std::move(last_), std::forward<Members>(members)...);
+  }
 
   /// The newest item that satisfies `test`, or null.
   template <class Test>
@@ -36,13 +39,14 @@ class SharedList {
 
  private:
   struct Link {
-    Link(T&& newest, std::shared_ptr<Link>&& rest)
-        : item(std::move(newest)), before(std::move(rest)) {}
+    template <class... Members>
+    explicit Link(std::shared_ptr<Link>&& rest, Members&&... members)
+        : before(std::move(rest)), item{std::forward<Members>(members)...} {}
     ~Link() {  // in a loop, since recursion would overflow the stack on a long list
       while (before.use_count() == 1) before = std::shared_ptr<Link>(std::move(before->before));
     }
-    T item;
     std::shared_ptr<Link> before;
+    T item;
   };
 
   std::shared_ptr<Link> last_;

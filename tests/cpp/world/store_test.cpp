@@ -93,10 +93,10 @@ TEST(Store, AgreesWithDeepCopiesUnderRandomOperations) {
 
 TEST(SharedList, ALongOneIsFreedWithoutRecursionUpToWhatIsShared) {
   SharedList<int> prefix;
-  prefix.push_back(-1);
+  prefix.emplace_back(-1);
   {
     SharedList<int> list = prefix;
-    for (int i = 0; i < 1'000'000; ++i) list.push_back(i);
+    for (int i = 0; i < 1'000'000; ++i) list.emplace_back(i);
     EXPECT_EQ(*list.items()[1], 0);
   }
   ASSERT_EQ(prefix.items().size(), 1);
