@@ -50,6 +50,7 @@ bool Engine::prepare(Run& run, const Rule* rule) {
   if (std::exchange(run.world.status, Status::AtBarrier) == Status::Fresh) {
     run.coroutine = spawn_();
     coroutine_ = run.coroutine.get();
+    native_ = typeid(*coroutine_) == typeid(NativeCoroutine);
     return true;
   }
   const std::shared_ptr<const Site> site = std::move(run.world.site);

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "savepoint/track.hpp"
 #include "trace/worlds/collector.hpp"
 #include "trace/worlds/run.hpp"
 #include "worldfork/trace/population.hpp"
@@ -57,8 +58,8 @@ class Engine final : public Shortcut {
   /// The terms since the last call.
   Terms take_terms() { return std::exchange(terms_, {}); }
 
-  /// An independent run at the same point, whose draws come from `key`. `spare` is null or an ended
-  /// run whose memory may be used again.
+  /// An independent run at the same point, whose draws come from `key`. `spare` is null, or a run
+  /// to abandon, whose memory may be used again.
   std::unique_ptr<Run> fork(const Run& parent, Key key, std::unique_ptr<Run> spare = nullptr);
   /// Replays a suspended or finished run alone. A difference is an error.
   void audit(const Run& run);
@@ -104,7 +105,7 @@ class Engine final : public Shortcut {
     bool suspended = true;
     try {
       if (run.world.status == Status::AtBarrier || prepare(run, rule)) {
-        suspended = coroutine_->resume();
+        suspended = native_ ? static_cast<NativeCoroutine*>(coroutine_)->resume() : coroutine_->resume();
       }
     } catch (...) {
       if (fault_ == nullptr) fault_ = std::current_exception();
@@ -160,6 +161,7 @@ class Engine final : public Shortcut {
   Monitor own_monitor_;
   Monitor& monitor_;
   Spawn spawn_;
+  bool native_ = false;  // whether it makes `NativeCoroutine`s, which are resumed inline
   Mode mode_;
   std::uint64_t policies_ = 0;
   Places places_;

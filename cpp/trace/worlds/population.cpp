@@ -13,11 +13,26 @@ namespace {
 /// The first step after which runs have taken turns, so that one may have seen another's writes.
 constexpr std::size_t kAuditedStep = 2;
 constexpr std::size_t kStepWork = 50;
-constexpr std::size_t kLanesInCache = 512;
+constexpr std::size_t kLanesInCache = 256;
+constexpr std::size_t kLead = 4;
 constexpr Lane kUnclaimed = ~Lane{0};
+
+enum class Pass { Advance, Select };
 
 void add(std::span<double> totals, Lane lane, double term) {
   if (!totals.empty()) totals[lane] += term;
+}
+
+/// The lanes below `count` that pass `test`, found with no branch to mispredict.
+template <class Test>
+void list_lanes(std::vector<Lane>& lanes, std::size_t count, const Test& test) {
+  lanes.resize(count);
+  std::size_t found = 0;
+  for (Lane lane = 0; lane < count; ++lane) {
+    lanes[found] = lane;
+    found += test(lane) ? 1 : 0;
+  }
+  lanes.resize(found);
 }
 
 class Runs final : public Population {
@@ -63,29 +78,27 @@ class Runs final : public Population {
       // One child of each ancestor is the run itself. The others reuse the memory of the childless.
       heirs_.assign(size(), kUnclaimed);
       for (Lane lane = 0; lane < ancestors.size(); ++lane) heirs_.at(ancestors[lane]) = lane;
-      next_.resize(ancestors.size());
-      for (Lane lane = 0; lane < size(); ++lane) {
-        if (heirs_[lane] != kUnclaimed) {
-          next_[heirs_[lane]] = std::move(runs_[lane]);
-        } else {
-          engine_->abandon(*runs_[lane]);
-          spares_.push_back(std::move(runs_[lane]));
-        }
-      }
+      list_lanes(childless_, size(), [&](Lane lane) { return heirs_[lane] == kUnclaimed; });
+      list_lanes(forks_, ancestors.size(), [&](Lane lane) { return heirs_[ancestors[lane]] != lane; });
+
+      // Each spare ends just before its fork is made, so there are never more runs than lanes.
+      const std::size_t spares = std::min(childless_.size(), forks_.size());
+      for (const Lane lane : std::span(childless_).subspan(spares)) runs_[lane] = nullptr;
+      next_.resize(ancestors.size() + 1);  // the last entry takes what no lane does
       const Key keys = next_keys();
-      for (Lane lane = 0; lane < ancestors.size(); ++lane) {
-        if (next_[lane] != nullptr) continue;
-        std::unique_ptr<Run> spare;
-        if (!spares_.empty()) {
-          spare = std::move(spares_.back());
-          spares_.pop_back();
-        }
-        const Run& parent = *next_[heirs_[ancestors[lane]]];
-        next_[lane] = engine_->fork(parent, keys.split(lane), std::move(spare));
+      for (std::size_t i = 0; i < forks_.size(); ++i) {
+        prefetch_ahead<Pass::Select>(i, forks_.size(), [&](std::size_t k) { return ancestors[forks_[k]]; });
+        prefetch_ahead<Pass::Select>(i, spares, [&](std::size_t k) { return childless_[k]; });
+        const Lane lane = forks_[i];
+        next_[lane] = engine_->fork(*runs_[ancestors[lane]], keys.split(lane),
+                                    i < spares ? std::move(runs_[childless_[i]]) : nullptr);
       }
+      for (Lane lane = 0; lane < size(); ++lane) {
+        next_[std::min<std::size_t>(heirs_[lane], ancestors.size())] = std::move(runs_[lane]);
+      }
+      next_.pop_back();
       runs_.swap(next_);
       next_.clear();
-      spares_.clear();
     });
   }
 
@@ -137,7 +150,6 @@ class Runs final : public Population {
       failed_ = true;
       runs_.clear();
       next_.clear();
-      spares_.clear();
       throw;
     }
   }
@@ -154,13 +166,14 @@ class Runs final : public Population {
   bool advance_lanes(const Step& step, bool densities) {
     Engine& engine = *engine_;
     const std::size_t count = step.subset.empty() ? size() : step.subset.size();
+    const auto lane_at = [subset = step.subset](std::size_t i) { return subset.empty() ? static_cast<Lane>(i) : subset[i]; };
     bool any_waiting = false;
     Lane next_audit = 0;
     engine.take_terms();
     for (std::size_t i = 0; i < count; ++i) {
-      const Lane lane = step.subset.empty() ? static_cast<Lane>(i) : step.subset[i];
+      const Lane lane = lane_at(i);
       Run& run = *runs_[lane];
-      prefetch_after(lane);
+      prefetch_ahead<Pass::Advance>(i, count, lane_at);
       if (!step.log_weight.empty() && step.log_weight[lane] == -kInfinity) [[unlikely]] {
         if (run.world.status != Status::Finished) engine.abandon(run);
         continue;
@@ -189,13 +202,21 @@ class Runs final : public Population {
     return any_waiting;
   }
 
-  /// Selection scatters the runs in memory, and each lies three pointers away.
-  void prefetch_after(Lane lane) const {
-    if (size() < kLanesInCache || lane + 6 >= size()) return;
-    __builtin_prefetch(runs_[lane + 6].get());
-    __builtin_prefetch(&runs_[lane + 6]->world.status);
-    __builtin_prefetch(runs_[lane + 4]->coroutine.get());
-    if (const auto& soon = runs_[lane + 2]->coroutine) soon->prefetch();
+  /// At position `i` of a pass over `count` lanes. Selection scatters the runs in memory, and each
+  /// one's stack lies three pointers away.
+  template <Pass kPass, class LaneAt>
+  void prefetch_ahead(std::size_t i, std::size_t count, const LaneAt& lane_at) const {
+    if (count < kLanesInCache || i + 3 * kLead >= count) return;
+    const auto* far = reinterpret_cast<const std::byte*>(runs_[lane_at(i + 3 * kLead)].get());
+    for (std::size_t at = 0; at <= (kPass == Pass::Advance ? 64 : sizeof(Run)); at += 64) {
+      __builtin_prefetch(far + at);
+    }
+    const Run& nearer = *runs_[lane_at(i + 2 * kLead)];
+    const auto* coroutine = reinterpret_cast<const std::byte*>(nearer.coroutine.get());
+    __builtin_prefetch(coroutine);
+    if (coroutine != nullptr) __builtin_prefetch(coroutine + 56);
+    if constexpr (kPass == Pass::Select) nearer.world.record.prefetch();
+    if (const auto& next = runs_[lane_at(i + kLead)]->coroutine) next->prefetch();
   }
 
   /// Between two and eight lanes are replayed alone.
@@ -223,8 +244,9 @@ class Runs final : public Population {
 
   // Scratch for `select`.
   std::vector<Lane> heirs_;
+  std::vector<Lane> childless_;
+  std::vector<Lane> forks_;
   std::vector<std::unique_ptr<Run>> next_;
-  std::vector<std::unique_ptr<Run>> spares_;
 };
 
 class WorldsModel final : public Model {

@@ -55,6 +55,7 @@ void Engine::anchor(Run& run) {
 }
 
 std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Run> spare) {
+  if (spare != nullptr) abandon(*spare);
   const World& from = parent.world;
   if (from.status == Status::Fresh) return create(key);
   if (!from.suspended()) return copy(parent, std::move(spare));

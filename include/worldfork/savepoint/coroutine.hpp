@@ -20,7 +20,7 @@ class Coroutine {
   virtual void suspend() = 0;
   /// Ends a suspended execution and runs its cleanup code. Does nothing to any other.
   virtual void abandon() noexcept = 0;
-  /// Gives up what the model returned, once it has. Never empty.
+  /// Gives up what the model returned, right after it has. Never empty.
   virtual std::any take_result() = 0;
 
   /// A hint that it will soon be resumed.

@@ -11,9 +11,9 @@ namespace worldfork {
 /// The size of a C++ model's stack.
 inline constexpr std::size_t kStackBytes = std::size_t{8} << 20;
 
-/// What a coroutine runs: `call(model, argument)`.
+/// What a coroutine runs: `call(model, argument, result)`.
 struct Body {
-  std::any (*call)(const void* model, void* argument);
+  void (*call)(const void* model, void* argument, std::any& result);
   const void* model;
   void* argument;
 };

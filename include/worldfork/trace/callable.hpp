@@ -76,14 +76,14 @@ class Callable final : public Program {
   }
 
  private:
-  static std::any call(const void* model, void* runtime) {
+  static void call(const void* model, void* runtime, std::any& result) {
     Context context(*static_cast<Runtime*>(runtime));
     const F& function = *static_cast<const F*>(model);
     if constexpr (std::is_void_v<decltype(function(context))>) {
       function(context);
-      return std::monostate{};
+      result = std::monostate{};
     } else {
-      return std::make_any<Result>(function(context));
+      result.emplace<Result>(function(context));
     }
   }
 

@@ -13,6 +13,8 @@ class SharedList {
  public:
   bool empty() const { return last_ == nullptr; }
   const T& back() const { return last_->item; }
+  /// A hint that it will soon be copied or dropped.
+  void prefetch() const { __builtin_prefetch(last_.get()); }
   template <class... Members>
   void emplace_back(Members&&... members) {
     last_ = std::make_shared<Link>(std::move(last_), std::forward<Members>(members)...);
