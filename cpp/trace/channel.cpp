@@ -18,7 +18,7 @@ Channel::Channel(Interpreter& interpreter, const void* frame)
 
 Runtime& Channel::runtime(const char* feature) const {
   if (engine_ != nullptr) {
-    if (on_own_stack()) return *engine_;
+    if (depth() < kStackBytes) return *engine_;
     fail(Cause::Model, "`", feature, "` ", kElsewhere);
   }
   auto* runtime = dynamic_cast<Runtime*>(interpreter_);
@@ -27,7 +27,7 @@ Runtime& Channel::runtime(const char* feature) const {
 }
 
 bool Channel::admit(const Name& name, SiteKind kind, Source source) const {
-  if (!on_own_stack()) return false;
+  if (depth() >= kDeepestSite) return false;
   const Location location = locate(source);
   if (!name.parts().empty()) {
     const std::uint64_t digest = naming_.fingerprint(name);
@@ -52,8 +52,13 @@ Expr Channel::visit_plainly(const Name& name, Source source, MakeSite make,
 
 void Channel::offer(const Name& name, Source source, MakeSite make, const void* maker) const {
   const Location location = locate(source);
-  if (!on_own_stack()) fail(Cause::Model, describe(Address(name), location), " ", kElsewhere);
+  if (depth() >= kStackBytes)
+    fail(Cause::Model, describe(Address(name), location), " ", kElsewhere);
   try {
+    if (depth() >= kDeepestSite) {
+      fail(Cause::Limit, describe(Address(name), location), ": the model has filled its stack of ",
+           kStackBytes >> 20, " MB; bound the recursion, or write it as a loop");
+    }
     engine_->offer(make(maker, naming_.address(name, location, *engine_), location));
   } catch (...) {
     engine_->fault(std::current_exception());

@@ -24,11 +24,13 @@ class Channel {
   /// The engine, if a scalar site may take its shortcut; the site has then been passed.
   [[gnu::always_inline]] Shortcut* shortcut(const Name& name, SiteKind kind, Source source) const {
     if (engine_ == nullptr) return nullptr;
-    const bool expected =
-        on_own_stack() && !name.parts().empty() && engine_->expect(naming_.fingerprint(name), kind);
+    const bool expected = depth() < kDeepestSite && !name.parts().empty() &&
+                          engine_->expect(naming_.fingerprint(name), kind);
     return expected || admit(name, kind, source) ? engine_ : nullptr;
   }
 
+  /// Whether the run may be forked.
+  bool can_fork() const { return engine_ != nullptr; }
   /// Whether a site that changes nothing must still be reached.
   bool wants_every_site() const { return engine_ == nullptr || engine_->keeps_traces(); }
 
@@ -49,6 +51,8 @@ class Channel {
   }
 
  private:
+  /// Leaves room to report a recursion that would overflow the stack.
+  static constexpr std::size_t kDeepestSite = kStackBytes - (std::size_t{256} << 10);
   using MakeSite = Site (*)(const void* maker, Address address, Location location);
 
   Channel with(const Naming& naming) const {
@@ -56,9 +60,10 @@ class Channel {
     inner.naming_ = naming;
     return inner;
   }
-  /// False on another thread, and inside a nested inference.
-  [[gnu::always_inline]] bool on_own_stack() const {
-    return stack_top_ - reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0)) < kStackBytes;
+  /// How far the caller is below the model's entry: past `kStackBytes` on another thread, and
+  /// inside a nested inference.
+  [[gnu::always_inline]] std::uintptr_t depth() const {
+    return stack_top_ - reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
   }
   bool admit(const Name& name, SiteKind kind, Source source) const;
   Expr visit(const Name& name, Source source, MakeSite make, const void* maker) const;

@@ -17,6 +17,7 @@
 #include "worldfork/random/rng.hpp"
 #include "worldfork/trace/channel.hpp"
 #include "worldfork/trace/slot.hpp"
+#include "worldfork/world/shared_list.hpp"
 
 namespace worldfork {
 
@@ -70,7 +71,8 @@ class BasicContext {
   [[gnu::always_inline]] auto sample(const Name& name, const D& d,
                                      Source source = Source::current()) {
     if constexpr (kConcrete && InlineDistribution<D> && !requires { D::kImproper; }) {
-      if (Shortcut* engine = d.valid() ? channel_.shortcut(name, SiteKind::Sample, source) : nullptr) {
+      if (Shortcut* engine =
+              d.valid() ? channel_.shortcut(name, SiteKind::Sample, source) : nullptr) {
         Rng rng(engine->site_key());
         const double value = d.draw(rng);
         engine->take(value, dtype_of<typename D::Value>());
@@ -168,13 +170,28 @@ class BasicContext {
       }
       return carry;
     } else {
-      std::vector<typename Result::second_type> outputs;
-      const auto keep = [&](BasicContext& inner, Carry before, const auto& x) -> Carry {
-        Result result = step(inner, std::move(before), x);
-        outputs.push_back(std::move(result.second));
-        return std::move(result.first);
+      using Output = typename Result::second_type;
+      const auto fold = [&](const auto& keep) {
+        const auto carry_only = [&](BasicContext& inner, Carry before, const auto& x) -> Carry {
+          Result result = step(inner, std::move(before), x);
+          keep(std::move(result.second));
+          return std::move(result.first);
+        };
+        return scan(carry_only, std::move(carry), xs);
       };
-      Carry last = scan(keep, std::move(carry), xs);
+      if (!channel_.can_fork()) {
+        std::vector<Output> outputs;
+        Carry last = fold([&](Output output) { outputs.push_back(std::move(output)); });
+        return std::pair{std::move(last), std::move(outputs)};
+      }
+      // In a slot, the outputs so far neither make this frame an owner nor cost a fork anything.
+      const auto list = slot(SharedList<Output>());
+      Carry last = fold([&](Output output) {
+        list.update([&](auto& so_far) { so_far.emplace_back(std::move(output)); });
+      });
+      std::vector<Output> outputs;
+      for (const Output* output : list.get().items()) outputs.push_back(*output);
+      list.set({});
       return std::pair{std::move(last), std::move(outputs)};
     }
   }
@@ -216,13 +233,15 @@ class BasicContext {
     }));
   }
   template <class D, class V>
-  [[gnu::noinline]] void observe_site_of(const Name& name, const D& d, const V& value, bool barrier, Source source) {
+  [[gnu::noinline]] void observe_site_of(const Name& name, const D& d, const V& value, bool barrier,
+                                         Source source) {
     channel_.visit(name, source, [&](Address address, Location location) {
       return observe_site(std::move(address), location, law_of(d), expr_of(value), {}, barrier);
     });
   }
   template <class V>
-  [[gnu::noinline]] void factor_site_of(const Name& name, const V& log_weight, bool barrier, Source source) {
+  [[gnu::noinline]] void factor_site_of(const Name& name, const V& log_weight, bool barrier,
+                                        Source source) {
     channel_.visit(name, source, [&](Address address, Location location) {
       return factor_site(std::move(address), location, expr_of(log_weight), barrier);
     });

@@ -43,7 +43,7 @@ class SharedList {
   struct Link {
     template <class... Members>
     explicit Link(std::shared_ptr<Link>&& rest, Members&&... members)
-        : before(std::move(rest)), item{std::forward<Members>(members)...} {}
+        : before(std::move(rest)), item(std::forward<Members>(members)...) {}
     ~Link() {  // in a loop, since recursion would overflow the stack on a long list
       while (before.use_count() == 1) before = std::shared_ptr<Link>(std::move(before->before));
     }

@@ -73,10 +73,10 @@ TEST(Context, ASiteInAHelperCounts) {
       }};
   for (const auto& helper : helpers) {
     expect_exact(*worlds_model([&](Context& c) {
-                   const double x = c.sample("x", Normal{0, 1});
-                   helper(c, x);
-                   return x;
-                 }),
+      const double x = c.sample("x", Normal{0, 1});
+      helper(c, x);
+      return x;
+    }),
                  -2.265512, 1);
   }
   expect_error(Cause::Model, {"'y'", "another thread"}, [&] {
@@ -86,16 +86,16 @@ TEST(Context, ASiteInAHelperCounts) {
 
 TEST(Context, WeightsAreRightWhateverTheBarriers) {
   expect_exact(*worlds_model([](Context& c) {
-                 const int bit = c.sample("bit", Bernoulli{0.5});
-                 for (int i = 0; i < 2 * bit; ++i) c.factor({}, std::log(0.5), kBarrier);
-                 return bit;
-               }),
+    const int bit = c.sample("bit", Bernoulli{0.5});
+    for (int i = 0; i < 2 * bit; ++i) c.factor({}, std::log(0.5), kBarrier);
+    return bit;
+  }),
                std::log(0.625), 0.2);
   expect_exact(*worlds_model([](Context& c) {
-                 const double x = c.sample("x", Uniform{0, 1});
-                 c.factor("w", std::log1p(x) - 10'000);
-                 return x;
-               }),
+    const double x = c.sample("x", Uniform{0, 1});
+    c.factor("w", std::log1p(x) - 10'000);
+    return x;
+  }),
                std::log(1.5) - 10'000, 5.0 / 9);
   const auto twice = worlds_model([](Context& c) {
     const int bit = c.sample("bit", Bernoulli{0.5});
@@ -103,16 +103,17 @@ TEST(Context, WeightsAreRightWhateverTheBarriers) {
     return bit;
   });
   for (const double threshold : {0.0, 0.5, 1.0}) {
-    expect_exact(*twice, std::log(0.41), 81.0 / 82, {.particles = 2, .resample_threshold = threshold});
+    expect_exact(*twice, std::log(0.41), 81.0 / 82,
+                 {.particles = 2, .resample_threshold = threshold});
   }
 }
 
 TEST(Context, AProposalOrAKernelIsCorrectedFor) {
   expect_exact(*worlds_model([](Context& c) {
-                 const double x = c.sample("x", Normal{0, 1}, Normal{2, 1.5});
-                 c.observe("y", Normal{x, 1}, 2);
-                 return x;
-               }),
+    const double x = c.sample("x", Normal{0, 1}, Normal{2, 1.5});
+    c.observe("y", Normal{x, 1}, 2);
+    return x;
+  }),
                -2.265512, 1);
 
   const auto model = [](Context& c) {
@@ -171,20 +172,19 @@ TEST(Context, AddressesJoinScopesNamesAndSteps) {
       return std::pair{count + 1, step.sample("x", Bernoulli{1.0}) + count};
     };
     const auto outer = [&](Context& step, int, int) {
-      const auto [count, outputs] = step.scope("in", [&](Context& scoped) {
-        return scoped.scan(inner, 0, std::array{0, 0});
-      });
+      const auto [count, outputs] = step.scope(
+          "in", [&](Context& scoped) { return scoped.scan(inner, 0, std::array{0, 0}); });
       EXPECT_EQ(outputs, (std::vector{1, 2}));
       return count;
     };
     c.scope({"unit", 7}, [&](Context& unit) { return unit.scan(outer, 0, std::array{0, 0}); });
     c.sample("x", Normal{0, 1});
   };
-  EXPECT_EQ(labels(model), (std::vector<std::string>{Address("unit", 7, "in", "x", 0, 0).label(),
-                                                     Address("unit", 7, "in", "x", 0, 1).label(),
-                                                     Address("unit", 7, "in", "x", 1, 0).label(),
-                                                     Address("unit", 7, "in", "x", 1, 1).label(),
-                                                     "x"}));
+  EXPECT_EQ(labels(model),
+            (std::vector<std::string>{Address("unit", 7, "in", "x", 0, 0).label(),
+                                      Address("unit", 7, "in", "x", 0, 1).label(),
+                                      Address("unit", 7, "in", "x", 1, 0).label(),
+                                      Address("unit", 7, "in", "x", 1, 1).label(), "x"}));
   EXPECT_EQ(run(model)[Address("unit", 7, "in", "x")].shape(), Shape({50, 2, 2}));
 
   constexpr int kLine = __LINE__ + 2;
@@ -206,7 +206,8 @@ TEST(Context, ARepeatedAddressIsFoundInAnyOrderOfSites) {
           c.factor({"n", (start * (seed % 2) + i * stride) % 300}, 0.0, {.barrier = i % 50 == 0});
         }
         const auto again = c.sample("again", DiscreteUniform{0, count - 1});
-        if (repeats && again % 8 == 0) c.factor({"n", (start * (seed % 2) + again * stride) % 300}, 0.0);
+        if (repeats && again % 8 == 0)
+          c.factor({"n", (start * (seed % 2) + again * stride) % 300}, 0.0);
       };
       const auto sweep = [&] { run(model, {.particles = repeats ? 100U : 10U, .seed = seed}); };
       repeats ? expect_error(Cause::Model, {"('n', ", "already used"}, sweep) : sweep();
@@ -255,6 +256,16 @@ TEST(Context, BadInputNamesTheSiteAndEndsEveryRun) {
   expect(Cause::Limit, {"'z'", "`memory`"}, endless, {.memory = 1 << 20});
 }
 
+double descend(Context& c, int level) {
+  volatile char ballast[4096] = {};
+  const double x = c.sample({"x", level}, Normal{0, 1});
+  return x > 100 ? x : descend(c, level + 1) * x + ballast[level % 4096];
+}
+
+TEST(Context, ARecursionThatFillsTheStackIsAnError) {
+  expect_error(Cause::Limit, {"('x', ", "stack"}, [] { run([](Context& c) { descend(c, 0); }); });
+}
+
 TEST(Context, TheMonitorStopsARunThatNeverEnds) {
   int alive = 0;
   const auto model = [&](Context& c) {
@@ -281,7 +292,8 @@ TEST(Context, NestedInferenceKeepsItsSitesToItself) {
     c.factor("w", log_evidence, kBarrier);
     return c.sample("bit", Bernoulli{p});
   };
-  expect_exact(*worlds_model(outer), std::numbers::ln2, 0.75, {.particles = 3, .resample_threshold = 1}, 300);
+  expect_exact(*worlds_model(outer), std::numbers::ln2, 0.75,
+               {.particles = 3, .resample_threshold = 1}, 300);
   expect_error(Cause::Model, {"'z'", "nested inference"}, [] {
     run([](Context& c) { run([&](Context&) { c.sample("z", Normal{0, 1}); }); });
   });

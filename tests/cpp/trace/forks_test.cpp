@@ -50,6 +50,17 @@ TEST(Forks, CopyTheStackWhenNothingIsOwned) {
         return bits.get([](const auto& all) { return std::reduce(all.begin(), all.end()); });
       },
       true);
+  expect_counts(
+      [](Context& c) {
+        const auto step = [](Context& inner, int none, int) {
+          const int bit = inner.sample("bit", Bernoulli{0.5});
+          inner.factor("weight", bit * std::log(3.0), kBarrier);
+          return std::pair{none, bit};
+        };
+        const std::vector<int> bits = c.scan(step, 0, std::views::iota(0, 5)).second;
+        return std::reduce(bits.begin(), bits.end());
+      },
+      true);
 }
 
 TEST(Forks, ReplayWhenALocalOwnsMemory) {
@@ -99,7 +110,8 @@ TEST(Forks, DrawFromStreamsOfTheirOwn) {
     });
     std::set<double> distinct[3];
     for (std::size_t i = 0; i < 50; ++i) {
-      for (int k = 0; k < 3; ++k) distinct[k].insert(posterior.returned<std::array<double, 3>>(i)[k]);
+      for (int k = 0; k < 3; ++k)
+        distinct[k].insert(posterior.returned<std::array<double, 3>>(i)[k]);
     }
     EXPECT_LE(distinct[0].size(), 2);
     EXPECT_EQ(distinct[1].size(), 50);
@@ -266,9 +278,8 @@ TEST(Forks, ExposeStateOutsideTheWorld) {
   expect_error(Cause::Model, {"outside its world", "'y'", "log density"}, [&] {
     run([&](Context& c) { c.observe("y", Normal{++runs, 1}, std::vector{1.0, 2.0}); });
   });
-  expect_error(Cause::Model, {"outside its world", "other sites"}, [&] {
-    run([&](Context& c) { c.factor({"run", ++runs}, 0.0); });
-  });
+  expect_error(Cause::Model, {"outside its world", "other sites"},
+               [&] { run([&](Context& c) { c.factor({"run", ++runs}, 0.0); }); });
 }
 
 TEST(Forks, ASwallowedAbandonIsThrownAgain) {
@@ -291,6 +302,29 @@ TEST(Forks, ASwallowedAbandonIsThrownAgain) {
   EXPECT_EQ(escaped, 0);
   EXPECT_EQ(alive, 0);
 }
+
+TEST(Forks, AModelThatSwallowsEverySignalIsDropped) {
+  int signals = 0;
+  const auto model = [&](Context& c) {
+    for (int t = 0;; ++t) {
+      try {
+        c.factor({"w", t}, -kInfinity);
+      } catch (...) {
+        ++signals;
+      }
+    }
+  };
+  expect_error(Cause::ZeroWeight, {"('w', 0)"}, [&] { run(model, {.particles = 1}); });
+  EXPECT_GT(signals, 1);
+}
+
+#ifndef __clang__  // whose tables do not tell `noexcept` from `catch (...)`
+[[gnu::noinline]] void sealed(Context& c) noexcept { c.observe("y", Normal{0, 1}, 0); }
+
+TEST(Forks, RefuseABarrierInANoexceptFunction) {
+  expect_error(Cause::Model, {"noexcept"}, [] { run([](Context& c) { sealed(c); }); });
+}
+#endif
 
 TEST(Forks, KeepEachRunsExceptionInFlight) {
   const auto model = [](Context& c) {
@@ -322,7 +356,8 @@ TEST(Forks, ShareThePrefixOnlyWhenAsked) {
   EXPECT_EQ(std::exchange(calls, 0), 50);
   expect_exact(*worlds_model(model), -2.265512, 1, {.particles = 4, .share_prefix = true});
   EXPECT_EQ(calls, 1000);
-  const Array xs = run(model, {.particles = 50, .resample_threshold = 0, .share_prefix = true})["x"];
+  const Array xs =
+      run(model, {.particles = 50, .resample_threshold = 0, .share_prefix = true})["x"];
   EXPECT_EQ(std::set(xs.elements().begin(), xs.elements().end()).size(), 50);
 }
 
