@@ -21,7 +21,7 @@ class LawFunction final : public Function {
         argument_shape_(argument_shape) {}
 
   std::string_view name() const override { return what_.name; }
-  bool concurrent() const { return is_concurrent(blank_); }
+  bool concurrent() const override { return is_concurrent(blank_); }
   void evaluate(Operands operands, std::span<double> result) const override {
     auto next = operands.begin();
     const Law law = blank_.map([&](const Expr& x) { return Array(*next++, x.shape(), x.dtype()); });

@@ -85,6 +85,8 @@ class Function {
  public:
   virtual ~Function() = default;
   virtual std::string_view name() const = 0;
+  /// False for code that is better kept on the calling thread, such as Python's.
+  virtual bool concurrent() const { return true; }
   virtual void evaluate(Operands operands, std::span<double> result) const = 0;
   /// Adds each operand's adjoint to `adjoints`, skipping empty spans.
   virtual void pull_back(Operands operands, std::span<const double> result,

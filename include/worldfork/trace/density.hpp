@@ -21,6 +21,8 @@ class Density {
   virtual std::size_t dimension() const = 0;
   /// For another thread.
   virtual std::unique_ptr<Density> clone() const = 0;
+  /// False if it calls a `Function` that is not concurrent; algorithms then use one thread.
+  virtual bool concurrent() const { return true; }
 
   /// The batch size at which one θ costs least. A result never depends on the rest of its batch.
   virtual std::size_t preferred_batch() const { return 1; }
