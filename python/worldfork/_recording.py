@@ -59,7 +59,7 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
             _core.rehearse(model, args, limits)
         reason = (
             f"the model fails on symbolic values with {type(failure).__name__}: {failure}; "
-            "use NumPy's functions and wf.math on latents, and wf.math.array to build an array of them"
+            "use NumPy's functions and wf.math on latents, and wf.math.array for arrays of them"
         )
         raise _refusal(model, reason, failure) from failure
 
@@ -107,7 +107,7 @@ def _scan_once(recording: _core.Recording, step: Model, init: Any, xs: Any) -> A
 
 
 def _refusal(model: Model, reason: str, failure: Exception) -> RecordingError:
-    """The error for `reason`, which is given the model's line if it has none, and that line's text."""
+    """The error for `reason`, with the model's line if it names none, and that line's text."""
     if not re.search(r":\d+\b", reason) and (place := _place(model, failure)):
         reason = f"{place}: {reason}"
     found = re.match(r"(.+?):(\d+): ", reason)

@@ -108,7 +108,7 @@ def _check_request(model: Any, args: tuple[Any, ...], engine: Engine) -> None:
         raise OptionError(f"engine must be 'auto', 'graph' or 'worlds', not {engine!r}")
     if not callable(model):
         raise ModelError(
-            f"a model is a function, not a {type(model).__name__}: pass the function, then its arguments"
+            f"a model is a function, not a {type(model).__name__}; its arguments come after it"
         )
     if isinstance(model, Compiled) and args:
         raise OptionError("a compiled model holds its arguments, and takes no more")

@@ -122,7 +122,7 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 
 
 def take(table: Any, index: Value, axis: int = 0) -> Value:
-    """`table[index]` along `axis`, for a list or a NumPy array and an index that may be a latent."""
+    """`table[index]` along `axis`, for a list or an array and an index that may be a latent."""
     table, index = as_array(table), as_array(index)
     if isinstance(table, Expr) or isinstance(index, Expr):
         return indexing.take(table, index, axis)

@@ -121,10 +121,11 @@ REDUCTIONS = """
 """
 LINEAR_ALGEBRA = """
     np.dot(m, v) ¦ np.dot(s, v) ¦ np.dot(q, t) ¦ np.inner(m, m) ¦ np.vdot(m, m) ¦ np.outer(v, j)
-    np.kron(q, m) ¦ np.tensordot(t, m) ¦ np.tensordot(t, q, ([1], [0])) ¦ q.trace() ¦ np.vecdot(m, v)
+    np.kron(q, m) ¦ np.tensordot(t, m) ¦ np.tensordot(t, q, ([1], [0])) ¦ q.trace()
     np.convolve(v, u[:2]) ¦ np.convolve(v, u, "same") ¦ np.convolve(u[:3], v, "valid")
     np.einsum("ij,jk->ki", q, m) ¦ np.einsum("ii", q) ¦ np.einsum("ii->i", q) ¦ np.einsum("ji", m)
-    np.einsum("...j,j", t, v) ¦ np.einsum("i,ij,j->", v[:3], TABLE, u) ¦ np.einsum("bij,bij->b", t, t)
+    np.einsum("...j,j", t, v) ¦ np.einsum("i,ij,j->", v[:3], TABLE, u)
+    np.einsum("bij,bij->b", t, t) ¦ np.vecdot(m, v)
     np.linalg.norm(m) ¦ np.linalg.norm(v, 1) ¦ np.linalg.norm(m, np.inf, 0) ¦ np.linalg.norm(v, 3)
     np.linalg.cholesky(m @ m.T) ¦ np.linalg.cholesky(t @ t.mT, upper=True) ¦ np.linalg.inv(q)
     np.linalg.solve(q, v[:3]) ¦ np.linalg.solve(q, t) ¦ np.linalg.solve(np.eye(4) * 2, v)
