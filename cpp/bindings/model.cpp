@@ -1,7 +1,9 @@
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/convert.hpp"
 #include "simd/dispatch.hpp"
+#include "worldfork/trace/density.hpp"
 #include "worldfork/trace/population.hpp"
 
 namespace worldfork::bindings {
@@ -18,7 +20,9 @@ void bind_model(nb::module_& m) {
       .def_ro("fibers", &Limits::fibers, "Live runs with a stack of their own.")
       .def_ro("memory", &Limits::memory, "Bytes of worlds, registers or kept draws.");
 
-  nb::class_<Model>(m, "Model").def_prop_ro("engine", &Model::engine);
+  nb::class_<Model>(m, "Model")
+      .def_prop_ro("engine", &Model::engine)
+      .def("density", &Model::density);
 
   nb::class_<Returns>(m, "Returns")
       .def_prop_ro("leaves",

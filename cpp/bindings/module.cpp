@@ -10,6 +10,7 @@ NB_MODULE(_core, m) {
   bind_primitives(m);
   bind_law(m);
   bind_selector(m);
+  bind_density(m);
   bind_model(m);
   bind_recording(m);
   bind_odeint(m);

@@ -2,6 +2,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 #include "bindings/convert.hpp"
 #include "bindings/expr.hpp"
 #include "bindings/run.hpp"
+#include "graph/density/density.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/agreement.hpp"
 #include "worldfork/graph/explain.hpp"
@@ -37,7 +39,8 @@ nb::list from_exprs(std::span<const Expr> values) {
 }
 
 std::string world_reason(std::string_view feature) {
-  return at_model_line(text(feature.find(' ') == std::string_view::npos ? "uses wf." : "calls ", feature, ", which each particle does for itself; draw ",
+  return at_model_line(text(feature.find(' ') == std::string_view::npos ? "uses wf." : "calls ",
+                            feature, ", which each particle does for itself; draw ",
                             "with wf.sample and keep state in local variables instead"));
 }
 
@@ -152,6 +155,12 @@ Place model_place() {
     place.library = *library;
   }
   return place;
+bool is_library(nb::handle frame_globals) {
+  static constexpr std::array<std::string_view, 4> kLibraries{"worldfork", "numpy", "scipy",
+                                                              "pandas"};
+  std::string_view name;
+  if (!nb::try_cast(frame_globals.attr("get")("__name__", ""), name)) return false;
+  return std::ranges::count(kLibraries, name.substr(0, name.find('.'))) != 0;
 }
 
 }  // namespace
@@ -182,11 +191,14 @@ void bind_recording(nb::module_& m) {
   nb::class_<SharedGraph>(m, "Graph")
       .def("check", check, "Compare with concrete runs of a function that gives the returns.")
       .def("explain", [](const SharedGraph& self) { return explain_graph(*self.graph); })
+      .def("plain_density",
+           [](const SharedGraph& self) { return joint::plain_density(self.graph); })
       .def("model", [](const SharedGraph& self) { return graph_model(self.graph); });
 
   nb::class_<Recording>(m, "Recording")
       .def(nb::init<const Limits&, nb::object>(), nb::arg("limits"), nb::arg("scan").none())
-      .def("call", [](Recording& self, nb::handle model, nb::handle args) { return self.call(model, args); })
+      .def("call", [](Recording& self, nb::handle model,
+                      nb::handle args) { return self.call(model, args); })
       .def("scan", &Recording::record_scan)
       .def("finish", &Recording::finish)
       .def("close", [](Recording& self) { self.recorder.close(); })
@@ -202,10 +214,13 @@ void bind_recording(nb::module_& m) {
       });
 
   m.def("explain_worlds", explain_worlds);
-  m.def("rehearse", [](nb::handle model, nb::handle args, const Limits& limits) {
-    PlainRun plain(limits);
-    Rehearsal(plain).call(model, args);
-  }, "Run a model once on plain numbers, to let its own error out.");
+  m.def(
+      "rehearse",
+      [](nb::handle model, nb::handle args, const Limits& limits) {
+        PlainRun plain(limits);
+        Rehearsal(plain).call(model, args);
+      },
+      "Run a model once on plain numbers, to let its own error out.");
 }
 
 }  // namespace worldfork::bindings

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
 namespace worldfork::flat {
 namespace {
+
+constexpr NodeId kUnset = ~NodeId{0};
 
 bool is_number(const Expr& x, double number) {
   return x.is_concrete() && x.size() == 1 && x.array()[0] == number;
@@ -33,6 +36,8 @@ std::vector<Expr> operands_of(const std::shared_ptr<Tape>& tape, NodeId id) {
   return values;
 }
 
+Op op_of(const Expr& x) { return x.is_concrete() ? Op::Constant : (*x.tape())[x.node()].op; }
+
 Expr constant(std::span<const double> elements) {
   return Array(elements, shape_of(elements.size()));
 }
@@ -46,16 +51,28 @@ std::optional<double> uniform_value(const Expr& x) {
 }
 
 Expr take(const Expr& x, std::span<const std::uint32_t> indices) {
-  if (x.size() == 1) return flatten(x);
-  Array index = Array::uninitialised(shape_of(indices.size()), DType::Int);
-  std::ranges::copy(indices, index.fill_span().begin());
-  return gather(x, index);
+  const bool in_order =
+      std::ranges::adjacent_find(indices, std::greater_equal<>()) == indices.end();
+  if (x.size() == 1 || (in_order && indices.size() == x.size())) return flatten(x);
+  return gather(x, from_indices(indices));
 }
 
 Indices positions(std::size_t first, std::size_t count) {
   Indices indices(count);
   std::iota(indices.begin(), indices.end(), first);
   return indices;
+}
+
+bool are_positions(std::span<const double> index, std::size_t size) {
+  return std::ranges::all_of(index, [size](double at) {
+    return at >= 0 && at < static_cast<double>(size) && at == static_cast<std::uint32_t>(at);
+  });
+}
+
+Expr from_indices(std::span<const std::uint32_t> indices) {
+  Array index = Array::uninitialised(shape_of(indices.size()), DType::Int);
+  std::ranges::copy(indices, index.fill_span().begin());
+  return index;
 }
 
 Indices to_indices(std::span<const double> index) { return {index.begin(), index.end()}; }
@@ -96,6 +113,53 @@ std::vector<std::uint32_t> use_counts(const Tape& tape, std::span<const NodeId> 
     for (const NodeId operand : tape.operands(id)) ++uses[operand];
   }
   return uses;
+}
+
+Copier::Copier(std::shared_ptr<const Tape> source)
+    : source_(std::move(source)), tape_(std::make_shared<Tape>(kUnset)) {}
+
+Expr Copier::input(const Expr& node) {
+  Expr input = Expr::input(tape_, node.shape(), node.dtype());
+  bind(node.node(), input);
+  return input;
+}
+
+void Copier::bind(NodeId node, const Expr& value) {
+  copies_.resize(source_->size(), kUnset);
+  copies_[node] = value.node_on(*tape_);
+}
+
+void Copier::replace(NodeId node, const Expr& value) {
+  if (value.is_concrete()) return bind(node, value);
+  if (value.node() != node) replacements_[node] = value.node();
+}
+
+Expr Copier::operator()(const Expr& x) {
+  if (x.is_concrete()) return x;
+  if (x.tape() != source_) fail(Cause::State, "a symbolic value belongs to another recording");
+  copies_.resize(source_->size(), kUnset);
+  for (pending_.assign(1, x.node()); !pending_.empty();) {
+    const NodeId id = pending_.back();
+    if (copies_[id] != kUnset) {
+      pending_.pop_back();
+      continue;
+    }
+    const auto replacement = replacements_.find(id);
+    const bool replaced = replacement != replacements_.end();
+    const auto needs =
+        replaced ? std::span<const NodeId>(&replacement->second, 1) : source_->operands(id);
+    const std::size_t depth = pending_.size();
+    for (std::size_t k = needs.size(); k-- > 0;) {
+      if (copies_[needs[k]] == kUnset) pending_.push_back(needs[k]);
+    }
+    if (pending_.size() > depth) continue;
+    if ((*source_)[id].op == Op::Input)
+      fail(Cause::State, "a formula needs an input that it was not given");
+    operands_.clear();
+    for (const NodeId need : needs) operands_.push_back(copies_[need]);
+    copies_[id] = replaced ? operands_[0] : tape_->add_copy(*source_, id, operands_);
+  }
+  return value_of(tape_, copies_[x.node()]).reshaped(x.shape()).as(x.dtype());
 }
 
 }  // namespace worldfork::flat

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "worldfork/expr/expr.hpp"
@@ -20,6 +21,8 @@ Expr flatten(const Expr& x);
 /// Node `id`, which is concrete if it is a constant.
 Expr value_of(const std::shared_ptr<Tape>& tape, NodeId id);
 std::vector<Expr> operands_of(const std::shared_ptr<Tape>& tape, NodeId id);
+/// `Op::Constant` if it is concrete.
+Op op_of(const Expr& x);
 Expr constant(std::span<const double> elements);
 /// The number that every element of a concrete `x` equals.
 std::optional<double> uniform_value(const Expr& x);
@@ -28,8 +31,11 @@ std::optional<double> uniform_value(const Expr& x);
 Expr take(const Expr& x, std::span<const std::uint32_t> indices);
 /// `count` positions from `first`.
 Indices positions(std::size_t first, std::size_t count);
-/// The elements of a concrete index.
+/// Whether each element of a concrete index is a position among `size`.
+bool are_positions(std::span<const double> index, std::size_t size);
+/// The elements of such an index.
 Indices to_indices(std::span<const double> index);
+Expr from_indices(std::span<const std::uint32_t> indices);
 /// `x` with `size` elements, where it may have one.
 Expr spread(const Expr& x, std::size_t size);
 /// The pieces, flattened, end to end.
@@ -41,5 +47,29 @@ Expr plus(const Expr& a, const Expr& b);
 
 /// For each node up to the last root, how often the roots and the nodes they need use it.
 std::vector<std::uint32_t> use_counts(const Tape& tape, std::span<const NodeId> roots);
+
+/// Copies nodes onto another tape, each once and after its operands, taken from left to right. It
+/// is `Substitution` without the evaluation, for tapes of millions of nodes.
+class Copier {
+ public:
+  explicit Copier(std::shared_ptr<const Tape> source);
+
+  const std::shared_ptr<Tape>& tape() const { return tape_; }
+  /// Makes a new input stand for `node`.
+  Expr input(const Expr& node);
+  /// Makes `value`, which is concrete or on the new tape, stand for `node`.
+  void bind(NodeId node, const Expr& value);
+  /// Makes `value`, which is concrete or on the source tape, stand for `node`.
+  void replace(NodeId node, const Expr& value);
+  Expr operator()(const Expr& x);
+
+ private:
+  std::shared_ptr<const Tape> source_;
+  std::shared_ptr<Tape> tape_;
+  std::vector<NodeId> copies_;
+  std::unordered_map<NodeId, NodeId> replacements_;
+  std::vector<NodeId> pending_;
+  std::vector<NodeId> operands_;
+};
 
 }  // namespace worldfork::flat

@@ -1,7 +1,6 @@
 #include "worldfork/graph/model.hpp"
 
 #include "graph/lanes/population.hpp"
-#include "worldfork/core/error.hpp"
 
 namespace worldfork {
 namespace {
@@ -15,9 +14,7 @@ class GraphModel final : public Model {
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     return lanes::populate(plans_, launch);
   }
-  std::unique_ptr<Density> density() const override {
-    fail(Cause::Unsupported, "this build has no graph density");
-  }
+  std::unique_ptr<Density> density() const override { return graph_density(plans_->graph()); }
 
  private:
   std::shared_ptr<lanes::Plans> plans_;

@@ -43,6 +43,8 @@ class Routine {
 
   /// Roughly the nanoseconds that `evaluate` takes, counted from the operations.
   double cost() const;
+  /// Whether every function that it calls is `Function::concurrent`.
+  bool concurrent() const;
 
  private:
   struct alignas(64) Line {

@@ -1,7 +1,8 @@
 #include "graph/views.hpp"
 
 #include <algorithm>
-#include <cmath>
+
+#include "graph/flat.hpp"
 
 namespace worldfork {
 
@@ -9,10 +10,7 @@ Views::Views(const Tape& tape) : tape_(tape), is_view_(tape.size()) {
   for (NodeId id = 0; id < tape.size(); ++id) {
     const auto operands = tape.operands(id);
     if (tape[id].op == Op::Gather && tape[operands[1]].op == Op::Constant) {
-      const double size = tape[operands[0]].size;
-      is_view_[id] = std::ranges::all_of(tape.constant(operands[1]), [&](double position) {
-        return position >= 0 && position < size && position == std::floor(position);
-      });
+      is_view_[id] = flat::are_positions(tape.constant(operands[1]), tape[operands[0]].size);
     } else if (tape[id].op == Op::Concat) {
       is_view_[id] = true;
       if (std::ranges::all_of(operands, [&](NodeId piece) { return tape[piece].size == 1; }))

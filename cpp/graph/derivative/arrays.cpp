@@ -92,6 +92,7 @@ class CallAdjoint final : public Intrinsic {
       : function_(std::move(function)), wanted_(std::move(wanted)) {}
 
   std::string_view name() const override { return function_->name(); }
+  bool concurrent() const override { return function_->concurrent(); }
   void evaluate(Operands operands, std::span<double> result) const override {
     const std::size_t count = wanted_.size();
     boost::container::small_vector<std::span<double>, 32> adjoints(count);

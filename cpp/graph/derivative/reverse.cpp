@@ -87,7 +87,7 @@ struct Adjoint {
 
  private:
   static Expr scattered(const Expr& values, const Indices& positions, std::size_t size) {
-    return scatter(values, constant(std::vector<double>(positions.begin(), positions.end())), size);
+    return scatter(values, from_indices(positions), size);
   }
 
   struct Bundle {

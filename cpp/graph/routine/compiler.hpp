@@ -64,6 +64,7 @@ struct Code {
 
   std::size_t lanes = 1;
   double cost = 0;
+  bool concurrent = true;
   std::vector<Instruction> instructions;
   std::vector<Segment> segments;
   std::vector<Port> inputs;

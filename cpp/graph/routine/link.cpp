@@ -166,6 +166,7 @@ class Linker {
     const Node& node = tape_[step.node];
     PlainCall call{{.size = node.size}, node.op, node.dims, nullptr, {}, lanes_};
     if (node.op == Op::Call) call.function = tape_.function(step.node);
+    if (call.function && !call.function->concurrent()) code_.concurrent = false;
     std::size_t scratch = node.size;
     for (const NodeId operand : step.operands) {
       call.operands.push_back({values_[operand].place.offset, tape_[operand].size});

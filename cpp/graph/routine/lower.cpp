@@ -162,9 +162,8 @@ class Lowering {
       return step;
     }
     if (intrinsic<Scatter>(tape_, id) && tape_[operand(id, 1)].op == Op::Constant) {
-      const auto inside = [&](double at) { return at >= 0 && at < tape_[id].size; };
       const auto index = tape_.constant(operand(id, 1));
-      if (std::ranges::all_of(index, inside))
+      if (flat::are_positions(index, tape_[id].size))
         return {Form::Scatter, id, {operand(id)}, static_cast<std::uint32_t>(index.size())};
     }
     return whole(Form::Plain, id);
@@ -247,7 +246,7 @@ std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const No
 
 double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes) {
   constexpr double kDispatch = 2;
-  constexpr double kForeignCall = 2000;
+  constexpr double kForeignCall = 5000;
   const auto width = static_cast<double>(lanes);
   double total = 0;
   for (const Step& step : steps) {
@@ -300,7 +299,7 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
         total +=
             width *
             (10 + 5 * size +
-             (node.op == Op::Call && !intrinsic<Intrinsic>(tape, step.node) ? kForeignCall : 0));
+             (node.op == Op::Call && !intrinsic<Scatter>(tape, step.node) ? kForeignCall : 0));
         break;
       case Form::Alias:
         total -= kDispatch;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/flat.hpp"
 #include "graph/routine/compiler.hpp"
 #include "graph/simplify.hpp"
-#include "worldfork/core/error.hpp"
 
 namespace worldfork {
 namespace routine {
@@ -21,32 +21,12 @@ void repeat_lanes(double* block, std::size_t lanes) {
 
 /// The outputs, on a tape of their own whose inputs are `inputs`.
 Simplified extract(std::span<const Expr> inputs, std::span<const Expr> outputs, bool finite) {
-  Tape tape(kNoNode);
+  flat::Copier copy(inputs.empty() ? nullptr : inputs[0].tape());
+  for (const Expr& input : inputs) copy.input(input);
   std::vector<NodeId> roots;
-  for (const Expr& output : outputs) {
-    if (!output.is_concrete()) roots.push_back(output.node());
-  }
-  std::vector<NodeId> moved;
-  if (!inputs.empty()) {
-    const Tape& source = *inputs[0].tape();
-    moved.resize(source.size(), kNoNode);
-    for (const Expr& input : inputs) moved[input.node()] = tape.add_input(input.size());
-    const std::vector<bool> needed = needed_nodes(source, roots);
-    std::vector<NodeId> operands;
-    for (NodeId id = 0; id < source.size(); ++id) {
-      if (!needed[id] || moved[id] != kNoNode) continue;
-      if (source[id].op == Op::Input)
-        fail(Cause::State, "a formula needs an input that it was not given");
-      operands.clear();
-      for (const NodeId operand : source.operands(id)) operands.push_back(moved[operand]);
-      moved[id] = tape.add_copy(source, id, operands);
-    }
-  }
-  roots.clear();
-  for (const Expr& output : outputs) {
-    roots.push_back(output.is_concrete() ? output.node_on(tape) : moved.at(output.node()));
-  }
-  return simplify(tape, roots, std::vector(inputs.size(), finite ? Range::real() : Range{}));
+  for (const Expr& output : outputs) roots.push_back(copy(output).node_on(*copy.tape()));
+  return simplify(*copy.tape(), roots,
+                  std::vector(inputs.size(), finite ? Range::real() : Range{}));
 }
 
 Code compile(const Simplified& formula, Routine::Batching batching) {
@@ -106,6 +86,7 @@ Routine::Routine(std::span<const Expr> inputs, std::span<const Expr> outputs, Ba
 }
 
 std::size_t Routine::lanes() const { return code_->lanes; }
+bool Routine::concurrent() const { return code_->concurrent; }
 double Routine::cost() const { return code_->cost; }
 
 void Routine::evaluate(const double* in, std::size_t rows) {

@@ -1,0 +1,144 @@
+#include "graph/density/point.hpp"
+
+#include <algorithm>
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/dist/transform.hpp"
+#include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/substitution.hpp"
+
+namespace worldfork::joint {
+namespace {
+
+/// Gives each latent in turn the value `choose(latent, its concrete law)`.
+template <class Choose>
+Substitution walk(const Graph& graph, const Layout& layout, const Choose& choose) {
+  Substitution values(graph.tape);
+  for (const Layout::Latent& latent : layout.latents) {
+    const Expr value = choose(latent, latent.site->law.map(std::ref(values)));
+    values.bind(latent.site->value.node(), broadcast_to(value, latent.site->shape));
+  }
+  return values;
+}
+
+Expr value_at(const Layout::Latent& latent, const Law& law, std::span<const double> theta) {
+  return constrain(law.support(), Array(theta.subspan(latent.first, latent.size)),
+                   latent.site->shape)
+      .value;
+}
+
+void store(const Layout::Latent& latent, const Law& law, const Expr& value,
+           std::span<double> theta) {
+  const Expr share = unconstrain(law.support(), value);
+  std::ranges::copy(share.array().elements(), theta.subspan(latent.first).begin());
+}
+
+/// The value that `name` gives to the latents it names, which are stacked in the order of the
+/// sites.
+void distribute(const Layout& layout, const Address& name, const Array& value,
+                std::vector<std::optional<Array>>& given) {
+  std::vector<std::size_t> members;
+  for (std::size_t i = 0; i < layout.latents.size(); ++i) {
+    if (layout.latents[i].site->address.belongs_to(name)) members.push_back(i);
+  }
+  if (members.empty())
+    fail(Cause::Option, "a starting value is given for ", name,
+         ", which is not a latent of the model");
+
+  // The integers that the name leaves out are axes, along which they increase.
+  const auto integers = [&](std::size_t i) {
+    std::vector<std::int64_t> numbers;
+    for (const Part& part : layout.latents[i].site->address.parts()) {
+      if (!part.is_word()) numbers.push_back(part.number());
+    }
+    return numbers;
+  };
+  std::ranges::stable_sort(members, {}, integers);
+  for (std::size_t k = 0; k < members.size(); ++k) {
+    const Site& site = *layout.latents[members[k]].site;
+    const Shape& shape = value.shape();
+    const std::size_t size = site.shape.size();
+    const int axes = shape.rank() - site.shape.rank();
+    if (axes > 0 && value.size() == members.size() * size &&
+        shape.slice(axes, shape.rank()) == site.shape) {
+      given[members[k]] = Array(value.elements().subspan(k * size, size), site.shape);
+    } else if (shape == site.shape || shape.rank() == 0) {
+      given[members[k]] = broadcast_to(value, site.shape).array();
+    } else {
+      fail(Cause::Option, "the starting value of ", name, " has shape ", shape, ", but ",
+           describe(site.address, site.location), " has shape ", site.shape,
+           members.size() > 1 ? text(", and is one of ", members.size()) : "");
+    }
+  }
+}
+
+}  // namespace
+
+bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span<double> theta) {
+  const auto is_proper = [](const Layout::Latent& latent) { return latent.site->law.is_proper(); };
+  if (!std::ranges::all_of(layout.latents, is_proper)) return false;
+  Rng rng(key);
+  walk(graph, layout, [&](const Layout::Latent& latent, const Law& law) {
+    Expr value = law.draw(Noise(rng, latent.site->batch_shape()));
+    store(latent, law, value, theta);
+    return value;
+  });
+  return true;
+}
+
+void assign(const Graph& graph, const Layout& layout, const SiteValues& values,
+            std::span<double> theta) {
+  if (values.empty()) return;
+  std::vector<std::optional<Array>> given(layout.latents.size());
+  for (const auto& [name, value] : values) distribute(layout, name, value, given);
+  walk(graph, layout, [&](const Layout::Latent& latent, const Law& law) {
+    const std::optional<Array>& wanted = given[&latent - layout.latents.data()];
+    if (wanted) store(latent, law, *wanted, theta);
+    Expr value = value_at(latent, law, theta);
+    if (!wanted) return value;
+    constexpr double kTolerance = 1e-6;
+    const Expr share = Array(theta.subspan(latent.first, latent.size));
+    if (!all(abs(share) < kInfinity) ||
+        !all(abs(value - *wanted) <= kTolerance * (1.0 + abs(value)))) {
+      fail(Cause::Option, describe(latent.site->address, latent.site->location),
+           " cannot start at ", *wanted, ", which is not inside the support of ", law);
+    }
+    return value;
+  });
+}
+
+std::vector<Site> sites_at(const Graph& graph, const Layout& layout,
+                           std::span<const double> theta) {
+  Substitution values = walk(graph, layout, [&](const Layout::Latent& latent, const Law& law) {
+    return value_at(latent, law, theta);
+  });
+  std::vector<Site> sites;
+  sites.reserve(graph.sites.size());
+  for (const Site& site : graph.sites) {
+    sites.push_back(map(site, std::ref(values)));
+    sites.back().value = values(site.value);
+    sites.back().proposal = {};
+  }
+  return sites;
+}
+
+std::string describe_with_value(const Site& site) {
+  return site.kind == SiteKind::Sample ? text(describe(site), ", at ", site.value) : describe(site);
+}
+
+std::optional<std::string> find_fault(const Site& site) {
+  try {
+    check_parameters(site);
+    const double term = log_density(site, site.value).item();
+    if (site.kind == SiteKind::Factor) check_weight(site, term);
+    if (std::isfinite(term)) return {};
+    return text(describe_with_value(site), ": the log density is ",
+                std::isnan(term) ? "NaN"
+                : term > 0       ? "+inf"
+                                 : "-inf");
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace worldfork::joint

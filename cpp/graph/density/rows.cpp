@@ -1,0 +1,135 @@
+#include "graph/density/rows.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "worldfork/expr/arrays.hpp"
+#include "worldfork/random/key.hpp"
+
+namespace worldfork::joint {
+namespace {
+
+using namespace flat;
+
+/// How many operations are followed down from an array in search of its data.
+constexpr std::size_t kMostOperations = 256;
+
+Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Expr>& done) {
+  if (x.is_concrete() || x.size() == 1) return take(x, rows);
+  if (const auto found = done.find(x.node()); found != done.end()) return found->second;
+  done[x.node()] = 0.0;
+
+  Expr result;
+  if (is_elementwise(op_of(x)) && done.size() < kMostOperations) {
+    std::vector<Expr> operands = operands_of(x.tape(), x.node());
+    std::vector<const Expr*> pointers;
+    for (Expr& operand : operands) pointers.push_back(&(operand = take_rows(operand, rows, done)));
+    result = flatten(elementwise(op_of(x), pointers));
+  } else if (const auto product = as_data_product(x)) {
+    const auto columns = static_cast<std::int64_t>(product->vector.size());
+    Array matrix = Array::uninitialised({static_cast<std::int64_t>(rows.size()), columns});
+    for (double* entry = matrix.fill_span().data(); const std::uint32_t row : rows) {
+      for (std::int64_t k = 0; k < columns; ++k) *entry++ = product->at(row, k);
+    }
+    result = flatten(matmul(matrix, product->vector.reshaped({columns})));
+  } else {
+    result = take(x, rows);
+  }
+  return done[x.node()] = result;
+}
+
+/// Adds the data that the rows of `x` depend on. False if they can differ in any other way.
+bool find_data(const Expr& x, std::vector<Expr>& columns, std::unordered_set<NodeId>& seen) {
+  if (x.size() == 1) return true;
+  if (x.is_concrete()) {
+    columns.push_back(x);
+    return true;
+  }
+  if (!seen.insert(x.node()).second) return true;
+  if (const auto product = as_data_product(x)) {
+    const Expr matrix = product->matrix;
+    const Shape stored{static_cast<std::int64_t>(product->vector.size()),
+                       static_cast<std::int64_t>(x.size())};
+    columns.push_back(product->column_stride == 1 ? matrix : transpose(matrix.reshaped(stored)));
+    return true;
+  }
+  const std::vector<Expr> operands = operands_of(x.tape(), x.node());
+  if (op_of(x) == Op::Gather) return find_data(operands[1], columns, seen);
+  return is_elementwise(op_of(x)) && seen.size() < kMostOperations &&
+         std::ranges::all_of(
+             operands, [&](const Expr& operand) { return find_data(operand, columns, seen); });
+}
+
+}  // namespace
+
+std::optional<DataProduct> as_data_product(const Expr& x) {
+  if (op_of(x) != Op::MatMul) return {};
+  const Dims dims = (*x.tape())[x.node()].dims;
+  const std::size_t m = dims[0], k = dims[1], n = dims[2];
+  const std::vector<Expr> operands = operands_of(x.tape(), x.node());
+  if (k == 0) return {};
+  if (operands[0].is_concrete() && x.size() == m && n == 1)
+    return DataProduct{operands[0].array(), operands[1], k, 1};
+  if (operands[1].is_concrete() && x.size() == n && m == 1)
+    return DataProduct{operands[1].array(), operands[0], 1, n};
+  return {};
+}
+
+std::optional<KnownGather> as_known_gather(const Expr& x) {
+  if (op_of(x) != Op::Gather) return {};
+  const std::vector<Expr> operands = operands_of(x.tape(), x.node());
+  if (!operands[1].is_concrete()) return {};
+  const auto index = operands[1].array().elements();
+  if (!are_positions(index, operands[0].size())) return {};
+  return KnownGather{operands[0], to_indices(index)};
+}
+
+Expr take_rows(const Expr& x, const Indices& rows) {
+  std::unordered_map<NodeId, Expr> done;
+  return take_rows(x, rows, done);
+}
+
+std::optional<Classes> classes_of(std::span<const Expr> columns, std::size_t rows) {
+  std::vector<std::pair<const double*, std::size_t>> data;  // each with its entries in a row
+  for (const Expr& column : columns) {
+    if (column.size() >= rows) data.emplace_back(column.array().data(), column.size() / rows);
+  }
+  const auto same = [&](std::size_t a, std::size_t b) {
+    return std::ranges::all_of(data, [&](const auto& column) {
+      const auto [entries, width] = column;
+      return std::equal(entries + a * width, entries + (a + 1) * width, entries + b * width);
+    });
+  };
+
+  constexpr std::uint32_t kEmpty = ~std::uint32_t{0};
+  Indices table(std::bit_ceil(rows + 2), kEmpty);
+  Classes classes{Indices(rows), {}};
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::uint64_t at = 0;
+    for (const auto& [entries, width] : data) {
+      for (std::size_t k = 0; k < width; ++k)
+        at = random_bits(std::bit_cast<std::uint64_t>(entries[row * width + k]), at + 1);
+    }
+    at &= table.size() - 1;
+    while (table[at] != kEmpty && !same(classes.first_rows[table[at]], row))
+      at = (at + 1) & (table.size() - 1);
+    if (table[at] == kEmpty) {
+      table[at] = classes.first_rows.size();
+      classes.first_rows.push_back(row);
+      if (2 * classes.first_rows.size() > rows) return {};
+    }
+    classes.of_row[row] = table[at];
+  }
+  return classes;
+}
+
+std::optional<Classes> duplicate_rows(const Expr& x) {
+  std::vector<Expr> columns;
+  std::unordered_set<NodeId> seen;
+  if (x.size() < kManyRows || !find_data(x, columns, seen)) return {};
+  return classes_of(columns, x.size());
+}
+
+}  // namespace worldfork::joint

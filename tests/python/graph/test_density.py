@@ -1,0 +1,79 @@
+"""The density of a recorded model, against densities worked out by hand."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import worldfork as wf
+from densities import assert_gradient, both_densities, points
+from worldfork import dist
+
+
+def dependent_support():
+    a = wf.sample("a", dist.Exponential(rate=1))
+    b = wf.sample("b", dist.Uniform(0, a))
+    wf.observe("y", dist.Normal(b, 2), [1.0, np.nan, 3.0])
+    wf.factor("tilt", -a * b)
+
+
+def test_value_and_split_with_a_dependent_support():
+    for density in both_densities(dependent_support):
+        theta = points(density, 7)
+        a, share = np.exp(theta[:, 0]), special.expit(theta[:, 1])
+        b = a * share
+        reference = -a + np.log(a) + np.log(share * (1 - share))
+        likelihood = stats.norm(b, 2).logpdf([[1], [3]]).sum(axis=0) - a * b
+        np.testing.assert_allclose(density.split(theta), [reference, likelihood], rtol=1e-12)
+        np.testing.assert_allclose(density.gradient(theta)[0], reference + likelihood, rtol=1e-12)
+        assert_gradient(density, theta[0])
+
+
+def test_reference_draws_follow_the_prior():
+    density, _ = both_densities(dependent_support)
+    theta = np.array([density.draw_reference(seed) for seed in range(2000)])
+    assert stats.kstest(np.exp(theta[:, 0]), "expon").pvalue > 1e-3
+    assert stats.kstest(special.expit(theta[:, 1]), "uniform").pvalue > 1e-3
+
+
+def test_an_improper_reference_has_no_draws():
+    density, _ = both_densities(lambda: wf.sample("x", dist.Flat(low=0)))
+    assert density.draw_reference(0) is None
+
+
+def test_a_point_takes_no_coordinate():
+    def model():
+        x = wf.sample("x", dist.Normal(0, 1))
+        wf.observe("y", dist.Normal(wf.sample("twice", dist.Delta(2 * x)), 1), 1.0)
+
+    density, _ = both_densities(model)
+    assert density.dimension == 1
+    assert density.gradient([0.25])[1] == pytest.approx([-0.25 + 2 * 0.5])
+
+
+def test_a_discrete_latent_is_refused_by_name():
+    def model():
+        wf.observe("y", dist.Normal(wf.sample(("k", 2), dist.Poisson(2.0)), 1), 3.0)
+
+    with pytest.raises(wf.errors.UnsupportedError, match=r"\('k', 2\).*Poisson.*discrete"):
+        both_densities(model)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (-2.0, r"'scale'.*scale=-1.*positive"),
+        (2.0, r"'support'.*-inf"),
+        (0.0, r"'cusp'.*gradient"),
+        (0.5, r"^$"),
+    ],
+)
+def test_diagnosis_names_the_first_bad_site(x, message):
+    def model():
+        x = wf.sample("x", dist.Flat())
+        wf.observe("scale", dist.Normal(0, 1 + x), 1.0)
+        wf.factor("cusp", np.cbrt(x))
+        wf.observe("support", dist.Uniform(x, 9), 1.0)
+
+    assert re.search(message, both_densities(model)[0].diagnose([x]))

@@ -1,0 +1,142 @@
+"""Each operation's kernel against NumPy, and its derivative against differences."""
+
+import numpy as np
+import pytest
+
+import worldfork as wf
+from densities import assert_gradient, both_densities, points
+from worldfork import dist
+
+M = wf.math
+DATA = np.random.default_rng(0).normal(size=(700, 700))
+
+UNARY = [
+    *(
+        np.negative,
+        np.abs,
+        np.sign,
+        np.floor,
+        np.ceil,
+        np.rint,
+        np.trunc,
+        np.cbrt,
+        np.exp,
+        np.expm1,
+    ),
+    *(np.log1p, np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.sinh, np.cosh, np.tanh),
+    *(np.arcsinh, np.arctanh, M.erf, M.erfc, M.expit, M.softplus, M.log_ndtr),
+]
+ABOVE_ONE = [np.sqrt, np.log, np.arccosh, M.gammaln, M.digamma]
+BINARY = [
+    *(np.add, np.subtract, np.multiply, np.divide, np.power, np.mod, np.floor_divide, np.minimum),
+    *(np.maximum, np.arctan2, np.hypot, np.logaddexp, M.xlogy, M.xlog1py),
+]
+
+
+def density_of(function, size):
+    def model():
+        value = function(wf.sample("x", dist.Flat(), shape=size))
+        wf.factor("f", weighted(value))
+
+    return both_densities(model)
+
+
+def weighted(value):
+    return np.sum(np.ravel(value) * np.cos(np.arange(np.size(value))))
+
+
+def check(function, size):
+    for density in density_of(function, size):
+        theta = points(density, 3)
+        expected = [weighted(function(row)) for row in theta]
+        np.testing.assert_allclose(density.gradient(theta)[0], expected, rtol=1e-10, atol=1e-10)
+        assert_gradient(density, theta[0])
+
+
+@pytest.mark.parametrize("function", UNARY, ids=lambda f: f.__name__)
+def test_unary(function):
+    check(lambda x: function(x) * x, 5)
+
+
+@pytest.mark.parametrize("function", ABOVE_ONE, ids=lambda f: f.__name__)
+def test_unary_above_one(function):
+    check(lambda x: function(x + 2), 5)
+
+
+@pytest.mark.parametrize("function", BINARY, ids=lambda f: f.__name__)
+def test_binary_with_each_broadcast(function):
+    def every_way(x):
+        a, b = x[:3] + 2, x[3:] + 1.5
+        return function(a, b) + function(a[0], b) * function(a, b[1]) + function(a[2], b[2])
+
+    check(every_way, 6)
+
+
+def covariance(x, n):
+    root = x[: n * n].reshape(n, n)
+    return root @ root.T + np.eye(n)
+
+
+INDEX = np.random.default_rng(1).integers(0, 9, 1100)
+ARRAYS = {
+    "ndtri": (lambda x: M.ndtri(0.5 + x / 2), 3),
+    "where": (lambda x: np.where(x > 0, x**2, np.sin(x)), 9),
+    "one element": (lambda x: np.exp(x) * x[0], 1),
+    "sum": (lambda x: np.exp(x.reshape(3, 4).sum(axis=0)), 12),
+    "product": (lambda x: x.reshape(3, 4).prod(axis=1), 12),
+    "product with a zero": (lambda x: (x * [1, 0, 1, 1]).prod() + x.prod(), 4),
+    "max": (lambda x: x.reshape(3, 4).max(axis=1) * x.max(), 12),
+    "cumsum": (lambda x: np.cumsum(x.reshape(3, 4), axis=1) ** 2, 12),
+    "logsumexp": (lambda x: M.logsumexp(x.reshape(3, 4), axis=0), 12),
+    "concatenate": (lambda x: np.concatenate([x[3:] ** 2, [1.0], x[:5]]) ** 2, 30),
+    "stack": (lambda x: np.stack([x[0], x[1] * x[2], x[0]]) ** 3, 3),
+    "shifted slices": (lambda x: np.sin(x[1:] - x[:-1]), 700),
+    "gather": (lambda x: np.sin(x[INDEX] * DATA.flat[:1100]), 10),
+    "sorted gather": (lambda x: np.sin(x[np.sort(INDEX)] * DATA.flat[:1100]), 10),
+    "latent index": (lambda x: M.take(x**2, (x[:4] > 0).astype(int)), 5),
+    "sum of logs": (lambda x: np.log(3 + np.sin(x[0] * DATA.flat[:1203]) + x[1]).sum(), 2),
+    "sum of softplus": (lambda x: M.softplus(x[0] * 300 * DATA.flat[:1203] + x[1]).sum(), 2),
+    "two sweeps": (lambda x: np.sin(x - np.tanh(x).mean()) * np.cos(x), 1500),
+    "tall data": (lambda x: np.tanh(DATA[:601, :5] @ x), 5),
+    "wide data": (lambda x: np.tanh(DATA[:3] @ x / 20), 700),
+    "data on the right": (lambda x: np.tanh(x @ DATA[:5, :45]), 5),
+    "matrix products": (lambda x: np.tanh(x[:30].reshape(2, 3, 5) @ x[30:].reshape(2, 5, 7)), 100),
+    "wide product": (lambda x: np.tanh(x[:6].reshape(2, 3) @ x[6:].reshape(3, 99)), 303),
+    "matrix by vector": (lambda x: np.tanh(x[:60].reshape(3, 20) @ x[60:]) * (x @ x), 80),
+    "cholesky": (lambda x: np.linalg.cholesky(covariance(x, 4)), 16),
+    "large cholesky": (lambda x: np.linalg.cholesky(covariance(x, 40)), 1600),
+    "batch of cholesky": (
+        lambda x: np.linalg.cholesky(np.stack([covariance(x, 2), covariance(x[4:], 2)])),
+        8,
+    ),
+    "solve by a vector": (lambda x: M.solve_triangular(covariance(x, 3), x[9:], lower=True), 12),
+    "solve by a matrix": (
+        lambda x: M.solve_triangular(covariance(x, 3), x[9:].reshape(3, 5), lower=False),
+        24,
+    ),
+    "general solve": (lambda x: np.linalg.solve(covariance(x, 3), x[9:]), 12),
+    "log determinant": (lambda x: np.linalg.slogdet(covariance(x, 3))[1], 9),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_arrays(name):
+    check(*ARRAYS[name])
+
+
+UNSELECTED = {
+    "where": lambda x: np.where(x > 0, np.sqrt(x) * x[0], x),
+    "scalar factor": lambda x: np.where(x[0] > 9, np.log(x[0] - 9) * x, x),
+    "gather": lambda x: np.sqrt(x * [1, 1, 1, 1] + [1, -1, 1, -1])[::2],
+    "data": lambda x: np.where(x[:2] > [-9, 9], np.array([[1, 2], [np.nan, 3]]) @ x[2:], 0),
+    "cholesky": lambda x: np.where(
+        x[0] > 9, np.linalg.cholesky(np.eye(2) * (x[0] - 0.3) ** 2).sum(), x
+    ),
+    "zero probability": lambda x: np.logaddexp(np.log(np.exp(x) * [1, 0, 1, 0]), x),
+}
+
+
+@pytest.mark.parametrize("name", UNSELECTED)
+def test_what_is_not_selected_leaks_no_nan(name):
+    for density in density_of(UNSELECTED[name], 4):
+        assert_gradient(density, np.array([0.3, -0.4, 0.5, -0.6]))
