@@ -21,7 +21,10 @@ struct Unwind {};
 /// What the runs of one inference share.
 struct Inference {
   Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit)
-      : model(std::move(model)), args(std::move(args)), runtime(runtime), fiber_limit(fiber_limit) {}
+      : model(std::move(model)),
+        args(std::move(args)),
+        runtime(runtime),
+        fiber_limit(fiber_limit) {}
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
   ~Inference() {
@@ -70,8 +73,8 @@ struct Words {
 class Execution final : public Run {
  public:
   explicit Execution(Inference& inference) : inference_(inference), fiber_([this] { body(); }) {
- if (inference.outer_slots.is_valid()) slots()[nb::none()] = inference.outer_slots;
-}
+    if (inference.outer_slots.is_valid()) slots()[nb::none()] = inference.outer_slots;
+  }
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
   ~Execution() override {
@@ -103,8 +106,9 @@ class Execution final : public Run {
     if (++abandons_ > kMostAbandons && fiber_.can_park()) {
       const Location at = caller_location();
       error = std::make_exception_ptr(Error(
-          Cause::Model, text("the model catches the exception that stops a run, and comes back to ",
- file_and_line(at), " for ever: write `except Exception`, not a bare `except`")));
+          Cause::Model,
+          text("the model catches the exception that stops a run, and comes back to ",
+               file_and_line(at), " for ever: write `except Exception`, not a bare `except`")));
       fiber_.park();
     }
     return Run::raise_abandoned();
@@ -135,7 +139,8 @@ class Execution final : public Run {
   template <class Call>
   std::invoke_result_t<Call> ask_engine(const char* callee, Location location, const Call& call) {
     if (!fiber_.can_park()) {
-      fail(Cause::Model, "the site at ", file_and_line(location), " is inside a greenlet, where a run cannot ",
+      fail(Cause::Model, "the site at ", file_and_line(location),
+           " is inside a greenlet, where a run cannot ",
            "stop: call sites from the model's own stack");
     }
     busy_with = callee;
@@ -174,6 +179,7 @@ class PythonCoroutine final : public Coroutine {
 
   void suspend() override {
     if (!execution_->stopped()) execution_->fiber().park();
+    // NOLINTNEXTLINE(bugprone-std-exception-baseclass): no handler of errors may catch it
     if (execution_->stopped()) throw Unwind{};
   }
 
@@ -214,7 +220,8 @@ class PythonCoroutine final : public Coroutine {
 
   void start() {
     if (inference_->fibers >= inference_->fiber_limit) {
-      fail(Cause::Limit, "more than ", inference_->fiber_limit, " runs of a Python model are under ",
+      fail(Cause::Limit, "more than ", inference_->fiber_limit,
+           " runs of a Python model are under ",
            "way at once: use fewer particles, or raise the limit `fibers`");
     }
     execution_ = std::make_unique<Execution>(*inference_);

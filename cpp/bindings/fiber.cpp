@@ -9,7 +9,7 @@ namespace context = boost::context;
 
 // Python's frames grow upwards from the middle of a page and the machine stack downwards, so a
 // small model touches few pages, and no fiber asks CPython to map a chunk.
-constexpr std::size_t kFrameBytes = (std::size_t{12} << 10) + 768;
+constexpr std::size_t kFrameBytes = (std::size_t{12} << 10U) + 768;
 constexpr std::size_t kMachineBytes = Stack::kBytes - kFrameBytes;
 
 struct BorrowedStack {

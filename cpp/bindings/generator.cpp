@@ -21,8 +21,8 @@ struct Source {
 };
 
 std::uint64_t next_word(void* state) { return static_cast<Source*>(state)->next(); }
-std::uint32_t next_half(void* state) { return next_word(state) >> 32; }
-double next_double(void* state) { return static_cast<double>(next_word(state) >> 11) * 0x1p-53; }
+std::uint32_t next_half(void* state) { return next_word(state) >> 32U; }
+double next_double(void* state) { return static_cast<double>(next_word(state) >> 11U) * 0x1p-53; }
 
 void release(void* interface) noexcept {
   delete static_cast<Source*>(static_cast<BitGenerator*>(interface)->state);

@@ -13,7 +13,7 @@
 namespace worldfork::bindings {
 namespace {
 
-constexpr std::size_t kGuardBytes = std::size_t{64} << 10;
+constexpr std::size_t kGuardBytes = std::size_t{64} << 10U;
 constexpr std::size_t kStride = kGuardBytes + Stack::kBytes;
 constexpr std::size_t kStacksPerSlab = 64;
 constexpr std::size_t kSlabBytes = kStacksPerSlab * kStride;

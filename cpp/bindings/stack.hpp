@@ -11,7 +11,7 @@ namespace worldfork::bindings {
 /// keep theirs. Each of the others has one between `enter` and `leave`, while its code runs.
 class Stack {
  public:
-  static constexpr std::size_t kBytes = std::size_t{8} << 20;
+  static constexpr std::size_t kBytes = std::size_t{8} << 20U;
 
   Stack();
   ~Stack();
