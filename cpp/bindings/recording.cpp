@@ -139,7 +139,8 @@ struct Place {
 };
 
 Place model_place() {
-  static constexpr std::array<std::string_view, 5> kLibraries{"worldfork", "numpy", "scipy", "pandas", "polars"};
+  static constexpr std::array<std::string_view, 5> kLibraries{"worldfork", "numpy", "scipy",
+                                                              "pandas", "polars"};
   Place place;
   auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
   if (innermost == nullptr) return place;
@@ -155,12 +156,6 @@ Place model_place() {
     place.library = *library;
   }
   return place;
-bool is_library(nb::handle frame_globals) {
-  static constexpr std::array<std::string_view, 4> kLibraries{"worldfork", "numpy", "scipy",
-                                                              "pandas"};
-  std::string_view name;
-  if (!nb::try_cast(frame_globals.attr("get")("__name__", ""), name)) return false;
-  return std::ranges::count(kLibraries, name.substr(0, name.find('.'))) != 0;
 }
 
 }  // namespace
@@ -181,7 +176,8 @@ Location model_location() { return model_place().location; }
 
 std::string at_model_line(std::string_view reason) {
   const auto [at, library] = model_place();
-  if (library == "scipy") reason = "gives a latent to SciPy; use wf.math, np.linalg or worldfork.dist";
+  if (library == "scipy")
+    reason = "gives a latent to SciPy; use wf.math, np.linalg or worldfork.dist";
   if (library == "polars") reason = "gives a latent to polars; convert the column with .to_numpy()";
   if (library == "pandas") reason = "gives a latent to pandas; convert the column with .to_numpy()";
   return text(at.file != nullptr ? text(at.file, ':', at.line, ": ") : "", "the model ", reason);
