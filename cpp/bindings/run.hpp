@@ -33,8 +33,8 @@ class Run : public Interpreter {
   /// Names the code that is running, while it is not the model's own and so may use no site.
   const char* busy_with = nullptr;
 
-  /// Calls `model(*args)` with this as the current run of the thread. No site is ever lost: it fails
-  /// if the model caught the error of a site, or a thread with no run called one meanwhile.
+  /// Calls `model(*args)` with this as the current run of the thread. No site is ever lost: it
+  /// fails if the model caught the error of a site, or a thread with no run called one meanwhile.
   nb::object call(nb::handle model, nb::handle args);
   /// As `call`, but a run that was stopped gives a null object, at the cost of no C++ exception.
   nb::object call_until_stopped(nb::handle model, nb::handle args);
@@ -59,7 +59,8 @@ class Run : public Interpreter {
   virtual nb::object effect(nb::handle action, const Location& /*location*/) { return action(); }
   /// The run's NumPy generator.
   virtual nb::object rng();
-  /// The run's value of each slot that it has used, by slot. Under None are those of the run around it.
+  /// The run's value of each slot that it has used, by slot. Under None are those of the run around
+  /// it.
   nb::dict slots();
 
   /// Null outside a model.

@@ -33,10 +33,9 @@ Sites that no row selects, and those resumed without a value, are decided by `po
       .def(
           "on",
           [](Handlers self, nb::handle where, nb::callable handler) {
-            return std::move(self.on(to_selector(where), [handler = std::move(handler)](
-                                                             Savepoint point) {
-              handler(std::move(point));
-            }));
+            return std::move(self.on(
+                to_selector(where),
+                [handler = std::move(handler)](Savepoint point) { handler(std::move(point)); }));
           },
           "where"_a, "handler"_a,
           nb::sig("def on(self, where: object, handler: collections.abc.Callable[[Savepoint], "
@@ -73,7 +72,8 @@ decides the site.)")
           },
           "handlers"_a = nb::none(), nb::kw_only(), "seed"_a = nb::none(),
           "The same point in a new world, with its own random stream. This one stays pending.")
-      .def("copy", &Savepoint::copy, "count"_a, "Turn it into `count` savepoints in separate worlds.")
+      .def("copy", &Savepoint::copy, "count"_a,
+           "Turn it into `count` savepoints in separate worlds.")
       .def("abandon", &Savepoint::abandon, "End the run, and run its `finally` blocks.");
 }
 
@@ -91,9 +91,9 @@ void bind_session(nb::module_& m) {
           "__init__",
           [](Session* self, nb::object model, nb::tuple args, nb::handle seed,
              const Limits& limits) {
-            new (self)
-                Session(python_program(std::move(model), std::move(args)),
-                        {.seed = to_seed(seed), .limits = limits, .on_progress = to_progress(Py_None)});
+            new (self) Session(
+                python_program(std::move(model), std::move(args)),
+                {.seed = to_seed(seed), .limits = limits, .on_progress = to_progress(Py_None)});
           },
           "model"_a, "args"_a, "seed"_a.none(), "limits"_a)
       .def("start", &Session::start, "handlers"_a)

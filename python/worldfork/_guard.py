@@ -1,7 +1,7 @@
 """Keeps a model from changing its arguments.
 
-The model gets the caller's own objects, so identities and aliases hold. The guard saves the contents
-of everything that they lead to, and later puts back whatever differs.
+The model gets the caller's own objects, so identities and aliases hold. The guard saves the
+contents of everything that they lead to, and later puts back whatever differs.
 """
 
 from __future__ import annotations

@@ -21,8 +21,8 @@ def worlds_model(model: Callable[..., Any], args: tuple[Any, ...]) -> _core.Mode
 def alike(a: Any, b: Any) -> bool:
     """Whether two return values could be those of a run and of its replay.
 
-    Numbers, strings, arrays, tables, containers and attributes are compared. Whatever else is of one
-    type is taken to be alike, and numbers may differ by rounding.
+    Numbers, strings, arrays, tables, containers and attributes are compared. Whatever else is of
+    one type is taken to be alike, and numbers may differ by rounding.
     """
     pending, seen = [(a, b)], {}
     while pending:

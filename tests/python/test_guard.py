@@ -46,7 +46,11 @@ def contents(data):
 
 CHANGES = {
     "array": (np.zeros(3), lambda d: np.add(d, 1, out=d), "data"),
-    "mask": (np.ma.array([1.0, 2.0], mask=[0, 1]), lambda d: d.__setitem__(0, np.ma.masked), "data"),
+    "mask": (
+        np.ma.array([1.0, 2.0], mask=[0, 1]),
+        lambda d: d.__setitem__(0, np.ma.masked),
+        "data",
+    ),
     "list": ([1.0], lambda d: d.append(2.0), "data"),
     "deque": (deque([1, 2]), lambda d: d.append(3), "data"),
     "set": ({1}, lambda d: d.add(2), "data"),
