@@ -1,5 +1,6 @@
 """worldfork on the models of `peers/pf_kinds.py`, with the peers' arguments and output."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ MODELS = {model.__name__: model for model in (tracker, sir, hmm, student, regres
 
 def main() -> None:
     """Times one model."""
+    warnings.simplefilter("ignore", wf.InferenceWarning)  # small populations degenerate
     args = k.parser().parse_args()
     model = wf.compile(MODELS[args.kind], k.observations(args.kind), engine="graph")
     method = wf.importance if args.kind == "regression" else wf.smc

@@ -1,11 +1,12 @@
 """worldfork on the workloads of `peers/pf_common.py`, with the peers' arguments and output."""
 
 import resource
+import warnings
 from typing import Any
 
 import numpy as np
-import pf_common as c
 
+import pf_common as c
 import worldfork as wf
 from worldfork import dist
 
@@ -48,6 +49,7 @@ def main() -> None:
     """Times one workload."""
     cli = c.parser()
     cli.add_argument("--paths", action="store_true", help="keep every particle's whole path")
+    warnings.simplefilter("ignore", wf.InferenceWarning)  # small populations degenerate
     args = cli.parse_args()
     model = wf.compile(MODELS[args.workload], c.observations(args.workload, args.steps))
 

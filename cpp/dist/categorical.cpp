@@ -1,6 +1,7 @@
 #include "worldfork/dist/categorical.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "dist/array_family.hpp"
 #include "worldfork/dist/continuous.hpp"
@@ -67,10 +68,19 @@ class CategoricalFamily final : public Categories {
     }
     const Expr running = cumsum(weights(law), -1);
     const Expr target = noise.uniform() * column(running, count(law) - 1);
-    return sum(running < unsqueeze(target), -1);
+    if (count(law) <= kMostCompared) return sum(running < unsqueeze(target), -1);
+    // Bisection: the draw is the number of running sums below the target.
+    Expr below = 0;
+    for (auto step = std::bit_floor<std::uint64_t>(count(law) - 1); step > 0; step /= 2) {
+      const Expr probe = minimum(below + step, count(law) - 1);
+      below = where(pick(running, probe - 1) < target, probe, below);
+    }
+    return below;
   }
 
  private:
+  static constexpr std::int64_t kMostCompared = 4;
+
   static bool is_single(const Law& law) {
     return law.is_concrete() && law.parameters()[0].shape().rank() == 1;
   }

@@ -60,8 +60,11 @@ Range corners(double (*function)(double, double), const Range& a, const Range& b
       result.high = std::max(result.high, corner);
     }
   }
-  // A factor of which nothing at all is known, such as a given parameter, is not expected to be zero.
-  const auto keeps = [](const Range& x) { return x.continuous || x.excludes_zero() || x == Range{}; };
+  // A factor of which nothing at all is known, such as a given parameter, is not expected to be
+  // zero.
+  const auto keeps = [](const Range& x) {
+    return x.continuous || x.excludes_zero() || x == Range{};
+  };
   result.continuous = (a.continuous && keeps(b)) || (b.continuous && keeps(a));
   return result;
 }
@@ -216,8 +219,11 @@ Range unchecked(Op op, const Dims& dims, std::span<const Range> operands, std::s
       return x.boolean() ? x : Range{};
     case Op::Max:
       return x;
-    case Op::MatMul:
-      return repeated_sum(product(x, operands[1]), dims[1]);
+    case Op::MatMul: {
+      Range result = repeated_sum(product(x, operands[1]), dims[1]);
+      result.continuous = x.continuous || operands[1].continuous;
+      return result;
+    }
     default:
       if (!is_elementwise(op)) return {};
       return operands.size() == 1 ? unary(op, x) : binary(op, x, operands[1]);

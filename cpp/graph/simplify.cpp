@@ -76,13 +76,13 @@ Simplified simplify(const Tape& source, std::span<const NodeId> roots,
   Tape& tape = *result.tape;
   moved.resize(draft.size());
   for (const NodeId id : draft.inputs()) {
- moved[id] = tape.add_input(draft[id].size);
- result.continuous.push_back(rewriter.range(id).continuous);
-}
+    moved[id] = tape.add_input(draft[id].size);
+    result.node_ranges.push_back(rewriter.range(id));
+  }
   copy_needed(draft, result.roots, moved, [&](NodeId id, std::span<const NodeId> operands) {
     const Node& node = draft[id];
- result.continuous.resize(tape.size());
- result.continuous.push_back(rewriter.range(id).continuous);
+    result.node_ranges.resize(tape.size());
+    result.node_ranges.push_back(rewriter.range(id));
     return is_noise(node.op) ? tape.add(node.op, node.size, operands, node.dims)
                              : tape.add_copy(draft, id, operands);
   });

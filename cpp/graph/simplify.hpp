@@ -14,7 +14,7 @@ struct Simplified {
   std::shared_ptr<Tape> tape;
   std::vector<NodeId> roots;  ///< Each as large as the root it stands for.
   std::vector<Range> ranges;  ///< Of the roots.
-  std::vector<bool> continuous;  ///< `Range::continuous` of each node.
+  std::vector<Range> node_ranges;
 };
 
 /// A tape that computes the same roots with less work: no dead code, constants folded, common

@@ -15,3 +15,12 @@ add_test(NAME Context.IsRefusedWithoutExceptions
                  ${PROJECT_SOURCE_DIR}/include/worldfork/trace/context.hpp)
 set_tests_properties(Context.IsRefusedWithoutExceptions
                      PROPERTIES PASS_REGULAR_EXPRESSION "a function model needs exceptions")
+
+# The linker keeps one copy of a weak function, so one from a wide build could run on any processor.
+if(TARGET worldfork_avx512)
+  add_test(NAME Kernels.DefineNoWeakFunctions
+           COMMAND ${CMAKE_NM} $<TARGET_OBJECTS:worldfork_avx2> $<TARGET_OBJECTS:worldfork_avx512>
+           COMMAND_EXPAND_LISTS)
+  set_tests_properties(Kernels.DefineNoWeakFunctions PROPERTIES
+                       PASS_REGULAR_EXPRESSION " T _ZN9worldfork6avx512" FAIL_REGULAR_EXPRESSION " W _Z")
+endif()

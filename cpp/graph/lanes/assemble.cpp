@@ -46,7 +46,8 @@ class Assembler {
         if (value != 0) tally->second = emit_fused(Fused::Tally, {tally->second, root, weight});
         return;
       }
-      case Effect::Kind::Store: return store(root, effect.output);
+      case Effect::Kind::Store:
+        return store(root, effect.output);
     }
   }
 
@@ -102,8 +103,9 @@ class Assembler {
   /// A fused sum is rounded once, which only a continuous value cannot tell.
   void fuse(NodeId id) {
     const Op op = tape_[id].op;
+    if (op == Op::Sum) return fuse_sum(id);
     if (op != Op::Add && op != Op::Subtract) return;
-    if (code_.places[id].shared() || !source_.continuous[id]) return;
+    if (code_.places[id].shared() || !source_.node_ranges[id].continuous) return;
     for (const int side : {0, 1}) {
       const NodeId product = tape_.operands(id)[side];
       if (!absorbable(product, id)) continue;
@@ -122,6 +124,31 @@ class Assembler {
       }
       return;
     }
+  }
+
+  /// The sum of a² b + c over an array a is its dot product with itself, scaled and shifted once.
+  void fuse_sum(NodeId id) {
+    State& terms = nodes_[tape_.operands(id)[0]];
+    if (terms.fused != Fused::SquareAdd || terms.uses != 1 ||
+        tape_[tape_.operands(id)[0]].op != Op::Add || tape_[id].dims[0] == 0)
+      return;
+    if (tape_[terms.operands[1]].size != 1 || tape_[terms.operands[2]].size != 1) return;
+    if (code_.places[terms.operands[0]] != code_.places[tape_.operands(id)[0]]) return;
+    terms.done = true;
+    nodes_[id].fused = Fused::SquareAdd;
+    nodes_[id].operands = terms.operands;
+  }
+
+  void emit_sum_of_squares(NodeId id) {
+    const auto [x, scale, shift] = nodes_[id].operands;
+    const std::int32_t width = tape_[id].dims[0];
+    const std::uint32_t squares = add_place(code_.places[id]);
+    push({.op = Op::MatMul, .dims = {1, width, 1}, .result = squares}, std::array{x, x});
+    const std::uint32_t shifts =
+        add_place({code_.places[shift].shared() ? Home::Scratch : Home::Register});
+    push({.op = Op::Multiply, .result = shifts}, std::array{shift, add_place(number(width))});
+    push({.kind = Kind::Fused, .fused = Fused::MultiplyAdd, .result = id},
+         std::array{squares, scale, shifts});
   }
 
   /// Brings an array input into its register, just before its first use.
@@ -158,6 +185,7 @@ class Assembler {
     const State& state = nodes_[id];
     if (state.done || node.op == Op::Constant || node.op == Op::Input) return;
     if (state.fused != Fused::Copy) {
+      if (node.op == Op::Sum) return emit_sum_of_squares(id);
       return push({.kind = Kind::Fused, .fused = state.fused, .result = id}, state.operands);
     }
     if (node.op != Op::Call) {

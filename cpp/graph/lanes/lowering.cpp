@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/lanes/tabulate.hpp"
+
 namespace worldfork::lanes {
 namespace {
 
@@ -9,7 +11,8 @@ bool same_form(const Law& a, const Law& b) {
   const auto same_array = [](const Expr& x, const Expr& y) {
     return x.shape() == y.shape() && x.dtype() == y.dtype();
   };
-  return a.family() == b.family() && std::ranges::equal(a.parameters(), b.parameters(), same_array) &&
+  return a.family() == b.family() &&
+         std::ranges::equal(a.parameters(), b.parameters(), same_array) &&
          std::ranges::equal(a.parts(), b.parts(), same_form);
 }
 
@@ -60,7 +63,8 @@ class Lowering {
     if (directive != nullptr) {
       rule.action = directive->action;
       rule.symmetric = directive->symmetric;
-      if (directive->takes_value()) given = input(directive->shape, {.shared = !directive->per_lane});
+      if (directive->takes_value())
+        given = input(directive->shape, {.shared = !directive->per_lane});
       if (directive->proposal) {
         rule.proposal = directive->proposal.map(
             [this](const Expr& x) { return input(x.shape(), {.shared = true}, x.dtype()); });
@@ -71,7 +75,8 @@ class Lowering {
     if (scored) effect(Effect::Kind::Require, parameters_valid(site));
     const Decision decision = decide(site, directive != nullptr ? &rule : nullptr, given,
                                      temperature_, Noise(tape_), needs_.densities);
-    if (recorded.kind == SiteKind::Sample) substitution_.bind(recorded.value.node(), decision.value);
+    if (recorded.kind == SiteKind::Sample)
+      substitution_.bind(recorded.value.node(), decision.value);
     if (needs_.densities && !probe) tally(decision);
     effect(Effect::Kind::Weigh, decision.log_weight);
     if (probe && scored) {
@@ -118,6 +123,7 @@ class Lowering {
   Simplified build() {
     substitution_.clear();
     Simplified simplified = simplify(*tape_, roots_, ranges_);
+    if (auto tabled = tabulate(simplified)) simplified = std::move(*tabled);
     result_.assembled = assemble(simplified, effects_, shared_, outputs_);
     return simplified;
   }

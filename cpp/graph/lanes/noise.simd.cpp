@@ -1,9 +1,9 @@
 // The five kinds of noise, in lanes. Each element has one random word, from which a sampler that
 // needs more derives a stream of its own, so that no draw depends on its neighbours.
 //
-// Normal: inversion, in the variable of Giles (2012). Gamma: Marsaglia and Tsang (2000). Poisson and
-// binomial: sequential search at small means, and otherwise the transformed rejections PTRS and BTRS
-// of Hörmann (1993). Huge and invalid parameters are left to `Rng`.
+// Normal: inversion, in the variable of Giles (2012). Gamma: Marsaglia and Tsang (2000). Poisson
+// and binomial: sequential search at small means, and otherwise the transformed rejections PTRS and
+// BTRS of Hörmann (1993). Huge and invalid parameters are left to `Rng`.
 #include "graph/lanes/sweep.hpp"
 #include "simd/math.hpp"
 #include "worldfork/random/rng.hpp"
@@ -39,14 +39,25 @@ WORLDFORK_INLINE Batch uniform(Words bits) {
 
 /// With x = 2u - 1, the quantile over x is smooth in w = -log(1 - x²). The Chebyshev fit is good to
 /// 10⁻¹³ for w up to 7, which leaves one draw in 2,000 to the scalar quantile.
-WORLDFORK_INLINE Batch normal_quantile(Batch u) {
+WORLDFORK_INLINE Batch centred_w(Batch u) {
   const Batch x = multiply_add(u, Batch(2.), Batch(-1.));
-  const Batch t = Batch(-3.5) - log_ordinary(multiply_add(negate(x), x, Batch(1.)));
+  return Batch(-3.5) - log_ordinary(multiply_add(negate(x), x, Batch(1.)));
+}
+WORLDFORK_INLINE Batch normal_quantile(Batch u, Batch t) {
   const Batch square = t * t;
-  const Batch even = polynomial(square, 2.4647337126953075, -0.009499366667746157, 0.00022424097670450951, -5.407510944043981e-07, -5.214500976810139e-08, 1.0531112564875865e-09, -2.683960070483349e-12, -2.9284008031307007e-13, 6.885780714656296e-15, -6.582536068087664e-17, 1.2968967783245903e-19);
-  const Batch odd = polynomial(square, 0.3328470543203306, -0.0006806376011211932, -2.2342387532488044e-05, 4.5492739677074317e-07, -9.962008559012345e-10, -1.2177915844033635e-10, 2.544128398191416e-12, -7.914789359421011e-15, -7.014469609971572e-16, 1.7002603610978034e-17, -1.5455473057965513e-19);
-  return patched(t < Batch(3.5), x * multiply_add(odd, t, even),
-                 [](double p) { return worldfork::ndtri(p); }, u);
+  const Batch even =
+      polynomial(square, 2.4647337126952915, -0.009499366667482554, 0.00022424097596490628,
+                 -5.407502952844381e-07, -5.214544455865404e-08, 1.0532461922780035e-09,
+                 -2.7093218397174493e-12, -2.899009555209306e-13, 6.680516461217905e-15,
+                 -5.79049530239862e-17);
+  const Batch odd =
+      polynomial(square, 0.332847054320359, -0.0006806376015248132, -2.234238648841938e-05,
+                 4.5492632813857653e-07, -9.956407979334476e-10, -1.2194848047265217e-10,
+                 2.575371769554641e-12, -1.1488553211000898e-14, -4.5415507956816735e-16,
+                 7.521973498802126e-18);
+  return patched(
+      t < Batch(3.5), multiply_add(u, Batch(2.), Batch(-1.)) * multiply_add(odd, t, even),
+      [](double p) { return worldfork::ndtri(p); }, u);
 }
 
 /// `fast` where `ordinary` holds, and elsewhere `draw` from the element's own `Rng`.
@@ -68,7 +79,7 @@ WORLDFORK_INLINE Batch gamma(Words key, Batch concentration) {
   Batch result(0.);
   Mask waiting = ordinary;
   for (std::uint64_t counter = 1; xsimd::any(waiting); counter += 2) {
-    const Batch x = normal_quantile(uniform(word(key, counter)));
+    const Batch u = uniform(word(key, counter)), x = normal_quantile(u, centred_w(u));
     const Batch root = multiply_add(c, x, Batch(1.)), v = root * root * root;
     const Batch bound = multiply_add(d, Batch(1.) - v + log_ordinary(abs(v)), Batch(0.5) * x * x);
     result = xsimd::select(waiting, d * v, result);
@@ -78,8 +89,8 @@ WORLDFORK_INLINE Batch gamma(Words key, Batch concentration) {
     const Batch shrink = exp(log_ordinary(uniform(word(key, 0))) / concentration);
     result = xsimd::select(boosted, maximum(result * shrink, Batch(0x1p-1022)), result);
   }
-  return or_scalar(ordinary, result, key, [](Rng& rng, double a) { return rng.gamma(a); },
-                   concentration);
+  return or_scalar(
+      ordinary, result, key, [](Rng& rng, double a) { return rng.gamma(a); }, concentration);
 }
 
 /// Inverts a law whose mass at zero is `mass`, and at k is (`over_k` / k - `less`) times that at
@@ -169,8 +180,9 @@ WORLDFORK_INLINE Batch binomial(Words key, Batch trials, Batch chance) {
     const auto log_mass = [&](Batch k) { return log_shape(k) - peak; };
     result = xsimd::select(large, reject(key, large, hat, n, log_mass), result);
   }
-  return or_scalar(ordinary, xsimd::select(flipped, trials - result, result), key,
-                   [](Rng& rng, double n, double p) { return rng.binomial(n, p); }, trials, chance);
+  return or_scalar(
+      ordinary, xsimd::select(flipped, trials - result, result), key,
+      [](Rng& rng, double n, double p) { return rng.binomial(n, p); }, trials, chance);
 }
 
 /// Stores `draw(word, parameters...)` for each element.
@@ -192,8 +204,20 @@ WORLDFORK_INLINE void draw_all(const lanes::Sweep& sweep, Draw draw) {
 WORLDFORK_KERNEL void uniforms(const lanes::Sweep& sweep) {
   draw_all<0>(sweep, [](Words bits) { return uniform(bits); });
 }
+/// In three passes: as one chain of operations it is too long for the processor to overlap.
 WORLDFORK_KERNEL void normals(const lanes::Sweep& sweep) {
-  draw_all<0>(sweep, [](Words bits) { return normal_quantile(uniform(bits)); });
+  constexpr std::size_t kBlock = 256;
+  uniforms(sweep);
+  alignas(64) double t[kBlock];
+  double* u = sweep.result;
+  for (std::size_t left = sweep.rows * sweep.lanes; left > 0;) {
+    const std::size_t count = left < kBlock ? left : kBlock;
+    for (std::size_t i = 0; i < count; i += kWidth) store(t + i, centred_w(load(u + i)));
+    for (std::size_t i = 0; i < count; i += kWidth)
+      store(u + i, normal_quantile(load(u + i), load(t + i)));
+    u += count;
+    left -= count;
+  }
 }
 WORLDFORK_KERNEL void gammas(const lanes::Sweep& sweep) {
   draw_all<1>(sweep, [](Words key, Batch a) { return gamma(key, a); });

@@ -1,9 +1,12 @@
 #include "graph/lanes/plan.hpp"
 
+#include <string_view>
+
 namespace worldfork::lanes {
 namespace {
 
 constexpr std::size_t kMostKept = 8;  // routines of a stage, and plans of a graph
+constexpr std::size_t kLeastSharedTable = 16;
 constexpr std::size_t kNanosecondsToLowerASite = 5000;
 
 template <class T>
@@ -28,6 +31,17 @@ std::shared_ptr<const Code> Plan::intern(Code code) {
   return shared;
 }
 
+/// The steps of a loop mostly derive equal tables, which are then stored once.
+void Plan::intern(Array& table) {
+  if (table.size() < kLeastSharedTable) return;
+  const auto bytes = [](const Array& x) {
+    return std::string_view(reinterpret_cast<const char*>(x.data()), x.size() * sizeof(double));
+  };
+  const Array& known =
+      tables_.try_emplace(std::hash<std::string_view>()(bytes(table)), table).first->second;
+  if (bytes(known) == bytes(table)) table = known;
+}
+
 std::shared_ptr<const Routine> Plan::routine(std::size_t stage, const Situation& situation,
                                              Monitor* monitor) {
   std::unique_lock lock(mutex_);
@@ -36,6 +50,7 @@ std::shared_ptr<const Routine> Plan::routine(std::size_t stage, const Situation&
   }
   const Stage sites = schedule_.stage(stage);
   Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_);
+  for (Array& table : lowered.assembled.pool.tables) intern(table);
   std::shared_ptr<const Routine> routine =
       keep(routines_[stage], std::make_shared<const Routine>(Routine{
                                  situation, intern(std::move(lowered.assembled.code)),

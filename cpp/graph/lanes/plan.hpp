@@ -1,4 +1,5 @@
-// A graph's compiled stages. They are compiled when first reached, and kept. Threads may share them.
+// A graph's compiled stages. They are compiled when first reached, and kept. Threads may share
+// them.
 #pragma once
 
 #include <memory>
@@ -34,6 +35,7 @@ class Plan {
 
  private:
   std::shared_ptr<const Code> intern(Code code);
+  void intern(Array& table);
 
   std::shared_ptr<const Graph> graph_;
   Needs needs_;
@@ -42,6 +44,7 @@ class Plan {
   Substitution substitution_;
   std::vector<std::vector<std::shared_ptr<const Routine>>> routines_;  // by stage, oldest first
   std::unordered_map<std::size_t, std::weak_ptr<const Code>> codes_;   // by hash
+  std::unordered_map<std::size_t, Array> tables_;                      // likewise
 };
 
 /// The plans that were last used on one graph.

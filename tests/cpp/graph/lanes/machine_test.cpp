@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 
+#include "graph/lanes/tabulate.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/expr/substitution.hpp"
 
@@ -37,7 +38,8 @@ struct Case {
     std::vector<Range> ranges;
     ranges.reserve(inputs.size());
     for (const Given& given : inputs) ranges.push_back(given.range);
-    return simplify(*tape, std::array{x.node_on(*tape)}, ranges);
+    const Simplified first = simplify(*tape, std::array{x.node_on(*tape)}, ranges);
+    return tabulate(first).value_or(first);
   }
 
   Array plain(const Expr& x, std::size_t lane) const {
@@ -202,7 +204,7 @@ class RandomTape {
   Expr real(int depth) {
     if (depth == 0) return reals_[rng_() % 3];
     const Expr x = real(depth - 1);
-    switch (rng_() % 20) {
+    switch (rng_() % 23) {
       case 0:
         return x + constant();
       case 1:
@@ -241,6 +243,12 @@ class RandomTape {
         return x + -real(depth - 1);
       case 18:
         return log(reals_[0]) * constant() + x;
+      case 19:
+        return sum(-0.5 * ((x + reals_[1]) * (x + reals_[1])) + reals_[rng_() % 3]);
+      case 20:
+        return x * gather(cumsum(exp((counts_[0] - 1) * Array::range(4)), 0), exact(1));
+      case 21:
+        return x + sum(sqrt(counts_[0] + constant() + Array::range(4)));
       default:
         return pow(2.0, atan(x)) / (reals_[0] + 3);
     }
@@ -284,6 +292,19 @@ TEST(Simplify, AVolatilityStepNeedsNoTestAndOneExponential) {
   for (NodeId id = 0; id < result.tape->size(); ++id) ++counts[(*result.tape)[id].op];
   EXPECT_EQ(counts[Op::Exp], 1);
   for (const Op op : {Op::Log, Op::Divide, Op::Less, Op::Where}) EXPECT_EQ(counts[op], 0);
+}
+
+TEST(Tabulate, ARowPickedByAStateIsCheckedAndSummedBeforehand) {
+  Case c;
+  const Expr state = c.input({}, 1, [] { return 0; }, {0, 2, false, true});
+  const Expr row = Expr(Array::range(12).reshaped({3, 4}))[state];
+  const Expr column = c.input({}, 1, [] { return 0; }, {0, 3, false, true});
+  const Simplified result = c.simplified(where(all(row >= 0), cumsum(row, 0)[column], kNaN));
+  for (NodeId id = 0; id < result.tape->size(); ++id) {
+    const Node& node = (*result.tape)[id];
+    EXPECT_TRUE(node.size == 1 || node.op == Op::Constant) << op_name(node.op);
+  }
+  EXPECT_FALSE(result.ranges[0].nan);
 }
 
 /// Pearson's statistic against the probabilities of cells, within five standard deviations. Cells

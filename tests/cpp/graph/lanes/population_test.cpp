@@ -64,6 +64,23 @@ TEST(GraphPopulation, EvidenceAndMeanAgreeWithKalman) {
                        20'000);
 }
 
+TEST(GraphPopulation, AHiddenMarkovChainAgreesWithTheForwardAlgorithm) {
+  constexpr int kStates = 7;
+  const Expr states = Array::range(kStates);
+  const Expr unscaled = mod(states * unsqueeze(states + 2), 5);  // with some zeros
+  const Expr transition = (unscaled + (states == 6)) / unsqueeze(sum(unscaled, -1) + 1);
+  Sites m;
+  Expr z = 1, forward = states == 1;
+  for (int t = 0; const double y : {1.0, 2.5, 0.0}) {
+    z = m.sample({"z", t}, Categorical{transition[z]}.law());
+    m.observe({"y", t++}, normal(sqrt(z)), y);
+    forward = matmul(forward, transition) * exp(normal(sqrt(states)).log_prob(y));
+  }
+  const double evidence = sum(forward).item();
+  checks::expect_exact(*m.model({z}), log(evidence), sum(forward * states).item() / evidence,
+                       {.particles = 3, .resample_threshold = 1}, 20'000);
+}
+
 TEST(GraphPopulation, ValuesThatWaitFollowTheirAncestors) {
   constexpr int kSteps = 60;
   Sites m;
@@ -74,8 +91,8 @@ TEST(GraphPopulation, ValuesThatWaitFollowTheirAncestors) {
     path.push_back(m.sample({"x", t}, normal(table[t] + (t >= 7 ? path[t - 7] : 0.0), 1e-9)));
     m.observe({"y", t}, normal(path.back(), 8.0), 0.0);
   }
-  const Posterior posterior = smc(*m.model({stack(path), first}),
-                                  {.particles = 203, .seed = 1, .resample_threshold = 1});
+  const Posterior posterior =
+      smc(*m.model({stack(path), first}), {.particles = 203, .seed = 1, .resample_threshold = 1});
   const Array x = posterior["x"], drawn = posterior["table"];
   EXPECT_TRUE(std::ranges::equal(posterior.returns.leaves[0].elements(), x.elements()));
   const Array kept = posterior["first"];
@@ -109,20 +126,23 @@ TEST(GraphPopulation, RulesAndTemperatureAreRunTimeInputs) {
   const auto model = walk(3);
   for (const double pinned : {0.25, -2.0}) {
     const std::array<double, 3> own{1, 2, 3 + pinned};
-    const Policy policy{
-        .rules = {{.where = Selector::addresses({{"x", 0}}), .value = pinned},
-                  {.where = Selector::addresses({{"x", 1}}), .action = Action::Keep,
-                   .value = Array(own), .per_lane = true},
-                  {.where = Selector::addresses({{"x", 2}}), .action = Action::Propose,
-                   .proposal = normal(pinned)}},
-        .temperature = abs(pinned)};
+    const Policy policy{.rules = {{.where = Selector::addresses({{"x", 0}}), .value = pinned},
+                                  {.where = Selector::addresses({{"x", 1}}),
+                                   .action = Action::Keep,
+                                   .value = Array(own),
+                                   .per_lane = true},
+                                  {.where = Selector::addresses({{"x", 2}}),
+                                   .action = Action::Propose,
+                                   .proposal = normal(pinned)}},
+                        .temperature = abs(pinned)};
     const auto population = model->populate({.size = 3, .densities = true});
     std::array<double, 3> weight{}, prior{}, likelihood{}, proposal{};
     EXPECT_FALSE(population->advance({&policy, true, {}, weight, prior, likelihood, proposal}));
     const Returns returns = population->returns();
     for (std::size_t i = 0; i < 3; ++i) {
       const double last = returns.leaves[2][i];
-      const double scored = log_normal(0.5, pinned) + log_normal(0.5, own[i]) + log_normal(0.5, last);
+      const double scored =
+          log_normal(0.5, pinned) + log_normal(0.5, own[i]) + log_normal(0.5, last);
       const double ends = log_normal(pinned, 0) + log_normal(last, own[i]);
       EXPECT_EQ(returns.leaves[0][i], pinned);
       EXPECT_NEAR(prior[i], ends + log_normal(own[i], pinned), 1e-12);
@@ -186,9 +206,8 @@ TEST(GraphPopulation, FailuresNameTheSiteAndTheLanesValues) {
     m.factor("last", x);
     smc(*m.model(), {.particles = 5000, .seed = 1});
   };
-  expect_error(Cause::Numerical, {"'rare'", "model.cpp:3", "NaN"}, [&] {
-    failing([](Sites& m, const Expr& x) { m.factor("rare", log(x - 0.002)); });
-  });
+  expect_error(Cause::Numerical, {"'rare'", "model.cpp:3", "NaN"},
+               [&] { failing([](Sites& m, const Expr& x) { m.factor("rare", log(x - 0.002)); }); });
   expect_error(Cause::Numerical, {"'big'", "+inf"}, [&] {
     failing([](Sites& m, const Expr& x) { m.factor("big", where(x > 0.99, kInfinity, 0.0)); });
   });
@@ -198,9 +217,8 @@ TEST(GraphPopulation, FailuresNameTheSiteAndTheLanesValues) {
       m.sample("z", normal(u, 0.998 - u));
     });
   });
-  expect_error(Cause::ZeroWeight, {"'y'", "observing 2", "Uniform"}, [&] {
-    failing([](Sites& m, const Expr& x) { m.observe("y", uniform(x), 2.0); });
-  });
+  expect_error(Cause::ZeroWeight, {"'y'", "observing 2", "Uniform"},
+               [&] { failing([](Sites& m, const Expr& x) { m.observe("y", uniform(x), 2.0); }); });
   const Policy policy{.kernel = [](const Site&, const Trace&, Rng&) { return std::nullopt; }};
   expect_error(Cause::Unsupported, {"kernel"}, [&] { smc(*walk(1), {.policy = policy}); });
 }
