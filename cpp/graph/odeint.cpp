@@ -34,9 +34,15 @@ class Solution final : public Function {
   Solution(const std::vector<Expr>& inputs, const Expr& slope, const OdeOptions& options)
       : slope_(inputs, std::span(&slope, 1)),
         jacobian_(inputs, with_jacobian(slope, inputs)),
-        options_(options) {}
+        options_(options) {
+    const Tape& tape = *inputs.front().tape();
+    for (NodeId id = 0; id < tape.size(); ++id) {
+      if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) concurrent_ = false;
+    }
+  }
 
   std::string_view name() const override { return "odeint"; }
+  bool concurrent() const override { return concurrent_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
     Routine slope = slope_;
@@ -57,11 +63,13 @@ class Solution final : public Function {
     // Rows that nothing uses need no sensitivities, and may be NaN.
     std::size_t rows = times.size();
     const auto is_zero = [](double x) { return x == 0; };
-    while (rows > 0 && std::ranges::all_of(result_adjoint.subspan((rows - 1) * n, n), is_zero)) --rows;
+    while (rows > 0 && std::ranges::all_of(result_adjoint.subspan((rows - 1) * n, n), is_zero))
+      --rows;
     if (rows == 0) return;
 
     const bool by_initial = !adjoints[0].empty() || !adjoints[1].empty();
-    const std::vector<double> total = weighted_sensitivities(operands, rows, by_initial, result_adjoint);
+    const std::vector<double> total =
+        weighted_sensitivities(operands, rows, by_initial, result_adjoint);
     const double* next = total.data();
     for (std::size_t k = 2; k < operands.size(); ++k) {
       for (std::size_t i = 0; i < adjoints[k].size(); ++i) adjoints[k][i] += next[i];
@@ -77,7 +85,8 @@ class Solution final : public Function {
       std::ranges::copy(result.subspan(row * n, n), inputs.begin());
       inputs[n] = times[row];
       routine.run(inputs, slope);
-      adjoints[1][row] += std::inner_product(slope.begin(), slope.end(), &result_adjoint[row * n], 0.0);
+      adjoints[1][row] +=
+          std::inner_product(slope.begin(), slope.end(), &result_adjoint[row * n], 0.0);
       // Starting later is starting from a state that is behind by the slope.
       if (row == 0) adjoints[1][0] -= std::inner_product(slope.begin(), slope.end(), next, 0.0);
     }
@@ -133,6 +142,7 @@ class Solution final : public Function {
   Routine slope_;
   Routine jacobian_;
   OdeOptions options_;
+  bool concurrent_ = true;
 };
 
 void check_problem(const Expr& times, const OdeOptions& options) {
@@ -168,8 +178,8 @@ Array solve_now(const Derivative& derivative, const Array& initial, const Array&
   const std::size_t reached =
       dormand_prince(system, initial.elements(), times.elements(), options, result.fill_span());
   if (reached < times.size()) {
-    fail(Cause::Numerical, "odeint did not reach time ", times[reached], " from the state ", initial,
-         ": the solution is not finite, or needs more than max_steps=", options.max_steps);
+    fail(Cause::Numerical, "odeint did not reach time ", times[reached], " from the state ",
+         initial, ": the solution is not finite, or needs more than max_steps=", options.max_steps);
   }
   return result;
 }
@@ -194,9 +204,12 @@ Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, con
 Expr odeint(const std::function<Expr(const Expr&, const Expr&, const Expr&)>& derivative,
             const Expr& initial, const Expr& times, const Expr& parameters,
             const OdeOptions& options) {
-  const Expr& latent = !parameters.is_concrete() ? parameters : initial.is_concrete() ? times : initial;
-  return odeint(latent.tape(), [&](const Expr& y, const Expr& t) { return derivative(y, t, parameters); },
-                initial, times, options);
+  const Expr& latent = !parameters.is_concrete() ? parameters
+                       : initial.is_concrete()   ? times
+                                                 : initial;
+  return odeint(
+      latent.tape(), [&](const Expr& y, const Expr& t) { return derivative(y, t, parameters); },
+      initial, times, options);
 }
 
 }  // namespace worldfork
