@@ -97,6 +97,7 @@ def sometimes(draw):
 
 
 UNRECORDABLE = {
+    "branches on a latent": lambda: swallowed(normal() > 1e9),
     "wf.effect": lambda: wf.effect(float, 1),
     "wf.rng": lambda: wf.rng().normal(),
     "wf.slot": lambda: wf.slot(0).get(),
@@ -156,7 +157,7 @@ class Holder:
 def chaotic():
     x = wf.sample("x", dist.Uniform(0.5, 1.5))
     for _ in range(300):
-        x = x * np.exp(3.2 * (1 - x)) + 1e-9 * np.sum(np.tanh(x * np.arange(20)))
+        x = x * np.exp(3 * (1 - np.mean(x * np.ones(100))))
     wf.observe("y", dist.Normal(x, 1), 1.0)
 
 

@@ -29,9 +29,9 @@ def test_agrees_with_scipy(engine):
 
 def test_it_never_looks_past_the_last_time_or_accepts_nan():
     assert wf.odeint(lambda y, t: y * y, 1.0, [0, 0.99])[1] == pytest.approx(100, rel=1e-3)
-    with np.errstate(invalid="ignore"):
-        draining = wf.odeint(lambda y, t: -np.sqrt(y), 1.0, [0, 1.99])
-    assert draining[1] == pytest.approx(0.005**2, abs=1e-6)
+    with np.errstate(invalid="ignore"):  # the first step that it tries goes below zero
+        draining = wf.odeint(lambda y, t: -1e4 * np.sqrt(y) ** 4, 1.0, [0, 1])
+    assert draining[1] == pytest.approx(1 / 10_001, rel=1e-3)
 
 
 @pytest.mark.parametrize("engine", ["graph", "worlds"])
