@@ -86,7 +86,8 @@ class Trial final : public Interpreter {
   void finish(const Ending& ending) {
     if (stopped_) return;
     skip_guards();
-    if (ending.error) return differ(text("fails with ", *ending.error, " where its recording does not"));
+    if (ending.error)
+      return differ(text("fails with ", *ending.error, " where its recording does not"));
     if (next_ < graph_.sites.size()) return differ(text("ends before ", name(graph_.sites[next_])));
     const auto same_returns = [&](const std::vector<Expr>& returns) {
       return std::ranges::equal(returns, graph_.returns, [&](const Expr& x, const Expr& recorded) {
@@ -103,8 +104,8 @@ class Trial final : public Interpreter {
   /// Empty if there is none, or rounding explains it.
   const std::string& difference() const { return difference_; }
 
-  /// Whether the graph, at these values, fails or loses all weight. A run that threw is continued on
-  /// the graph alone, where a failure shows only at the next site that uses its result.
+  /// Whether the graph, at these values, fails or loses all weight. A run that threw is continued
+  /// on the graph alone, where a failure shows only at the next site that uses its result.
   bool graph_fails(bool to_end) {
     const std::size_t end = to_end ? graph_.sites.size() : std::min(next_ + 1, graph_.sites.size());
     for (std::size_t i = 0; i < end; ++i) {
@@ -115,6 +116,7 @@ class Trial final : public Interpreter {
       const Site concrete = evaluated(site, values_);
       if (has_failed(concrete) || (to_end && !is_finite(concrete.value))) return true;
     }
+    if (to_end && solver_fails()) return true;
     return end == graph_.sites.size() && std::ranges::any_of(graph_.returns, [&](const Expr& x) {
              return !is_finite(values_(x));
            });
@@ -125,6 +127,16 @@ class Trial final : public Interpreter {
   static std::string name(const Site& site) { return describe(site.address, site.location); }
   static bool is_finite(const Expr& x) {
     return std::ranges::all_of(x.array().elements(), [](double e) { return std::isfinite(e); });
+  }
+
+  /// On plain numbers a solver throws, even if the model would use none of what it did not reach.
+  bool solver_fails() {
+    for (NodeId id = 0; id < graph_.tape->size(); ++id) {
+      const Node& node = (*graph_.tape)[id];
+      if (node.op != Op::Call && node.op != Op::Cholesky) continue;
+      if (!is_finite(values_(Expr(graph_.tape, id, {node.size})))) return true;
+    }
+    return false;
   }
 
   void differ(const std::string& difference, const char* cure = kCure) {
@@ -140,11 +152,14 @@ class Trial final : public Interpreter {
   void compare(Site& site) {
     skip_guards();
     interrupted_ = true;
-    if (next_ == graph_.sites.size()) return differ(text("reaches ", name(site), ", which its recording lacks"));
+    if (next_ == graph_.sites.size())
+      return differ(text("reaches ", name(site), ", which its recording lacks"));
     const Site& recorded = graph_.sites[next_];
     if (site.address != recorded.address || site.kind != recorded.kind ||
         site.shape != recorded.shape || site.barrier != recorded.barrier) {
-      return differ(text("reaches ", name(site), " of shape ", site.shape, " where its recording has ", name(recorded), " of shape ", recorded.shape));
+      return differ(text("reaches ", name(site), " of shape ", site.shape,
+                         " where its recording has ", name(recorded), " of shape ",
+                         recorded.shape));
     }
     if (site.kind == SiteKind::Sample) {
       site.value = trial_value(site, spread_, rng_);
@@ -156,8 +171,9 @@ class Trial final : public Interpreter {
       Substitution nearby = nudged();
       if (!same_terms(expected, evaluated(recorded, nearby))) return give_up();
       if (site.missing != expected.missing) {
-        return differ(text("finds missing data at ", name(site), " in a value computed from latents"),
-                      "observe the data themselves, or pass a mask");
+        return differ(
+            text("finds missing data at ", name(site), " in a value computed from latents"),
+            "observe the data themselves, or pass a mask");
       }
       return differ(text("differs from its recording at ", describe(site)));
     }
@@ -180,8 +196,8 @@ class Trial final : public Interpreter {
   Spread spread_;
   Rng rng_;
   Substitution values_;
-  std::size_t next_ = 0;      // the site of the graph to compare
-  std::size_t bound_ = 0;     // the samples before this site have values
+  std::size_t next_ = 0;   // the site of the graph to compare
+  std::size_t bound_ = 0;  // the samples before this site have values
   bool stopped_ = false;
   bool interrupted_ = false;  // the model was stopped from inside a site
   std::string difference_;
