@@ -82,7 +82,9 @@ def from_scipy(d: Any) -> Distribution:
     given = {"loc": 0, "scale": 1.0} | dict(zip(names, d.args, strict=False)) | d.kwds
     values = {name: _core.law_parameter(given[name]) for name in names[: -1 if discrete else None]}
 
-    name = family.name if type(getattr(stats, family.name, None)) is type(family) else None
+    name = family.name
+    if type(getattr(stats, name, None)) is not type(family):  # a subclass that borrows the name
+        return ScipyDistribution(family, values, discrete)
     if name in _SHIFTED:
         return _SHIFTED[name](*values.values())
     if _equals(values["loc"], 0):
