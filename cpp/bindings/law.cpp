@@ -56,7 +56,7 @@ template <Expr (Law::*kMethod)(const Expr&) const>
 nb::object at_value(const Law& law, nb::handle value) {
   return checked(law, [&] {
     const Expr x = to_expr(value);
-    const Expr result = (law.*kMethod)(x);
+    Expr result = (law.*kMethod)(x);
     if (!x.is_concrete() || std::ranges::none_of(x.array().elements(), is_nan)) return result;
     return where(contains({}, x, law.event_shape().rank()), result, kNaN);
   });

@@ -149,7 +149,7 @@ class CensoredFamily final : public Bounded {
   }
   Expr valid(const Law& law) const override {
     const Window window(law);
-    const Expr ordered = window.base.valid() && window.low < window.high;
+    Expr ordered = window.base.valid() && window.low < window.high;
     if (!window.discrete) return ordered;
     return ordered && (window.low == parameter(law, 0) && window.high == parameter(law, 1));
   }

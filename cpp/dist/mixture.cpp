@@ -74,6 +74,7 @@ class Components {
   /// `method` of each component. Its result ends in `trailing` axes that are not batch axes.
   std::vector<Expr> each(const auto& method, int trailing = 0) const {
     std::vector<Expr> results;
+    results.reserve(count_);
     for (const Law& part : parts_) results.push_back(method(part));
     if (!batched_) return results;
     if (results[0].shape().rank() <= trailing) return std::vector<Expr>(count_, results[0]);

@@ -28,6 +28,7 @@ struct Operand {
       return Array(rows);
     } else {
       std::vector<Expr> pieces;
+      pieces.reserve(std::ranges::distance(rows));
       for (const auto& row : rows) pieces.push_back(Operand(row).value);
       return stack(pieces);
     }

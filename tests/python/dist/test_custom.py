@@ -1,5 +1,6 @@
 """Distributions written by a user, and SciPy's."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -86,16 +87,17 @@ def test_latent_parameters(family, engine):
 
 @pytest.mark.parametrize("share", [0, 1])
 def test_a_sampler_with_its_own_generator_is_not_frozen(share):
-    draw = np.random.default_rng(1).normal
+    calls = itertools.count(1)
 
     class Stubborn(dist.Distribution):
         def log_prob(self, x):
             return dist.Normal(0, 1).log_prob(x)
 
         def sample(self, rng, shape):
-            return draw(size=shape) + (1e-9 * rng.normal(size=shape) if share else 0)
+            quasi_random = stats.norm.ppf(next(calls) * 2**0.5 % 1)
+            return quasi_random + (1e-9 * rng.normal(size=shape) if share else 0)
 
-    post = wf.importance(lambda: wf.sample("x", Stubborn()), particles=200, seed=1)
+    post = wf.importance(lambda: wf.sample("x", Stubborn()), particles=200, seed=1, engine="graph")
     assert stats.kstest(post["x"], "norm").pvalue > 1e-5
 
 
