@@ -101,6 +101,14 @@ def test_a_sampler_with_its_own_generator_is_not_frozen(share):
     assert stats.kstest(post["x"], "norm").pvalue > 1e-5
 
 
+def test_python_samplers_give_one_result_at_any_thread_count():
+    one, two = (
+        wf.importance(rayleigh_model, OpaqueSampler, particles=5000, seed=1, threads=threads)
+        for threads in (1, 2)
+    )
+    np.testing.assert_array_equal(one.returns, two.returns)
+
+
 def test_a_density_that_cannot_be_recorded_runs_on_worlds():
     post = wf.importance(rayleigh_model, OpaqueDensity, particles=1000, seed=1)
     assert post.engine == "worlds"

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from distribution_table import ARRAYS, SCALARS, each
-from numpy.testing import assert_allclose
 from scipy import stats
 
 import worldfork as wf
+from densities import assert_gradient
+from distribution_table import ARRAYS, SCALARS, each
 from worldfork import dist
 from worldfork.compiler import prepare
 
@@ -21,18 +21,6 @@ def density(model):
 def shaken(case):
     z = wf.sample("z", dist.Normal(0, 1), shape=len(case.parameters))
     return case.make(*(parameter + REACH * z[i] for i, parameter in enumerate(case.parameters)))
-
-
-def assert_gradient(target, theta):
-    step = 1e-3
-    shifts = step * np.eye(len(theta))
-    near, far = (
-        target.gradient(theta + k * shifts)[0] - target.gradient(theta - k * shifts)[0]
-        for k in (1, 2)
-    )
-    value, gradient = target.gradient(theta)
-    assert np.isfinite(value)
-    assert_allclose(gradient, (8 * near - far) / (12 * step), rtol=1e-6, atol=1e-8)
 
 
 @each(SMOOTH)
@@ -84,7 +72,9 @@ class Gaussian(dist.Distribution):
     [
         lambda z: dist.Censored(dist.Normal(z, np.exp(z)), low=0.5, high=[np.inf, 2, 3]),
         lambda z: dist.Censored(dist.Gamma(np.exp(z), rate=1), low=0.5, high=[np.inf, 2, 3]),
-        lambda z: dist.Truncated(dist.Normal(z, np.exp(z)), low=[-np.inf, 1, 1], high=[1, np.inf, 3]),
+        lambda z: dist.Truncated(
+            dist.Normal(z, np.exp(z)), low=[-np.inf, 1, 1], high=[1, np.inf, 3]
+        ),
         lambda z: dist.Truncated(dist.Normal(z - 60, 1), low=0),
         lambda z: dist.Mixture([0.3, 0.7], [dist.Delta(2.0), dist.LogNormal(z, 1)]),
         lambda z: dist.Mixture([0.3, 0.7], [dist.Uniform(0, 1 + z), dist.Normal(z, 1)]),
