@@ -20,4 +20,5 @@ NB_MODULE(_core, m) {
   bind_trace(m);
   bind_savepoint(m);
   bind_smc(m);
+  bind_hamiltonian(m);
 }

@@ -27,6 +27,7 @@ class Score final : public Function {
   Score(BlockPointer block, bool of_sampler) : block_(std::move(block)), of_sampler_(of_sampler) {}
 
   std::string_view name() const override { return "Block"; }
+  bool concurrent() const override { return block_->concurrent; }
   bool fused() const { return !of_sampler_ && block_->value_and_gradient; }
   std::size_t width() const { return fused() ? 1 + block_->size : 1; }
 
@@ -74,6 +75,7 @@ class Draw final : public Function {
   explicit Draw(BlockPointer block) : block_(std::move(block)) {}
 
   std::string_view name() const override { return "Block.sample"; }
+  bool concurrent() const override { return block_->concurrent; }
   void evaluate(Operands operands, std::span<double> result) const override {
     for (std::size_t row = 0; row < operands[0].size(); ++row) {
       Rng rng(Key{std::bit_cast<std::uint64_t>(operands[0][row])}.split(0));

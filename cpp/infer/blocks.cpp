@@ -50,6 +50,7 @@ class ReplayedBlocks final : public Density {
   std::unique_ptr<Density> clone() const override {
     return std::make_unique<ReplayedBlocks>(model_, limits_, blocks_, target_->clone());
   }
+  bool concurrent() const override { return target_->concurrent(); }
   double cost() const override { return target_->cost(); }
   void gradient(std::span<const double> theta, std::span<double> log_density,
                 std::span<double> gradient) override {

@@ -7,5 +7,6 @@
 #include "worldfork/expr/lu.hpp"
 #include "worldfork/graph/compile.hpp"
 #include "worldfork/graph/odeint.hpp"
+#include "worldfork/infer/hamiltonian.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/callable.hpp"

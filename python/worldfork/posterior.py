@@ -3,7 +3,7 @@
 import difflib
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldfork import _core, _tree
+from worldfork._convergence import Diagnostics, diagnose, warnings_of
 from worldfork._options import Seed, count
 from worldfork.errors import DataError, InferenceWarning, UnknownSiteError, UnsupportedError
 from worldfork.select import Name
@@ -64,12 +65,15 @@ class Posterior:
     """Where the model ran: "graph" or "worlds"."""
     stats: dict[str, Any]
     """The algorithm's own figures, such as `ess` and the count of `missing` observations."""
-    warnings: tuple[str, ...]
-    """Reasons to distrust the result."""
+    chains: int
+    """How many Markov chains the draws come from, one after another; zero for particles."""
+    _warnings: tuple[str, ...]
     _draws: _core.Draws
     _returns: Callable[[], Any]
     _log_evidence: float | None
     _filtered: _core.Filtered | None
+    _draw_stats: tuple[str, ...]  # the statistics that have an entry for each draw
+    _diagnosed: dict[Name, Diagnostics] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -85,6 +89,11 @@ class Posterior:
     def names(self) -> list[Name]:
         """The names of the kept sites, with each family once."""
         return self._draws.names
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Reasons to distrust the result. For chains, they include a bad R-hat or ESS."""
+        return self._warnings_about(self.names)
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:
@@ -142,26 +151,52 @@ class Posterior:
         lanes = rng.permutation(self._draws.systematic(size, rng.random()))
         return replace(
             self,
+            chains=0,
+            stats={
+                name: value[lanes] if name in self._draw_stats else value
+                for name, value in self.stats.items()
+            },
             _draws=self._draws.select(lanes.tolist()),
             _returns=lambda: self._each_returned(lambda values: values[lanes]),
         )
 
     def summary(self, names: Sequence[Name] | str | None = None) -> Summary:
-        """Means, standard deviations and quantiles of these names, by default of all."""
+        """Means, standard deviations and quantiles of these names, by default of all.
+
+        Chains add the Monte Carlo errors of the mean and sd, the bulk and tail effective sample
+        sizes, and the rank-normalised split R-hat.
+        """
         chosen = self.names if names is None else [names] if isinstance(names, str) else names
-        blocks = [summarise(self._draws, _known(self._draws, name, "keep")) for name in chosen]
+        chosen = [_known(self._draws, name, "keep") for name in chosen]
+        blocks = [summarise(self._draws, name, self._diagnostics(name)) for name in chosen]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
-            blocks.append(summarise(self._returned(self.returns), _RETURN))
-        return Summary(self._heading(), blocks, self.warnings)
+            diagnostics = diagnose(self.returns, self.chains)
+            blocks.append(summarise(self._returned(self.returns), _RETURN, diagnostics))
+        return Summary(self._heading(), blocks, self._warnings_about(chosen))
 
     def __repr__(self) -> str:
         return repr(self.summary())
+
+    def _diagnostics(self, name: Name) -> Diagnostics:
+        if self.chains and name not in self._diagnosed:
+            self._diagnosed[name] = diagnose(self[name], self.chains)
+        return self._diagnosed.get(name, {})
+
+    def _warnings_about(self, names: Sequence[Name]) -> tuple[str, ...]:
+        if not self.chains:
+            return self._warnings
+        rows = [(self._draws.labels(name), self._diagnostics(name)) for name in names]
+        return (*self._warnings, *warnings_of(rows, self.chains))
 
     def _heading(self) -> list[str]:
         engine = f"{self.engine} engine"
         if self.engine == "graph":
             engine += f" ({_core.instruction_set()})"
         lines = [f"{self.method} on the {engine}: {len(self):,} draws"]
+        if self.chains:
+            lines[0] += f" from {self.chains} chain{'s' * (self.chains > 1)}"
+        if "divergences" in self.stats:
+            lines[0] += f", divergences: {self.stats['divergences']:,}"
         if "ess" in self.stats:
             lines[0] += f", effective size {self.stats['ess']:,.0f}"
         if self._log_evidence is not None:
@@ -194,11 +229,14 @@ def deliver(native: _core.Posterior, unpack: Callable[[_core.Returns, int], Any]
     """The public form of a native result, whose warnings are issued at the algorithm's caller."""
     for message in native.warnings:
         warnings.warn(message, InferenceWarning, stacklevel=3)
+    draw_stats = native.draw_stats
     return Posterior(
         method=native.method,
         engine=native.engine,
-        stats=native.stats | native.draw_stats,
-        warnings=tuple(native.warnings),
+        stats=native.stats | draw_stats,
+        chains=native.chains,
+        _warnings=tuple(native.warnings),
+        _draw_stats=tuple(draw_stats),
         _draws=native.draws,
         _returns=lambda: unpack(native.returns, len(native.draws)),
         _log_evidence=native.evidence_estimate,

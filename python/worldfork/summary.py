@@ -14,6 +14,7 @@ from worldfork.select import Name
 Columns = dict[str, NDArray[np.float64]]
 
 _LEVELS = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
+_FORMATS = {"mcse_mean": ".2g", "mcse_sd": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
 _MOST_ROWS = 12  # shown for one name
 _MOST_NAMES = 40
 
@@ -106,7 +107,8 @@ def _numbers(row: Mapping[str, float]) -> list[str]:
     if 0 < row["sd"] < abs(row["mean"]) < np.inf:
         digits = int(np.clip(np.log10(abs(row["mean"]) / row["sd"]) + 3, 4, 12))
     located = ("mean", *_LEVELS)
-    return [f"{value:.{digits if title in located else 4}g}" for title, value in row.items()]
+    formats = dict.fromkeys(located, f".{digits}g") | _FORMATS
+    return [format(value, formats.get(title, ".4g")) for title, value in row.items()]
 
 
 def _aligned(table: list[list[str]]) -> list[str]:

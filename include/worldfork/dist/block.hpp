@@ -12,7 +12,7 @@ namespace worldfork {
 /// Give `log_density` and `gradient`, or `value_and_gradient`; particle methods need no gradient.
 /// They need `sample` and `sample_log_density` instead, and weight each draw by the ratio of the
 /// two densities. Every callback works on the vector as the model sees it, is called only inside
-/// the bounds, must be pure, and may be called from several threads at once.
+/// the bounds, and must be pure.
 struct Block {
   using Value = Expr;
   using Vector = std::span<const double>;
@@ -25,6 +25,7 @@ struct Block {
   std::function<double(Vector x)> sample_log_density;  ///< Normalised.
   Array low = -kInfinity;                              ///< One bound for all, or one each.
   Array high = kInfinity;
+  bool concurrent = true;  ///< Whether several threads may run the callbacks at once.
 
   Law law() const;
 };

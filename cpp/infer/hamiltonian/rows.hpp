@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "infer/hmc/trajectory.hpp"
+#include "infer/hamiltonian/trajectory.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// Vectors of one length, aligned and padded for the kernels. They start as zeros.
 class Rows {
@@ -35,4 +35,4 @@ class Rows {
   std::vector<Line> lines_;
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -5,10 +5,10 @@
 #include <deque>
 #include <vector>
 
-#include "infer/hmc/chain.hpp"
+#include "infer/hamiltonian/chain.hpp"
 #include "worldfork/trace/density.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// A chain and what it has drawn since its warm-up.
 struct Record {
@@ -33,4 +33,4 @@ struct Plan {
 /// each has about as many draws. What a chain draws does not depend on the threads or the turns.
 void run_chains(Density& density, std::deque<Record>& records, const Plan& plan);
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -4,7 +4,9 @@
 
 #include "worldfork/infer/hamiltonian_settings.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
+
+inline constexpr std::size_t kShortestMetricWarmup = 20;
 
 /// After `end` transitions the metric is refitted to the draws from `begin` on.
 struct Window {
@@ -22,4 +24,4 @@ std::vector<Window> metric_windows(Schedule schedule, std::size_t warmup);
 /// than a long trajectory.
 int depth_limit(const HamiltonianSettings& settings, std::size_t index);
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -1,9 +1,9 @@
-#include "infer/hmc/estimator.hpp"
+#include "infer/hamiltonian/estimator.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 void Moments::add(const double* x) {
   const double share = 1 / (count_ += 1);
@@ -88,4 +88,4 @@ Sample History::thinned(std::size_t count, std::size_t length,
   return sample;
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

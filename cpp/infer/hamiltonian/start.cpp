@@ -1,7 +1,7 @@
 // Starts are uniform on (-2, 2) in every unconstrained coordinate, as in Stan. After a few
 // failures, tries take turns with draws from the prior and with narrower and wider boxes, which
 // reach supports that the first box misses.
-#include "infer/hmc/start.hpp"
+#include "infer/hamiltonian/start.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "worldfork/core/error.hpp"
 #include "worldfork/random/rng.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 constexpr int kPlainTries = 20;
@@ -46,4 +46,4 @@ Start find_start(Density& density, const SiteValues& given, Key key, Monitor& mo
        ". Check that the data lie in that site's support, or give a start with init=");
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -1,4 +1,4 @@
-#include "infer/hmc/chain.hpp"
+#include "infer/hamiltonian/chain.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "worldfork/core/error.hpp"
 #include "worldfork/random/rng.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 constexpr double kFirstStepSize = 0.1;
@@ -75,6 +75,7 @@ void Chain::begin(double* request) {
 }
 
 bool Chain::conclude(double* request) {
+  leapfrogs_ += trajectory_.steps;
   if (search_) {
     continue_search();
     begin(request);
@@ -128,4 +129,4 @@ void Chain::adapt() {
   }
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -7,7 +7,7 @@
 #include "simd/dispatch.hpp"
 #include "worldfork/infer/hamiltonian_settings.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// Vectors are padded with zeros to a multiple of this. A gradient handed to a kernel may be read,
 /// and a requested position written, this far past its end.
@@ -84,8 +84,8 @@ struct TrajectoryKernels {
   bool (*advance)(Trajectory&, double log_density, const double* gradient, double* request);
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian
 
 namespace worldfork {
-WORLDFORK_DISPATCH(hmc::TrajectoryKernels, trajectory_kernels)
+WORLDFORK_DISPATCH(hamiltonian::TrajectoryKernels, trajectory_kernels)
 }

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "infer/hmc/rows.hpp"
+#include "infer/hamiltonian/rows.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// The means and variances of vectors, coordinate by coordinate (Welford 1962).
 class Moments {
@@ -78,4 +78,4 @@ class History {
   Sample ring_;
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

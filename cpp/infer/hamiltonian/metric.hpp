@@ -3,9 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "infer/hmc/rows.hpp"
+#include "infer/hamiltonian/rows.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// A covariance in coordinates that have been divided by a scale: `variances` along orthonormal
 /// `directions`, and `bulk` along every other direction.
@@ -40,4 +40,4 @@ class Metric {
   std::vector<double> gains_;
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

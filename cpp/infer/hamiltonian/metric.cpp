@@ -1,13 +1,13 @@
 // Choosing a metric. On a Gaussian whose whitened variances are λ, an effective draw takes leapfrog
 // steps in proportion to (Σ (max λ / λᵢ)²)^¼ (Langmore, Dikovsky, Geraedts, Norgaard and Von Behren
 // 2019). That times the cost of a step is what `Auto` minimises.
-#include "infer/hmc/metric.hpp"
+#include "infer/hamiltonian/metric.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 constexpr double kCutoff = 2;     // a low-rank metric leaves variances in [1/2, 2] alone
@@ -99,4 +99,4 @@ Metric Metric::fit(std::span<const double> scale, const Spectrum& spectrum, Metr
   return metric;
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

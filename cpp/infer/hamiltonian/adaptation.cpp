@@ -1,15 +1,15 @@
 // Scales are refitted at the end of every window. Correlations cost far more to estimate, so they
 // are estimated only from as many draws as a small share of the work on leapfrog steps pays for.
 // A badly conditioned target takes many steps, and so gets its estimate early.
-#include "infer/hmc/adaptation.hpp"
+#include "infer/hamiltonian/adaptation.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <ranges>
 
-#include "infer/hmc/spectrum.hpp"
+#include "infer/hamiltonian/spectrum.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 constexpr double kShareOfRecentWork = 0.06;
@@ -113,4 +113,4 @@ MetricAdaptation::Change MetricAdaptation::refit_fisher(std::size_t length, bool
   return was_correlated || metric_.rank() > 0 ? Change::Jump : Change::Drift;
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "infer/hmc/estimator.hpp"
-#include "infer/hmc/metric.hpp"
+#include "infer/hamiltonian/estimator.hpp"
+#include "infer/hamiltonian/metric.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 inline constexpr std::size_t kFewestSpectrumDraws = 15;
 
@@ -17,4 +17,4 @@ double fisher_spectrum_cost(std::size_t draws, std::size_t dimension);
 /// Stan's regularised Cov(θ), from draws that were divided by `scale`.
 std::optional<Spectrum> covariance_spectrum(const Sample& sample, std::span<const double> scale);
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -2,12 +2,12 @@
 
 #include <span>
 
-#include "infer/hmc/adaptation.hpp"
-#include "infer/hmc/step_size.hpp"
-#include "infer/hmc/trajectory.hpp"
+#include "infer/hamiltonian/adaptation.hpp"
+#include "infer/hamiltonian/step_size.hpp"
+#include "infer/hamiltonian/trajectory.hpp"
 #include "worldfork/random/key.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// A position with its finite log density and gradient.
 struct State {
@@ -55,11 +55,13 @@ class Chain {
   }
 
   std::size_t transitions() const { return transitions_; }
+  std::size_t leapfrogs() const { return leapfrogs_; }
   const Transition& last_transition() const { return last_; }
   /// Between transitions.
   std::span<const double> position() const { return {state().position, trajectory_.dimension}; }
   double step_size() const { return step_size_; }
   const Metric& metric() const { return adaptation_.metric(); }
+  MetricKind metric_kind() const { return adaptation_.fits() ? metric().kind() : MetricKind::Unit; }
 
  private:
   const Point& state() const { return trajectory_.points[trajectory_.draw]; }
@@ -74,6 +76,7 @@ class Chain {
   Trajectory trajectory_{};
   Transition last_{};
   std::size_t transitions_ = 0;
+  std::size_t leapfrogs_ = 0;
 
   MetricAdaptation adaptation_;
   double step_size_;
@@ -82,4 +85,4 @@ class Chain {
   int state_before_search_ = 0;
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// Doubles or halves a step size until the acceptance of a single step crosses 0.8.
 class StepSearch {
@@ -59,4 +59,4 @@ class DualAveraging {
   double averaged_ = 0;
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

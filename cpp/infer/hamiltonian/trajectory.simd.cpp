@@ -6,7 +6,7 @@
 // Momenta are whitened, so they are also velocities. The tree is built leaf by leaf with no
 // recursion: the bits of a leaf's index say which subtrees it begins or completes. A subtree's
 // candidate is chosen as leaves arrive, each in proportion to its weight.
-#include "infer/hmc/trajectory.hpp"
+#include "infer/hamiltonian/trajectory.hpp"
 
 #include "simd/exp_log.hpp"
 #include "worldfork/random/key.hpp"
@@ -14,8 +14,8 @@
 namespace worldfork::WORLDFORK_ISA {
 namespace {
 
-using hmc::Point;
-using hmc::Trajectory;
+using hamiltonian::Point;
+using hamiltonian::Trajectory;
 
 constexpr double kDivergence = 1000;      // an energy error above this ends the trajectory
 constexpr double kLargestExponent = 300;  // of a weight, before the reference energy moves
@@ -307,8 +307,8 @@ bool advance(Trajectory& t, double log_density, const double* gradient, double* 
 
 }  // namespace
 
-const hmc::TrajectoryKernels& trajectory_kernels() {
-  static constexpr hmc::TrajectoryKernels kKernels{refresh, Kernels<0>::begin, advance};
+const hamiltonian::TrajectoryKernels& trajectory_kernels() {
+  static constexpr hamiltonian::TrajectoryKernels kKernels{refresh, Kernels<0>::begin, advance};
   return kKernels;
 }
 

@@ -1,11 +1,9 @@
-#include "infer/hmc/schedule.hpp"
+#include "infer/hamiltonian/schedule.hpp"
 
 #include <algorithm>
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
-
-constexpr std::size_t kShortestWarmup = 20;
 
 // Windows double from 25 between buffers of 75 and 50; the last takes what the next could not fill.
 std::vector<Window> stan_windows(std::size_t warmup) {
@@ -39,7 +37,7 @@ std::vector<Window> overlapping_windows(std::size_t warmup) {
 }  // namespace
 
 std::vector<Window> metric_windows(Schedule schedule, std::size_t warmup) {
-  if (warmup < kShortestWarmup) return {};
+  if (warmup < kShortestMetricWarmup) return {};
   return schedule == Schedule::Stan ? stan_windows(warmup) : overlapping_windows(warmup);
 }
 
@@ -50,4 +48,4 @@ int depth_limit(const HamiltonianSettings& settings, std::size_t index) {
   return std::min(settings.max_depth, 5 + static_cast<int>(20 * index / settings.warmup));
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -4,11 +4,11 @@
 #include <span>
 #include <vector>
 
-#include "infer/hmc/estimator.hpp"
-#include "infer/hmc/metric.hpp"
-#include "infer/hmc/schedule.hpp"
+#include "infer/hamiltonian/estimator.hpp"
+#include "infer/hamiltonian/metric.hpp"
+#include "infer/hamiltonian/schedule.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 /// Learns a metric from one chain's warm-up.
 class MetricAdaptation {
@@ -23,6 +23,8 @@ class MetricAdaptation {
   /// Takes each draw in turn, with the leapfrog steps that led to it.
   Change observe(const double* position, const double* gradient, std::size_t steps);
   const Metric& metric() const { return metric_; }
+  /// False if the metric stays the identity.
+  bool fits() const { return !windows_.empty(); }
 
  private:
   Change refit_stan(std::size_t length);
@@ -45,4 +47,4 @@ class MetricAdaptation {
   std::size_t spectrum_draws_ = 0;  ///< In the latest estimate of correlations.
 };
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

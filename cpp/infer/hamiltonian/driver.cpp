@@ -1,4 +1,4 @@
-#include "infer/hmc/driver.hpp"
+#include "infer/hamiltonian/driver.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -8,7 +8,7 @@
 
 #include "worldfork/core/error.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 constexpr double kTurn = 4e6;            // modelled nanoseconds
@@ -164,4 +164,4 @@ void run_chains(Density& density, std::deque<Record>& records, const Plan& plan)
   }
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "infer/hmc/chain.hpp"
+#include "infer/hamiltonian/chain.hpp"
 #include "worldfork/trace/density.hpp"
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 
 struct Start {
   std::vector<double> position;
@@ -19,4 +19,4 @@ struct Start {
 /// values. If none is found, the error names a site and its values.
 Start find_start(Density& density, const SiteValues& given, Key key, Monitor& monitor);
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -4,7 +4,7 @@
 //
 // Unlike nutpie, only the older two thirds of the draws choose the directions. The newest third
 // then measures the variance along each, so that a direction found by chance comes out ordinary.
-#include "infer/hmc/spectrum.hpp"
+#include "infer/hamiltonian/spectrum.hpp"
 
 #include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>
@@ -12,7 +12,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace worldfork::hmc {
+namespace worldfork::hamiltonian {
 namespace {
 
 using Eigen::Index;
@@ -143,4 +143,4 @@ std::optional<Spectrum> covariance_spectrum(const Sample& sample, std::span<cons
   return Spectrum{to_rows(solver.eigenvectors()), {variances.begin(), variances.end()}};
 }
 
-}  // namespace worldfork::hmc
+}  // namespace worldfork::hamiltonian

@@ -1,0 +1,146 @@
+#include "worldfork/infer/hamiltonian.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "infer/hamiltonian/driver.hpp"
+#include "infer/hamiltonian/result.hpp"
+#include "infer/hamiltonian/start.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/infer/blocks.hpp"
+
+namespace worldfork {
+namespace {
+
+enum class Method { Nuts, Hmc };
+
+constexpr std::size_t kDefaultSteps = 10;
+constexpr std::size_t kMostSteps = std::size_t{1} << HamiltonianSettings::kDeepestTree;
+
+std::size_t available_processors() {
+  cpu_set_t allowed;
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  return known ? CPU_COUNT(&allowed) : std::max(1U, std::thread::hardware_concurrency());
+}
+
+template <class... Pieces>
+void require(bool condition, const Pieces&... pieces) {
+  if (!condition) fail(Cause::Option, pieces...);
+}
+
+HamiltonianSettings validate(Method method, const HamiltonianOptions& options) {
+  HamiltonianSettings settings{.warmup = options.warmup,
+                               .step_size = options.step_size,
+                               .metric = options.metric,
+                               .schedule = options.schedule};
+  settings.max_depth = options.max_depth.value_or(settings.max_depth);
+  settings.target_accept = options.target_accept.value_or(settings.target_accept);
+  if (method == Method::Hmc) {
+    settings.steps = options.steps.value_or(kDefaultSteps);
+    require(!options.max_depth, "hmc builds no tree: it takes steps, not max_depth");
+    require(settings.steps >= 1 && settings.steps <= kMostSteps, "steps must be from 1 to ",
+            kMostSteps, ", not ", settings.steps);
+  } else {
+    require(!options.steps, "nuts chooses its own steps: use max_depth, or hmc");
+  }
+  require(options.draws > 0 && options.chains > 0 && options.threads != 0,
+          "draws, chains and threads must be at least 1");
+  require(settings.max_depth >= 1 && settings.max_depth <= HamiltonianSettings::kDeepestTree,
+          "max_depth must be from 1 to ", HamiltonianSettings::kDeepestTree, ", not ",
+          settings.max_depth);
+  require(settings.target_accept > 0 && settings.target_accept < 1,
+          "target_accept must be between 0 and 1, not ", settings.target_accept);
+  const double step_size = options.step_size.value_or(1);
+  require(step_size > 0 && std::isfinite(step_size), "step_size must be positive and finite, not ",
+          step_size);
+  require(!options.target_accept || (!options.step_size && options.warmup > 0),
+          "target_accept would be ignored, since the step size is not tuned");
+  require(options.init.size() <= 1 || options.init.size() == options.chains, "init has ",
+          options.init.size(), " starts for ", options.chains, " chains");
+
+  const bool chosen = options.metric != MetricKind::Auto && options.metric != MetricKind::Unit;
+  require(!chosen || options.warmup >= hamiltonian::kShortestMetricWarmup,
+          "metric would be ignored: fitting one takes a warmup of at least ",
+          hamiltonian::kShortestMetricWarmup);
+  require(options.schedule != Schedule::Stan || options.metric != MetricKind::LowRank,
+          "Stan's schedule fits a diagonal or a dense metric, not a low-rank one");
+  require(options.schedule != Schedule::Stan || options.metric != MetricKind::Unit,
+          "schedule would be ignored, since a unit metric is never fitted");
+  return settings;
+}
+
+void check_size(const Density& density, const HamiltonianOptions& options) {
+  const auto d = static_cast<double>(density.dimension());
+  if (d == 0) fail(Cause::Unsupported, "the model has no continuous latent to sample");
+  constexpr double kVectorsPerChain = 100;
+  const double vectors = kVectorsPerChain + (options.metric == MetricKind::Dense ? d : 0);
+  const double bytes = static_cast<double>(options.chains) * vectors *
+                       (d + hamiltonian::kPadding) * sizeof(double);
+  if (bytes > static_cast<double>(options.limits.memory)) {
+    fail(Cause::Limit, options.chains, " chains of ", d, " dimensions need about ", bytes,
+         " bytes, over the limit of ", options.limits.memory,
+         ": use fewer chains or a smaller metric, or raise the memory limit");
+  }
+}
+
+Posterior run(Method method, Density& density, const HamiltonianOptions& options) {
+  const HamiltonianSettings settings = validate(method, options);
+  check_size(density, options);
+
+  const Key key = Key::from_seed(options.seed);
+  Monitor monitor(options.progress);
+  monitor.progress.total = options.chains * (options.warmup + options.draws);
+  const std::vector<SiteValues> init = options.init.empty() ? std::vector<SiteValues>(1) : options.init;
+  std::deque<hamiltonian::Record> records;
+  for (std::size_t chain = 0; chain < options.chains; ++chain) {
+    const hamiltonian::Start start =
+        hamiltonian::find_start(density, init[chain % init.size()], key.split(chain).split(0), monitor);
+    records.emplace_back(settings, start.state(), density.cost(), key.split(chain).split(1));
+  }
+
+  try {
+    const std::size_t threads = density.concurrent() ? options.threads.value_or(available_processors()) : 1;
+    run_chains(density, records,
+               {options.warmup, options.draws, threads, options.limits.memory, options.progress});
+  } catch (...) {
+    const bool drawn = std::ranges::any_of(
+        records, [](const hamiltonian::Record& record) { return !record.transitions.empty(); });
+    if (!drawn || !options.is_interruption || !options.is_interruption(std::current_exception())) {
+      throw;
+    }
+  }
+  return assemble(density, records, settings, options);
+}
+
+Posterior run(Method method, const Model& model, const HamiltonianOptions& options) {
+  Posterior posterior = run(method, *differentiable_density(model, options.limits), options);
+  posterior.engine = model.engine();
+  return posterior;
+}
+
+}  // namespace
+
+Posterior nuts(const Model& model, const HamiltonianOptions& options) {
+  return run(Method::Nuts, model, options);
+}
+Posterior nuts(const Block& block, const HamiltonianOptions& options) {
+  return run(Method::Nuts, *block_density(block), options);
+}
+Posterior nuts(Density& density, const HamiltonianOptions& options) {
+  return run(Method::Nuts, density, options);
+}
+
+Posterior hmc(const Model& model, const HamiltonianOptions& options) {
+  return run(Method::Hmc, model, options);
+}
+Posterior hmc(const Block& block, const HamiltonianOptions& options) {
+  return run(Method::Hmc, *block_density(block), options);
+}
+Posterior hmc(Density& density, const HamiltonianOptions& options) {
+  return run(Method::Hmc, density, options);
+}
+
+}  // namespace worldfork

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "infer/hamiltonian/driver.hpp"
+#include "worldfork/infer/hamiltonian.hpp"
+
+namespace worldfork::hamiltonian {
+
+/// The sites, statistics and warnings of the chains that have draws, cut to the shortest of them.
+/// It takes the positions out of the records.
+Posterior assemble(Density& density, std::deque<Record>& records,
+                   const HamiltonianSettings& settings, const HamiltonianOptions& options);
+
+}  // namespace worldfork::hamiltonian

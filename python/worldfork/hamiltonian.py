@@ -1,0 +1,160 @@
+"""Markov chains that follow gradients: NUTS and plain Hamiltonian Monte Carlo."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+
+from numpy.typing import ArrayLike
+
+from worldfork import _core
+from worldfork._options import Engine, Seed, choice, count, native_seed
+from worldfork._progress import Progress, ProgressBar
+from worldfork.compiler import prepare
+from worldfork.errors import OptionError, UnsupportedError
+from worldfork.posterior import Posterior, deliver
+from worldfork.select import Sites, to_selector
+
+Start: TypeAlias = Mapping[Any, ArrayLike]
+
+
+class ChainOptions(TypedDict, total=False):
+    """The options that `nuts` and `hmc` share."""
+
+    draws: int
+    warmup: int
+    chains: int
+    init: Start | Sequence[Start] | None
+    keep: Sites
+    target_accept: float | None
+    step_size: float | None
+    metric: Literal["auto", "diagonal", "low_rank", "dense", "unit"]
+    schedule: Literal["overlapping", "stan"]
+    seed: Seed
+    threads: int | None
+    progress: Progress
+    engine: Engine
+    limits: _core.Limits
+
+
+def nuts(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    max_depth: int | None = None,
+    **options: Unpack[ChainOptions],
+) -> Posterior:
+    """Samples the continuous latents of `model(*args)` with the No-U-Turn sampler.
+
+    Ctrl-C stops the chains and returns the draws so far. `post.stats` holds each draw's `lp`,
+    `acceptance_rate`, `step_size`, `tree_depth`, `n_steps`, `diverging`, `energy` and
+    `reached_max_treedepth`, each chain's `metric`, and the counts `divergences` and `leapfrogs`.
+
+    Args:
+        model: A function, or the result of `compile`. It must be recordable, unless every latent
+            is a `dist.Block`.
+        *args: Its arguments, which it must not change.
+        max_depth: The most doublings of a trajectory; 10 by default.
+
+    Keyword Args:
+        draws: Kept from each chain; 1,000 by default.
+        warmup: Transitions that tune each chain before that; 1,000 by default.
+        chains: 4 by default.
+        init: Starting values by name, or a list of them with one for each chain. Other latents
+            start at random.
+        keep: The sites that the result holds, as names or a selector; all by default.
+        target_accept: The mean acceptance that the step size is tuned to; 0.8 by default.
+        step_size: A fixed step size, in the metric's whitened coordinates.
+        metric: The form of the mass matrix. By default each chain chooses among "diagonal",
+            "low_rank" and "dense"; "unit" is the identity.
+        schedule: "overlapping" refits the metric often, from draws and gradients; "stan" follows
+            Stan.
+        seed: Whatever `numpy.random.default_rng` takes.
+        threads: An upper limit, by default the processors available. It never changes the draws.
+        progress: True or False for a bar on stderr, by default shown on long runs; or a function
+            of the transitions done and their total.
+        engine: "graph", "worlds", or by default the graph if the model can be recorded.
+        limits: Bounds on sites, memory and more.
+    """
+    native = _core.HamiltonianOptions()
+    if max_depth is not None:
+        native.max_depth = min(count("max_depth", max_depth), 2**31 - 1)
+    return _named_metrics(deliver(*_run(_core.nuts, model, args, native, options)))
+
+
+def hmc(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    steps: int | None = None,
+    **options: Unpack[ChainOptions],
+) -> Posterior:
+    """Samples `model(*args)` by Hamiltonian Monte Carlo with `steps` leapfrog steps, by default 10.
+
+    It takes the keyword options of `nuts`. A tuned step size is jittered by up to half.
+    """
+    native = _core.HamiltonianOptions()
+    if steps is not None:
+        native.steps = count("steps", steps)
+    return _named_metrics(deliver(*_run(_core.hmc, model, args, native, options)))
+
+
+def _run(
+    method: Callable[..., _core.Posterior],
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    native: _core.HamiltonianOptions,
+    options: ChainOptions,
+) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
+    for unknown in options.keys() - ChainOptions.__optional_keys__:
+        raise OptionError(
+            f"{method.__name__} has no option {unknown!r}; "
+            "keywords for the model go through functools.partial"
+        )
+    _configure(native, options)
+    prepared = prepare(model, args, options.get("engine", "auto"))
+    with ProgressBar(options.get("progress"), method.__name__, "draw") as progress:
+        return method(prepared.native, native, progress), prepared.unpack_returns
+
+
+def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:
+    native.draws = count("draws", options.get("draws", native.draws))
+    native.warmup = count("warmup", options.get("warmup", native.warmup), least=0)
+    native.chains = count("chains", options.get("chains", native.chains))
+    native.target_accept = _real("target_accept", options.get("target_accept"))
+    native.step_size = _real("step_size", options.get("step_size"))
+    native.metric = choice("metric", options.get("metric", "auto"), _core.MetricKind)
+    native.schedule = choice("schedule", options.get("schedule", "overlapping"), _core.Schedule)
+    native.seed = native_seed(options.get("seed"))
+    if (threads := options.get("threads")) is not None:
+        native.threads = count("threads", threads)
+    if (keep := options.get("keep")) is not None:
+        native.keep = to_selector(keep)
+    if (limits := options.get("limits")) is not None:
+        native.limits = limits
+    if (init := options.get("init")) is not None:
+        for start in _starts(init, native.chains):
+            native.add_start(dict(start))
+
+
+def _real(option: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real):
+        raise OptionError(f"{option} must be a number, not {value!r}")
+    return float(value)
+
+
+def _starts(init: object, chains: int) -> Sequence[Start]:
+    if isinstance(init, Mapping):
+        return [init]
+    if not (isinstance(init, Sequence) and all(isinstance(start, Mapping) for start in init)):
+        raise OptionError(f"init must map site names to values, or be a list of such, not {init!r}")
+    if len(init) != chains:
+        raise OptionError(f"init has {len(init)} starts for {chains} chains")
+    return init
+
+
+def _named_metrics(posterior: Posterior) -> Posterior:
+    kinds = posterior.stats["metric"]
+    posterior.stats["metric"] = [_core.MetricKind(int(kind)).name for kind in kinds]
+    return posterior
