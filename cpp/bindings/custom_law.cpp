@@ -21,19 +21,6 @@
 namespace worldfork::bindings {
 namespace {
 
-/// Holds the interpreter lock, outside any run: a distribution's methods are no part of a model.
-class Detached {
- public:
-  Detached() : run_(Run::exchange(nullptr)) {}
-  Detached(const Detached&) = delete;
-  Detached& operator=(const Detached&) = delete;
-  ~Detached() { Run::exchange(run_); }
-
- private:
-  nb::gil_scoped_acquire lock_;
-  Run* run_;
-};
-
 /// Why `attempt(law, tape)` fails on a spare tape, or nothing. The law's own tape is untouched.
 std::string obstacle(const Law& law, const auto& attempt) {
   const auto tape = std::make_shared<Tape>();

@@ -2,9 +2,23 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
+#include "bindings/run.hpp"
 #include "worldfork/dist/family.hpp"
 
 namespace worldfork::bindings {
+
+/// Holds the interpreter lock, outside any run: a distribution's methods are no part of a model.
+class Detached {
+ public:
+  Detached() : run_(Run::exchange(nullptr)) {}
+  Detached(const Detached&) = delete;
+  Detached& operator=(const Detached&) = delete;
+  ~Detached() { Run::exchange(run_); }
+
+ private:
+  nb::gil_scoped_acquire lock_;
+  Run* run_;
+};
 
 /// The family of one Python distribution, from its `_custom.Recipe`.
 std::shared_ptr<const Family> custom_family(nb::handle recipe);

@@ -21,4 +21,5 @@ NB_MODULE(_core, m) {
   bind_savepoint(m);
   bind_smc(m);
   bind_hamiltonian(m);
+  bind_block(m);
 }

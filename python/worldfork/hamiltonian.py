@@ -10,7 +10,7 @@ from worldfork import _core
 from worldfork._options import Engine, Seed, choice, count, native_seed
 from worldfork._progress import Progress, ProgressBar
 from worldfork.compiler import prepare
-from worldfork.errors import OptionError, UnsupportedError
+from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior, deliver
 from worldfork.select import Sites, to_selector
 
@@ -111,9 +111,17 @@ def _run(
             "keywords for the model go through functools.partial"
         )
     _configure(native, options)
-    prepared = prepare(model, args, options.get("engine", "auto"))
+    prepared = prepare(model, args, options.get("engine", "auto"), options.get("limits"))
     with ProgressBar(options.get("progress"), method.__name__, "draw") as progress:
-        return method(prepared.native, native, progress), prepared.unpack_returns
+        try:
+            return method(prepared.native, native, progress), prepared.unpack_returns
+        except UnsupportedError:
+            if prepared.refusal is None:
+                raise
+            raise RecordingError(
+                f"{method.__name__} needs gradients, which come from recording the model. "
+                f"{prepared.refusal}"
+            ) from None
 
 
 def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:

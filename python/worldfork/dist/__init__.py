@@ -1,6 +1,7 @@
 """Probability distributions. Parameters may be numbers, arrays or latents, and they broadcast."""
 
 from worldfork.dist._base import Distribution, Support
+from worldfork.dist._block import Block
 from worldfork.dist._composite import Censored, Delta, Mixture, Ordered, Truncated
 from worldfork.dist._continuous import (
     Beta,
@@ -47,6 +48,7 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Block",
     "Categorical",
     "Cauchy",
     "Censored",
