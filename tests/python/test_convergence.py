@@ -1,0 +1,79 @@
+"""The diagnostics in a chain's summary, and the warnings."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import worldfork as wf
+from worldfork import dist
+from worldfork._convergence import diagnose, warnings_of
+
+
+def autoregression(rho, chains=4, draws=20_000):
+    noise = np.random.default_rng(1).normal(size=(chains, draws)) * np.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], noise).ravel()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("chains", [1, 4])
+def test_diagnostics_of_autoregressions(chains, scale):
+    rhos = np.array([0.0, 0.6])
+    values = np.column_stack([autoregression(rho, chains) for rho in rhos]) * scale
+    found = diagnose(values, chains)
+    ess = len(values) * (1 - rhos) / (1 + rhos)
+    assert found["ess_bulk"] == pytest.approx(ess, rel=0.15)
+    assert found["mcse_mean"] / scale == pytest.approx(ess**-0.5, rel=0.1)
+    assert found["r_hat"] == pytest.approx(1, abs=0.002)
+    assert not list(warnings_of([(["a", "b"], found)], chains))
+
+
+def test_constant_and_partly_absent_entries_have_no_diagnostics():
+    values = np.ma.column_stack([np.ones(400), *[autoregression(0, draws=100)] * 2])
+    values[5, 1] = np.ma.masked
+    assert np.isnan(diagnose(values, 4)["r_hat"]).tolist() == [True, True, False]
+
+
+def test_a_good_run_has_every_column_and_no_warning(recwarn):
+    post = wf.nuts(lambda: wf.sample("x", dist.Normal(3, 2), shape=2), seed=1)
+    row = post.summary()["x[1]"]
+    assert abs(row["mean"] - 3) < 4 * row["mcse_mean"] < 0.3
+    assert abs(row["sd"] - 2) < 4 * row["mcse_sd"] < 0.3
+    assert min(row["ess_bulk"], row["ess_tail"]) > 1000
+    assert "4 chains, divergences: 0" in repr(post)
+    assert not post.warnings
+    assert not recwarn
+    assert "r_hat" not in post.resample(100).summary().columns
+
+
+def test_chains_in_different_modes_warn_and_name_the_site():
+    def model():
+        wf.sample("fine", dist.Normal(0, 1))
+        wf.sample("split", dist.Mixture([0.5, 0.5], [dist.Normal(-50, 1), dist.Normal(50, 1)]))
+
+    with pytest.warns(wf.InferenceWarning, match="not converged"):
+        post = wf.nuts(model, chains=2, init=[{"split": -50}, {"split": 50}], seed=1)
+    assert "for split" in repr(post)
+    assert any("R-hat is above" in warning for warning in post.warnings)
+    assert any("ESS is below" in warning for warning in post.warnings)
+
+
+@pytest.mark.filterwarnings("ignore:.*(converged|max_depth)")
+def test_a_funnel_warns_of_divergences():
+    def funnel():
+        wf.sample("x", dist.Normal(0, np.exp(wf.sample("v", dist.Normal(0, 3)))))
+
+    with pytest.warns(wf.InferenceWarning, match="divergence"):
+        post = wf.nuts(funnel, seed=1)
+    assert post.stats["divergences"] == post.stats["diverging"].sum() > 0
+
+
+def test_sampling_does_not_import_arviz():
+    code = (
+        "import sys, worldfork as wf;"
+        "wf.nuts(lambda: wf.sample('x', wf.dist.Normal(0, 1))).mean('x');"
+        "assert not {'arviz_stats', 'scipy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
