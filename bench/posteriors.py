@@ -95,7 +95,7 @@ def lynx_hare(ts, y_init, y):
     def rates(z, t, theta):
         return np.stack([(theta[0] - theta[1] * z[1]) * z[0], (theta[3] * z[0] - theta[2]) * z[1]])
 
-    z = wf.odeint(rates, z_init, np.concatenate([[0], ts]), args=(theta,))
+    z = wf.odeint(rates, z_init, np.concatenate([[0], ts]), theta)
     wf.observe("y", dist.LogNormal(np.log(z), sigma), np.vstack([y_init, y]))
 
 
