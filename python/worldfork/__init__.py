@@ -9,6 +9,7 @@ from worldfork._state import Slot, effect, shared, slot
 from worldfork import math
 from worldfork.compiler import Compiled, compile, explain
 from worldfork.ode import odeint
+from worldfork.hamiltonian import hmc, nuts
 from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
 from worldfork.errors import (
@@ -33,6 +34,8 @@ __all__ = [
     "math",
     "importance",
     "smc",
+    "hmc",
+    "nuts",
     "Posterior",
     "DataError",
     "Error",

@@ -115,13 +115,10 @@ def _run(
     with ProgressBar(options.get("progress"), method.__name__, "draw") as progress:
         try:
             return method(prepared.native, native, progress), prepared.unpack_returns
-        except UnsupportedError:
+        except UnsupportedError as error:
             if prepared.refusal is None:
                 raise
-            raise RecordingError(
-                f"{method.__name__} needs gradients, which come from recording the model. "
-                f"{prepared.refusal}"
-            ) from None
+            raise RecordingError(f"{error}.\n{prepared.refusal}") from None
 
 
 def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:
