@@ -201,7 +201,7 @@ def test_a_failed_start_names_the_site_and_its_values():
     def model():
         wf.observe("y", dist.Uniform(0, wf.sample("x", dist.Uniform(0, 1))), 2.5)
 
-    with pytest.raises(wf.NumericalError, match=r"no start.*'y'.*Uniform\(low=0, high=0\..*2\.5"):
+    with pytest.raises(wf.NumericalError, match=r"no start.*'y'.*2\.5.*Uniform\(low=0, high=0\."):
         wf.nuts(model)
 
 
