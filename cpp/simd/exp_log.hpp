@@ -30,9 +30,8 @@ WORLDFORK_INLINE Batch exp(Batch x) {
   return _mm512_maskz_scalef_pd(0xff, multiply_add(power * r, series, power), k);
 }
 #else
-/// x = k log 2 + r, with a Chebyshev fit of (exp r - 1 - r) / r².
-WORLDFORK_INLINE Batch exp(Batch x) {
-  const auto scaled = [](Batch y, std::uint64_t bias) {
+/// exp y times 2^(`bias` - 1023): y = k log 2 + r, with a Chebyshev fit of (exp r - 1 - r) / r².
+WORLDFORK_INLINE Batch scaled_exp(Batch y, std::uint64_t bias) {
     const Batch rounded = multiply_add(y, Batch(0x1.71547652b82fep0), Batch(kRounder));
     const Batch k = rounded - Batch(kRounder);
     const Batch r = multiply_add(k, Batch(-kLog2Low), multiply_add(k, Batch(-kLog2High), y));
@@ -41,14 +40,16 @@ WORLDFORK_INLINE Batch exp(Batch x) {
                       2.4801521302241082e-05, 2.7557268464831627e-06, 2.7620085455018414e-07,
                       2.510038319586702e-08) *
            from_bits((bits_of(rounded) + bias) << 52);
-  };
+}
+
+WORLDFORK_INLINE Batch exp(Batch x) {
   if (xsimd::all(xsimd::abs(x) < Batch(708.))) [[likely]] {
-    return scaled(x, 1023);
+    return scaled_exp(x, 1023);
   }
   const Mask negative = x < Batch(0.);
   x = xsimd::select(x < Batch(-746.), Batch(-746.), xsimd::select(x > Batch(710.), Batch(710.), x));
-  return xsimd::select(negative, scaled(x, 1023 + 64) * Batch(0x1p-64),
-                       scaled(x, 1023 - 64) * Batch(0x1p64));
+  return xsimd::select(negative, scaled_exp(x, 1023 + 64) * Batch(0x1p-64),
+                       scaled_exp(x, 1023 - 64) * Batch(0x1p64));
 }
 #endif
 
