@@ -9,33 +9,35 @@
 #include "graph/closure.hpp"
 #include "graph/derivative.hpp"
 #include "graph/dormand_prince.hpp"
-#include "graph/routine.hpp"
+#include "graph/small_routine.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
 namespace {
 
 /// The slope, then for each of its elements the derivatives by the state and the parameters.
-std::vector<Expr> with_jacobian(const Expr& slope, std::vector<Expr> inputs) {
-  inputs.erase(inputs.begin() + 1);  // the time
-  std::vector<Expr> outputs{slope};
-  for (std::size_t i = 0; i < slope.size(); ++i) {
-    const Expr seed = (Expr(Array::range(slope.size())) == i).reshaped(slope.shape());
-    const std::vector<Expr> row = pull_back(slope, seed.as(DType::Real), inputs);
-    outputs.insert(outputs.end(), row.begin(), row.end());
+Formula with_jacobian(const Formula& slope) {
+  // The time follows the state, which has as many parts as the slope.
+  std::vector<Expr> variables = slope.inputs;
+  variables.erase(variables.begin() + std::ssize(slope.outputs));
+  Formula result = slope;
+  for (const Expr& part : slope.outputs) {
+    for (std::size_t i = 0; i < part.size(); ++i) {
+      const Expr seed = (Expr(Array::range(part.size())) == i).reshaped(part.shape());
+      const std::vector<Expr> row = pull_back(part, seed.as(DType::Real), variables);
+      result.outputs.insert(result.outputs.end(), row.begin(), row.end());
+    }
   }
-  return outputs;
+  return result;
 }
 
 /// Its operands are the initial state, the times and the parameters.
 class Solution final : public Function {
  public:
-  /// `inputs` are the state, the time and the parameters.
-  Solution(const std::vector<Expr>& inputs, const Expr& slope, const OdeOptions& options)
-      : slope_(inputs, std::span(&slope, 1)),
-        jacobian_(inputs, with_jacobian(slope, inputs)),
-        options_(options) {
-    const Tape& tape = *inputs.front().tape();
+  /// The inputs of `slope` are the state, the time and the parameters.
+  Solution(const Formula& slope, const OdeOptions& options)
+      : slope_(slope), jacobian_(with_jacobian(slope)), options_(options) {
+    const Tape& tape = *slope.inputs.front().tape();
     for (NodeId id = 0; id < tape.size(); ++id) {
       if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) concurrent_ = false;
     }
@@ -45,10 +47,10 @@ class Solution final : public Function {
   bool concurrent() const override { return concurrent_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
-    Routine slope = slope_;
+    SmallRoutine slope = slope_;
     std::vector<double> inputs = inputs_of(operands);
     const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
-      std::ranges::copy(y, inputs.begin());
+      for (std::size_t i = 0; i < y.size(); ++i) inputs[i] = y[i];
       inputs[y.size()] = t;
       slope.run(inputs, out);
     };
@@ -78,7 +80,7 @@ class Solution final : public Function {
     for (std::size_t i = 0; i < adjoints[0].size(); ++i) adjoints[0][i] += next[i];
     if (adjoints[1].empty()) return;
 
-    Routine routine = slope_;
+    SmallRoutine routine = slope_;
     std::vector<double> inputs = inputs_of(operands);
     std::vector<double> slope(n);
     for (std::size_t row = 0; row < rows; ++row) {
@@ -104,14 +106,14 @@ class Solution final : public Function {
   /// The derivative of sum(weights * y) by the parameters, then by the initial state if asked.
   std::vector<double> weighted_sensitivities(Operands operands, std::size_t rows, bool by_initial,
                                              std::span<const double> weights) const {
-    Routine routine = jacobian_;
+    SmallRoutine routine = jacobian_;
     std::vector<double> inputs = inputs_of(operands);
     const std::size_t n = operands[0].size();
     const std::size_t p = inputs.size() - n - 1;
     const std::size_t columns = p + (by_initial ? n : 0);
     std::vector<double> outputs(n + n * (n + p));
     const auto system = [&](std::span<const double> state, double t, std::span<double> out) {
-      std::ranges::copy(state.first(n), inputs.begin());
+      for (std::size_t i = 0; i < n; ++i) inputs[i] = state[i];
       inputs[n] = t;
       routine.run(inputs, outputs);
       for (std::size_t i = 0; i < n; ++i) {
@@ -139,8 +141,8 @@ class Solution final : public Function {
     return total;
   }
 
-  Routine slope_;
-  Routine jacobian_;
+  SmallRoutine slope_;
+  SmallRoutine jacobian_;
   OdeOptions options_;
   bool concurrent_ = true;
 };
@@ -194,10 +196,11 @@ Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, con
   const std::array arguments{placeholder(tape, initial.as(DType::Real)), placeholder(tape, 0.0)};
   const Expr outer = slope_at(derivative, arguments[0], arguments[1]);
   Closure closure(tape, arguments);
-  const Expr slope = closure.lift(outer);
+  const Expr lifted = closure.lift(outer);
+  const Formula slope{closure.inputs(), {lifted}};
   std::vector<Expr> operands{initial, times};
   operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());
-  return call(std::make_shared<Solution>(closure.inputs(), slope, options), operands,
+  return call(std::make_shared<Solution>(unrolled(slope).value_or(slope), options), operands,
               times.shape() + initial.shape());
 }
 

@@ -87,7 +87,8 @@ void expect_gradient(const auto& model) {
       moved[i] += side == 0 ? kStep : -kStep;
       density->gradient(moved, std::span(sides).subspan(side, 1), ignored);
     }
-    EXPECT_NEAR(gradient[i], (sides[0] - sides[1]) / (2 * kStep), 1e-5 * (1 + abs(gradient[i]))) << i;
+    EXPECT_NEAR(gradient[i], (sides[0] - sides[1]) / (2 * kStep), 1e-5 * (1 + abs(gradient[i])))
+        << i;
   }
 }
 
@@ -106,6 +107,19 @@ TEST(Compile, DifferentiatesASolutionByItsStartTimesAndParameters) {
   expect_gradient([&](auto& c) {
     const Expr k = c.sample("k", Normal{0.0, 1.0}, Shape{3});
     c.factor("f", odeint(predation, Array::full({2}, 0.5), Array::range(3), k, tight)[1]);
+  });
+}
+
+TEST(Compile, DifferentiatesALargeSolutionAndOneWithAConstantSlope) {
+  const OdeOptions tight{.rtol = 1e-11, .atol = 1e-12};
+  const auto mixing = [](const Expr& y, const Expr&, const Expr& a) { return tanh(matmul(a, y)); };
+  const auto clock = [](const Expr& y, const Expr&, const Expr&) {
+    return stack(std::array<Expr, 2>{1.0, y[0]});
+  };
+  expect_gradient([&](auto& c) {
+    const Expr a = c.sample("a", Normal{0.0, 1.0}, Shape{3, 3});
+    c.factor("f", odeint(mixing, a[0], Array::range(2), a, tight));
+    c.factor("g", odeint(clock, slice(a[1], 0, 2), Array::range(2)));
   });
 }
 
