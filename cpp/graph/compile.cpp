@@ -4,6 +4,7 @@
 #include "worldfork/graph/explain.hpp"
 #include "worldfork/graph/model.hpp"
 #include "worldfork/graph/recorder.hpp"
+#include "worldfork/trace/walker.hpp"
 
 namespace worldfork {
 namespace {
@@ -20,7 +21,8 @@ Graph recorded(const Compiled::Execution& symbolic, const Limits& limits) {
     if (error.cause() != Cause::Recording && error.cause() != Cause::Limit) throw;
     std::string place = "before its first site";
     if (!recorder.sites().empty()) {
-      place = "after " + describe(recorder.sites().back().address, recorder.sites().back().location);
+      place =
+          "after " + describe(recorder.sites().back().address, recorder.sites().back().location);
     }
     const bool branched = !recorder.tape()->refusal().empty();
     fail(Cause::Recording, place, ": ", error.what(),
@@ -59,6 +61,10 @@ Compiled::Compiled(const Execution& symbolic, const Execution& concrete,
 std::unique_ptr<Density> Compiled::density() const {
   if (!graph_) fail(Cause::Recording, "gradients need a recorded model, but ", refusal_);
   return model_->density();
+}
+
+std::unique_ptr<Walker> Compiled::walker(const WalkerOptions& options) const {
+  return model_->walker(options);
 }
 
 std::string Compiled::explain() const {

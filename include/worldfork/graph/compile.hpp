@@ -45,6 +45,7 @@ class Compiled final : public Model {
     return model_->populate(launch);
   }
   std::unique_ptr<Density> density() const override;
+  std::unique_ptr<Walker> walker(const WalkerOptions& options) const override;
   /// How it will run, why, and what would make it faster.
   std::string explain() const;
 
@@ -70,7 +71,8 @@ void add_leaves(const T& value, std::vector<Expr>& leaves) {
   } else if constexpr (requires { std::tuple_size<T>::value; }) {
     std::apply([&](const auto&... parts) { (add_leaves(parts, leaves), ...); }, value);
   } else {
-    fail(Cause::Recording, "the model must return numbers and arrays, or ranges and tuples of them");
+    fail(Cause::Recording,
+         "the model must return numbers and arrays, or ranges and tuples of them");
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <any>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -49,6 +50,10 @@ struct Launch {
   bool densities = false;
   /// Run the code before the first site once, for all lanes. Wrong if that code is random.
   bool share_prefix = false;
+  /// The latents that `revise` may move. Unless it is empty, the population keeps each lane's path.
+  Selector movable;
+  /// If not zero, `revise` moves only latents that were reached within this many last barriers.
+  std::size_t lag = 0;
   Limits limits;
   Monitor* monitor = nullptr;
 };
@@ -64,6 +69,18 @@ struct Step {
   std::span<double> log_likelihood;
   std::span<double> log_proposal;
   Sink* sink = nullptr;
+};
+
+class Walker;
+struct WalkerOptions;
+
+/// One call of `revise`.
+struct Revision {
+  const Policy* policy = nullptr;  ///< The constraints that the runs took, and the temperature.
+  std::span<const Lane> subset;    ///< In increasing order; empty means every lane with weight.
+  /// Hears each lane as a walker whose target ends where the lane stands, and whose `latents` are
+  /// the movable ones. Every lane comes as the same object, so that kernels are bound once a call.
+  std::function<void(Lane, Walker&)> move;
 };
 
 /// Facts about the runs so far, for a result's statistics.
@@ -91,6 +108,11 @@ class Population {
   /// An independent copy, whose future draws come from `key`.
   virtual std::unique_ptr<Population> fork(Key key) = 0;
 
+  /// Lets Markov moves change the lanes. Each then goes on from its walker's run.
+  virtual void revise(const Revision& revision);
+  /// Of a movable population: gives `sink` every watched site of each lane's run as it now is.
+  virtual void paths(Sink& sink);
+
   /// Once every lane has finished or has no weight.
   virtual Returns returns() = 0;
   /// The site that last took a run's weight to zero, with its values, as `describe` gives it.
@@ -109,6 +131,8 @@ class Model {
   virtual std::unique_ptr<Population> populate(const Launch& launch) const = 0;
   /// The density of every latent. An `Unsupported` error says why there is none.
   virtual std::unique_ptr<Density> density() const = 0;
+  /// For one chain of moves. It has no run until it is started.
+  virtual std::unique_ptr<Walker> walker(const WalkerOptions& options) const;
 };
 
 }  // namespace worldfork

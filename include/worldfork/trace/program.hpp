@@ -27,6 +27,9 @@ class Runtime : public Interpreter {
   /// The run's slots. Neither reference may be kept across a site.
   virtual const Store& store() = 0;
   virtual Store& writable_store() = 0;
+  /// In an independent region of `keys` children: the one to run where a plain loop would run
+  /// `next`. The region ends when the answer is `keys`. It may suspend the run.
+  virtual std::size_t next_key(std::size_t next, std::size_t /*keys*/) { return next; }
 };
 
 /// A model with its arguments.
