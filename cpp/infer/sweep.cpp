@@ -13,7 +13,8 @@ enum Stream : std::uint64_t { kPopulation, kResampling };
 constexpr double kFewEffective = 5;
 constexpr std::size_t kManyParticles = 100;
 
-const SmcOptions& checked(const SmcOptions& options) {
+/// The number of particles, once every option is seen to be valid.
+std::size_t checked_size(const SmcOptions& options) {
   if (options.particles < 1) fail(Cause::Option, "particles must be at least 1");
   constexpr std::size_t kBytesPerParticle = 32;  // weights and ancestors
   constexpr std::size_t kMostParticles = std::size_t{1} << 30;
@@ -31,18 +32,18 @@ const SmcOptions& checked(const SmcOptions& options) {
            "particle method cannot use them");
     }
   }
-  return options;
+  return options.particles;
 }
 
 }  // namespace
 
 Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor)
-    : options_(checked(options)),
+    : options_(options),
       engine_(model.engine()),
       monitor_(monitor),
       policy_(mentions_.track(options.policy)),
       rng_(key.split(kResampling)),
-      paths_(options.particles, options.limits.memory),
+      paths_(checked_size(options), options.limits.memory),
       log_weights_(options.particles),
       weights_(options.particles) {
   const Selector keep = mentions_.track(options.keep, "keep");
