@@ -12,7 +12,7 @@ constexpr int kMaxSignals = 1000;
 
 [[noreturn, gnu::noinline]] void signal(Track& track) {
   ++track.signals;
-  throw Abandoned{};
+  throw Abandoned{};  // NOLINT(bugprone-std-exception-baseclass): models must not catch it
 }
 
 }  // namespace

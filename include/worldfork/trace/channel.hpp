@@ -29,6 +29,10 @@ class Channel {
     return expected || admit(name, kind, source) ? engine_ : nullptr;
   }
 
+  /// The engine, if the caller may take shortcuts at all.
+  [[gnu::always_inline]] const Shortcut* engine() const {
+    return depth() < kDeepestSite ? engine_ : nullptr;
+  }
   /// Whether the run may be forked.
   bool can_fork() const { return engine_ != nullptr; }
   /// Whether a site that changes nothing must still be reached.

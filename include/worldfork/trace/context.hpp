@@ -85,6 +85,21 @@ class BasicContext {
   /// A latent that particle methods draw from `proposal`, with the weight corrected.
   template <Distribution D, Distribution Q>
   auto sample(const Name& name, const D& d, const Q& proposal, Source source = Source::current()) {
+    if constexpr (kConcrete && InlineDistribution<D> && InlineDistribution<Q> &&
+                  !requires { Q::kImproper; }) {
+      constexpr DType kDType = dtype_of<typename D::Value>();
+      if (kDType == dtype_of<typename Q::Value>() && channel_.engine() != nullptr && d.valid() &&
+          proposal.valid()) {
+        // A weight that is not finite is left to the general path, which draws the same value.
+        Rng rng(channel_.engine()->next_site_key());
+        const double value = proposal.draw(rng);
+        const double log_weight = d.log_prob(value) - proposal.log_prob(value);
+        if (Shortcut* engine = weigh(name, SiteKind::Sample, log_weight, false, source)) {
+          engine->take(value, kDType);
+          return static_cast<typename D::Value>(value);
+        }
+      }
+    }
     return value_of<D>(channel_.visit(name, source, [&](Address address, Location location) {
       return sample_site(std::move(address), location, law_of(d), {}, law_of(proposal));
     }));
@@ -253,11 +268,12 @@ class BasicContext {
     });
   }
 
-  [[gnu::always_inline]] bool weigh(const Name& name, SiteKind kind, double log_weight,
-                                    bool barrier, Source source) {
+  /// The engine, if the site took its shortcut.
+  [[gnu::always_inline]] Shortcut* weigh(const Name& name, SiteKind kind, double log_weight,
+                                         bool barrier, Source source) {
     Shortcut* engine = std::isfinite(log_weight) ? channel_.shortcut(name, kind, source) : nullptr;
     if (engine != nullptr) engine->weigh(log_weight, barrier);
-    return engine != nullptr;
+    return engine;
   }
 
   template <class T>

@@ -44,9 +44,11 @@ struct Cursor {
     ++tally.events;
     tally.addresses = tally.addresses * 33 + landmark.number;
   }
-  /// For the site just passed: the words of `key`, which are the run's own stream, shifted by a
-  /// second Weyl sequence. Two such streams meet only after some 2^32 sites or words.
-  Key site_key() const { return {key.value + tally.events * 0xda942042e4dd58b5ULL}; }
+  /// For the site just passed, or one `ahead` of it: the words of `key`, which are the run's own
+  /// stream, shifted by a second Weyl sequence. Two such streams meet only after some 2^32 sites.
+  Key site_key(std::uint64_t ahead = 0) const {
+    return {key.value + (tally.events + ahead) * 0xda942042e4dd58b5ULL};
+  }
 };
 
 /// The engine as a C++ model sees it.
@@ -71,6 +73,8 @@ class Shortcut : public Runtime {
 
   /// Whether a site that changes nothing must still be reached.
   bool keeps_traces() const { return traced_; }
+
+  Key next_site_key() const { return cursor_->site_key(1); }
 
   // These three concern the site just passed.
   Key site_key() const { return cursor_->site_key(); }

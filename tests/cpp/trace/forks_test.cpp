@@ -203,6 +203,7 @@ TEST(Forks, AgreeBetweenCopyReplayAndTheGeneralPath) {
     double x = 0;
     for (int t = 0; t < 100; ++t) {
       x = c.sample({"x", t}, Normal{x, 1});
+      x += c.sample({"jitter", t}, Uniform{-1, 1}, Normal{0, 0.5});
       c.observe({"y", t}, StudentT{3, x, 1}, t % 3);
     }
   };
@@ -244,9 +245,11 @@ TEST(Forks, NeverRepeatAnEffect) {
     std::vector<int> tickets;
     for (int t = 0; t < 4; ++t) {
       try {
-        tickets.push_back(c.effect([&] { return ++calls % 7 != 0 ? calls : throw calls; }));
-      } catch (int refused) {
-        tickets.push_back(refused);
+        tickets.push_back(c.effect([&] {
+          return ++calls % 7 != 0 ? calls : throw std::runtime_error(std::to_string(calls));
+        }));
+      } catch (const std::runtime_error& refused) {
+        tickets.push_back(std::stoi(refused.what()));
       }
       c.factor({"w", t}, tickets.back() % 3, kBarrier);
     }
@@ -330,7 +333,7 @@ TEST(Forks, KeepEachRunsExceptionInFlight) {
   const auto model = [](Context& c) {
     try {
       try {
-        throw c.sample("x", Normal{0, 1});
+        throw c.sample("x", Normal{0, 1});  // NOLINT(bugprone-std-exception-baseclass)
       } catch (double x) {
         c.observe("y", Normal{x, 1}, 2);
         throw;
