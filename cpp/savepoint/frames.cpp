@@ -22,9 +22,9 @@ std::uint64_t read(const std::uint8_t*& at, std::uint8_t encoding) {
     return value;
   }
   std::uint64_t value = 0;
-  for (int shift = 0;; shift += 7) {
+  for (unsigned shift = 0;; shift += 7) {
     value |= std::uint64_t{*at & 0x7fU} << shift;
-    if ((*at++ & 0x80) == 0) return value;
+    if ((*at++ & 0x80U) == 0) return value;
   }
 }
 
@@ -78,7 +78,8 @@ struct Call {
   const std::uint8_t* table;
 };
 
-/// The calls in progress, innermost first, up to the one that `entry` makes. Empty if it makes none.
+/// The calls in progress, innermost first, up to the one that `entry` makes. Empty if it makes
+/// none.
 std::vector<Call> calls_below(std::uintptr_t entry) {
   struct Walk {
     std::uintptr_t entry;

@@ -24,9 +24,9 @@ concept FunctionModel = std::invocable<const F&, Context&>;
 
 /// The type in which a model's return value is delivered: `std::monostate` for `void`.
 template <FunctionModel F>
-using ResultOf = std::conditional_t<std::is_void_v<std::invoke_result_t<const F&, Context&>>,
-                                    std::monostate,
-                                    std::decay_t<std::invoke_result_t<const F&, Context&>>>;
+using ResultOf =
+    std::conditional_t<std::is_void_v<std::invoke_result_t<const F&, Context&>>, std::monostate,
+                       std::decay_t<std::invoke_result_t<const F&, Context&>>>;
 
 namespace detail {
 
@@ -44,7 +44,10 @@ bool same_numbers(const T& a, const T& b) {
     return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
       return same_numbers<std::ranges::range_value_t<const T>>(x, y);
     });
-  } else if constexpr (requires { std::tuple_size<T>::value; std::get<0>(a); }) {
+  } else if constexpr (requires {
+                         std::tuple_size<T>::value;
+                         std::get<0>(a);
+                       }) {
     return [&]<std::size_t... I>(std::index_sequence<I...>) {
       return (same_numbers(std::get<I>(a), std::get<I>(b)) && ...);
     }(std::make_index_sequence<std::tuple_size_v<T>>());
@@ -64,7 +67,7 @@ class Callable final : public Program {
   explicit Callable(F model) : model_(std::move(model)) {}
 
   Spawn open(Runtime& runtime, const Limits& limits) const override {
-    return native_coroutines({&call, &model_, &runtime}, limits);
+    return native_coroutines({&call, static_cast<const void*>(&model_), &runtime}, limits);
   }
   bool same_result(const std::any& a, const std::any& b) const override {
     return same_numbers(std::any_cast<const Result&>(a), std::any_cast<const Result&>(b));
