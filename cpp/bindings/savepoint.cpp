@@ -78,13 +78,15 @@ decides the site.)")
 }
 
 void bind_session(nb::module_& m) {
-  nb::class_<Outcome>(m, "Outcome", "A run that reached its end.")
+  nb::class_<Completion>(m, "Outcome", "A run that reached its end.")
       .def_prop_ro(
           "value",
-          [](const Outcome& o) { return nb::borrow<nb::any>(std::any_cast<nb::object>(o.value)); },
+          [](const Completion& o) {
+            return nb::borrow<nb::any>(std::any_cast<nb::object>(o.value));
+          },
           "What the model returned.")
-      .def_ro("trace", &Outcome::trace)
-      .def_ro("log_weight", &Outcome::log_weight, "Target over proposal density of the run.");
+      .def_ro("trace", &Completion::trace)
+      .def_ro("log_weight", &Completion::log_weight, "Target over proposal density of the run.");
 
   nb::class_<Session>(m, "Session")
       .def(

@@ -48,7 +48,8 @@ struct Session::State : std::enable_shared_from_this<State> {
   }
 
   Savepoint publish(StrandRef strand) {
-    return Savepoint(std::make_shared<Savepoint::State>(Savepoint::State{weak_from_this(), strand}));
+    return Savepoint(
+        std::make_shared<Savepoint::State>(Savepoint::State{weak_from_this(), strand}));
   }
 
   /// Cleanup code may close the session, so the run leaves the list before it is abandoned.
@@ -60,7 +61,7 @@ struct Session::State : std::enable_shared_from_this<State> {
   }
 
   /// Takes a run to its next savepoint or its end.
-  void step(StrandRef strand, std::vector<Outcome>& outcomes) {
+  void step(StrandRef strand, std::vector<Completion>& outcomes) {
     const std::shared_ptr<const Handlers> handlers = strand->handlers;
     const Handlers::Row* row = nullptr;
     const auto has_handler = [&](const Site& site) {
@@ -121,11 +122,11 @@ void Session::start(Handlers handlers) {
                    .handlers = std::make_shared<const Handlers>(std::move(handlers))}));
 }
 
-std::vector<Outcome> Session::run() {
+std::vector<Completion> Session::run() {
   const std::shared_ptr<State> session = state_;
   session->check_usable();
   if (session->running) fail(Cause::State, "a handler called `run` on its own session");
-  std::vector<Outcome> outcomes;
+  std::vector<Completion> outcomes;
   session->running = true;
   try {
     std::vector<StrandRef>& ready = session->ready;
@@ -150,8 +151,8 @@ std::size_t Session::live() const { return state_->strands.size(); }
 
 std::vector<std::string> Session::warnings() const { return state_->engine.stats().warnings; }
 
-std::vector<Outcome> handle(std::shared_ptr<const Program> program, Handlers handlers,
-                            const SessionOptions& options) {
+std::vector<Completion> handle(std::shared_ptr<const Program> program, Handlers handlers,
+                               const SessionOptions& options) {
   Session session(std::move(program), options);
   session.start(std::move(handlers));
   return session.run();
@@ -206,11 +207,11 @@ Savepoint Savepoint::fork(std::optional<Handlers> handlers, std::optional<std::u
       seed ? Key::from_seed(seed) : cursor.key.split(cursor.tally.events).split(parent.forks++);
   std::unique_ptr<worlds::Run> run = session->engine.fork(*parent.run, key);
   session->check_usable();
-  return session->publish(session->add(
-      {.run = std::move(run),
-       .handlers =
-           handlers ? std::make_shared<const Handlers>(std::move(*handlers)) : parent.handlers,
-       .log_weight = parent.log_weight}));
+  return session->publish(
+      session->add({.run = std::move(run),
+                    .handlers = handlers ? std::make_shared<const Handlers>(std::move(*handlers))
+                                         : parent.handlers,
+                    .log_weight = parent.log_weight}));
 }
 
 std::vector<Savepoint> Savepoint::copy(std::size_t count) {

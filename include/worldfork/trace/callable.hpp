@@ -108,7 +108,7 @@ std::shared_ptr<const Model> worlds_model(F model) {
 }
 
 template <FunctionModel F>
-std::vector<Outcome> handle(F model, Handlers handlers, const SessionOptions& options = {}) {
+std::vector<Completion> handle(F model, Handlers handlers, const SessionOptions& options = {}) {
   return handle(program(std::move(model)), std::move(handlers), options);
 }
 

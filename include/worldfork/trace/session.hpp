@@ -71,7 +71,7 @@ class Savepoint {
 };
 
 /// A run that reached its end. One whose weight falls to zero is abandoned instead.
-struct Outcome {
+struct Completion {
   std::any value;
   Trace trace;
   double log_weight = 0;
@@ -95,7 +95,7 @@ class Session {
   void start(Handlers handlers = {});
   /// Goes on with every started or resumed run, depth first, calling handlers, until none is left.
   /// Savepoints that handlers keep stay pending. Returns the runs that ended meanwhile.
-  std::vector<Outcome> run();
+  std::vector<Completion> run();
   /// Abandons every run. It may be called again.
   void close() noexcept;
 
@@ -110,7 +110,7 @@ class Session {
 };
 
 /// One run under `handlers`, with all its forks. The session closes before this returns.
-std::vector<Outcome> handle(std::shared_ptr<const Program> program, Handlers handlers,
-                            const SessionOptions& options = {});
+std::vector<Completion> handle(std::shared_ptr<const Program> program, Handlers handlers,
+                               const SessionOptions& options = {});
 
 }  // namespace worldfork

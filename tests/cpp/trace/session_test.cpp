@@ -26,7 +26,7 @@ double gaussian(Context& c) {
   return c.deterministic("twice", 2 * mu);
 }
 
-Outcome under(Policy policy) { return handle(gaussian, {.policy = std::move(policy)}).at(0); }
+Completion under(Policy policy) { return handle(gaussian, {.policy = std::move(policy)}).at(0); }
 
 TEST(Savepoint, ForksOfACounterLeaveTheOriginalAlone) {
   Session session(program([](Context& c) {
@@ -41,7 +41,7 @@ TEST(Savepoint, ForksOfACounterLeaveTheOriginalAlone) {
   Savepoint original = held.at(0);
   for (const double step : {1, 2, 3}) original.fork().resume(step);
 
-  const std::vector<Outcome> outcomes = session.run();
+  const std::vector<Completion> outcomes = session.run();
   ASSERT_EQ(outcomes.size(), 3);
   for (int i = 0; i < 3; ++i) EXPECT_EQ(std::any_cast<std::int64_t>(outcomes[i].value), 6 + i);
   EXPECT_EQ(original.store().get(Handle<std::int64_t>{0}), 5);
@@ -61,10 +61,11 @@ TEST(Savepoint, AHandlerEnumeratesAHiddenMarkovModel) {
     }
     return path;
   };
-  const std::vector<Outcome> outcomes = handle(model, Handlers().on(kSamples, [](Savepoint point) {
-    point.fork().resume(0.0);
-    point.resume(1.0);
-  }));
+  const std::vector<Completion> outcomes =
+      handle(model, Handlers().on(kSamples, [](Savepoint point) {
+        point.fork().resume(0.0);
+        point.resume(1.0);
+      }));
   const double shares[] = {36, 48, 1, 12, 48, 64, 12, 144};
   ASSERT_EQ(outcomes.size(), 8);
   for (int path = 0; path < 8; ++path) {
@@ -84,7 +85,8 @@ TEST(Savepoint, ForksDrawFromTheirOwnStreamsWhateverTheSchedule) {
       for (Savepoint& copy : copies) copy.resume();
     };
     std::set<double> values;
-    for (const Outcome& outcome : handle(gaussian, Handlers().on(kSamples, spread), {.seed = 3})) {
+    for (const Completion& outcome :
+         handle(gaussian, Handlers().on(kSamples, spread), {.seed = 3})) {
       values.insert(std::any_cast<double>(outcome.value));
     }
     return values;
@@ -144,7 +146,8 @@ void check_laws(unsigned seed) {
       session.run();
       open.emplace_back(arrived.back(), "");
     }
-    std::swap(open[open.size() - 1 - random() % std::min<std::size_t>(open.size(), 3)], open.back());
+    std::swap(open[open.size() - 1 - random() % std::min<std::size_t>(open.size(), 3)],
+              open.back());
     auto [point, word] = open.back();
     ASSERT_EQ(point.store().get(Handle<std::string>{0}), word);
     ASSERT_EQ(point.trace().size(), word.size());
@@ -160,7 +163,7 @@ void check_laws(unsigned seed) {
       const auto digit = 1 + random() % 9;
       word += std::to_string(digit);
       point.resume(static_cast<double>(digit));
-      const std::vector<Outcome> outcomes = session.run();
+      const std::vector<Completion> outcomes = session.run();
       ASSERT_EQ(outcomes.size(), word.size() == kLength ? 1 : 0);
       if (outcomes.empty()) {
         open.emplace_back(arrived.back(), word);
@@ -255,16 +258,17 @@ TEST(Trace, FlagsAndWeightsFollowThePolicy) {
   const auto rule = [](Action action) {
     return Rule{.where = Selector::name("mu"), .action = action, .value = 0.5};
   };
-  const Outcome constrained = under({.rules = {rule(Action::Constrain)}});
+  const Completion constrained = under({.rules = {rule(Action::Constrain)}});
   EXPECT_NEAR(constrained.log_weight, -2.087877, 1e-6);
   EXPECT_FALSE(constrained.trace.at("mu").latent());
 
-  const Outcome intervened = under({.rules = {rule(Action::Constrain), rule(Action::Intervene)}});
+  const Completion intervened =
+      under({.rules = {rule(Action::Constrain), rule(Action::Intervene)}});
   EXPECT_NEAR(intervened.log_weight, -1.043939, 1e-6);
   EXPECT_TRUE(intervened.trace.at("mu").flags.intervened);
   EXPECT_EQ(intervened.trace.at("mu").log_density, 0);
 
-  const Outcome kept = under({.rules = {rule(Action::Keep)}, .temperature = 0.5});
+  const Completion kept = under({.rules = {rule(Action::Keep)}, .temperature = 0.5});
   EXPECT_NEAR(kept.log_weight, -1.043939 / 2, 1e-6);
   EXPECT_NEAR(kept.trace.log_likelihood(), -1.043939, 1e-6);
   EXPECT_TRUE(kept.trace.at("mu").flags.kept && kept.trace.at("mu").latent());
@@ -273,7 +277,7 @@ TEST(Trace, FlagsAndWeightsFollowThePolicy) {
   propose.proposal = Normal{0.5, std::sqrt(0.5)}.law();  // the posterior
   EXPECT_NEAR(under({.rules = {propose}}).log_weight, -1.515512, 1e-6);
   propose.symmetric = true;
-  const Outcome symmetric = under({.rules = {propose}});
+  const Completion symmetric = under({.rules = {propose}});
   EXPECT_TRUE(symmetric.trace.at("mu").flags.symmetric);
   EXPECT_DOUBLE_EQ(symmetric.log_weight, symmetric.trace.log_likelihood());
 }
