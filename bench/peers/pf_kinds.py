@@ -1,6 +1,6 @@
 """Data and measurement for five more kinds of model.
 
-tracker     constant velocity in the plane: a 4-vector state, its position seen with correlated noise
+tracker     constant velocity in the plane: 4 states, the position seen with correlated noise
 sir         an epidemic with binomial infections and recoveries, and Poisson counts of the infected
 hmm         a hidden Markov chain with 8 states, and a table of normal means
 student     an autoregression whose steps and errors are both Student t
