@@ -57,7 +57,7 @@ WORLDFORK_INLINE Vector scan(Vector x, Combine combine, std::index_sequence<kInd
 /// of zero weight adds exactly nothing.
 WORLDFORK_KERNEL void count_points(const double* weights, std::size_t count, double scale,
                                    double offset, std::uint32_t most, std::uint32_t* ends) {
-  const int fraction_bits = __builtin_clz(most | 1) + 19;
+  const unsigned fraction_bits = __builtin_clz(most | 1U) + 19;
   const std::uint64_t one = std::uint64_t{1} << fraction_bits;
   const auto unit = static_cast<double>(one);
   Words reached = Words{} + (one - 1 - static_cast<std::uint64_t>(offset * unit));

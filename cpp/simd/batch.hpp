@@ -86,6 +86,7 @@ WORLDFORK_INLINE Batch polynomial(Batch x, double first, Rest... rest) {
 WORLDFORK_INLINE Batch indicator(Mask mask) { return xsimd::select(mask, Batch(1.), Batch(0.)); }
 /// Unlike `x != 0` in some versions of xsimd, this holds at NaN.
 WORLDFORK_INLINE Mask nonzero(Batch x) { return ~(x == Batch(0.)); }
+// NOLINTNEXTLINE(misc-redundant-expression)
 WORLDFORK_INLINE Mask is_nan(Batch x) { return ~(x == x); }
 
 /// `function` of each element in turn.
