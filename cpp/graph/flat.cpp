@@ -1,7 +1,6 @@
 #include "graph/flat.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -51,15 +50,16 @@ std::optional<double> uniform_value(const Expr& x) {
 }
 
 Expr take(const Expr& x, std::span<const std::uint32_t> indices) {
+  if (indices.empty()) return constant({});
   const bool in_order =
       std::ranges::adjacent_find(indices, std::greater_equal<>()) == indices.end();
   if (x.size() == 1 || (in_order && indices.size() == x.size())) return flatten(x);
   return gather(x, from_indices(indices));
 }
 
-Indices positions(std::size_t first, std::size_t count) {
+Indices positions(std::size_t first, std::size_t count, std::size_t stride) {
   Indices indices(count);
-  std::iota(indices.begin(), indices.end(), first);
+  for (std::size_t i = 0; i < count; ++i) indices[i] = first + i * stride;
   return indices;
 }
 

@@ -29,8 +29,8 @@ std::optional<double> uniform_value(const Expr& x);
 
 /// `x[indices]`. A single element stays single, and stands for all its copies.
 Expr take(const Expr& x, std::span<const std::uint32_t> indices);
-/// `count` positions from `first`.
-Indices positions(std::size_t first, std::size_t count);
+/// `count` positions from `first`, `stride` apart.
+Indices positions(std::size_t first, std::size_t count, std::size_t stride = 1);
 /// Whether each element of a concrete index is a position among `size`.
 bool are_positions(std::span<const double> index, std::size_t size);
 /// The elements of such an index.

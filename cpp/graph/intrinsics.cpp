@@ -44,6 +44,25 @@ Expr within(const Expr& x, double low, double high) {
   return call(std::make_shared<Within>(), std::array<Expr, 3>{x, low, high}, {});
 }
 
+void LogSumExp::evaluate(Operands operands, std::span<double> result) const {
+  const std::size_t width = operands[0].size() / result.size();
+  std::ranges::fill(result, -kInfinity);
+  for (std::size_t i = 0; i < operands[0].size(); ++i)
+    result[i / width] = logaddexp(result[i / width], operands[0][i]);
+}
+
+Expr row_log_sum_exp(const Expr& x, std::size_t width) {
+  return call(std::make_shared<LogSumExp>(), {&x, 1}, flat::shape_of(x.size() / width));
+}
+
+void Shares::evaluate(Operands operands, std::span<double> result) const {
+  const std::size_t width = result.size() / operands[1].size();
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    const double g = element(operands[2], i / width);
+    result[i] = g == 0 ? 0 : g * exp(operands[0][i] - operands[1][i / width]);
+  }
+}
+
 void Recurrence::evaluate(Operands operands, std::span<double> result) const {
   const std::size_t order = operands.size() - 1;
   const std::size_t size = result.size();

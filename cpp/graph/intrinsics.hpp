@@ -40,6 +40,22 @@ class Within final : public Intrinsic {
 };
 Expr within(const Expr& x, double low, double high);
 
+/// (x): the logarithm of the sum of the exponentials of each row.
+class LogSumExp final : public Intrinsic {
+ public:
+  std::string_view name() const override { return "logsumexp"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+};
+Expr row_log_sum_exp(const Expr& x, std::size_t width);
+
+/// (x, y, g): g exp(x - y), with a y and a g for each row, and 0 where g is. It is the adjoint of
+/// y = `LogSumExp`(x).
+class Shares final : public Intrinsic {
+ public:
+  std::string_view name() const override { return "shares"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+};
+
 /// (b, a_1, ..., a_K): solves x[i] = b[i] + Σ_k a_k[i] x[parent(i, k)], or the transposed system.
 /// Each operand has one element or as many as the result.
 class Recurrence final : public Intrinsic {

@@ -1,5 +1,7 @@
 #include "worldfork/graph/model.hpp"
 
+#include <mutex>
+
 #include "graph/lanes/population.hpp"
 
 namespace worldfork {
@@ -14,10 +16,19 @@ class GraphModel final : public Model {
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     return lanes::populate(plans_, launch);
   }
-  std::unique_ptr<Density> density() const override { return graph_density(plans_->graph()); }
+  std::unique_ptr<Density> density() const
+      override {  // Compiling may wait for a Python distribution, so no lock is held meanwhile.
+    if (const std::scoped_lock lock(mutex_); density_) return density_->clone();
+    std::unique_ptr<Density> density = graph_density(plans_->graph());
+    const std::scoped_lock lock(mutex_);
+    density_ = density->clone();
+    return density;
+  }
 
  private:
   std::shared_ptr<lanes::Plans> plans_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<const Density> density_;
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ struct Reparameterised {
   Reparameterised(const Graph& graph, const Layout& layout)
       : copy(graph.tape), theta(Expr::input(copy.tape(), shape_of(layout.dimension), DType::Real)) {
     for (const auto& [site, first, size] : layout.latents) {
-      const Expr share = size == 0 ? constant({}) : take(theta, positions(first, size));
+      const Expr share = take(theta, positions(first, size));
       const Constrained constrained =
           constrain(site->law.map(std::ref(copy)).support(), share, site->shape);
       copy.bind(site->value.node(), broadcast_to(constrained.value, site->shape));

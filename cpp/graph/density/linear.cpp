@@ -115,9 +115,9 @@ class Expansion {
       return false;
 
     const Expr values = times(factor, gather->source);
-    Indices column(linear_.rows);
+
     for (std::size_t k = 0; k < width; ++k) {
-      for (std::size_t row = 0; row < column.size(); ++row) column[row] = row * width + k;
+      const Indices column = positions(k, linear_.rows, width);
       linear_.dense.push_back(
           {times(coefficient, take(operands[1], column)), take(values, {&index[k], 1}), {}});
     }
@@ -138,16 +138,20 @@ Linear Linear::of(const Expr& x, std::span<const std::uint32_t> uses) {
 
 Expr Linear::value() const {
   Expr total = 0.0;
-  if (dense.size() == 1) total = times(dense[0].coefficient, dense[0].value);
-  if (dense.size() > 1) {
-    std::vector<Expr> values;
-    std::vector<Expr> columns;
-    for (const Term& term : dense) {
+  std::vector<Expr> values;
+  std::vector<Expr> columns;
+  for (const Term& term : dense) {
+    if (term.coefficient.size() == 1) {
+      total = plus(total, times(term.coefficient, term.value));
+    } else {
       values.push_back(term.value);
-      columns.push_back(spread(term.coefficient, rows));
+      columns.push_back(term.coefficient);
     }
-    const Shape shape{static_cast<std::int64_t>(dense.size()), static_cast<std::int64_t>(rows)};
-    total = flatten(matmul(join(values), join(columns).reshaped(shape)));
+  }
+  if (values.size() == 1) total = plus(total, columns[0] * values[0]);
+  if (values.size() > 1) {
+    const Shape shape{static_cast<std::int64_t>(values.size()), static_cast<std::int64_t>(rows)};
+    total = plus(total, flatten(matmul(join(values), join(columns).reshaped(shape))));
   }
   for (const Term& term : sparse)
     total = plus(total, times(term.coefficient, take(term.value, term.index)));
@@ -163,6 +167,12 @@ Formula gather_predictors(const Formula& formula) {
     if (uses[id] == 0 || (*tape)[id].size < kManyRows || !is_linear(*tape, id)) continue;
     for (const NodeId operand : tape->operands(id)) is_part[operand] = uses[operand] == 1;
     if (is_part[id]) continue;
+    // A product that is only shifted has nothing to gain.
+    const auto x = tape->operands(id);
+    const auto is_whole = [&](NodeId part) {
+      return (*tape)[part].size == 1 || (*tape)[part].op == Op::MatMul;
+    };
+    if (std::ranges::all_of(x, is_whole)) continue;
     const Linear linear = Linear::of(value_of(tape, id), uses);
     const auto has_data = [](const Linear::Term& term) { return term.coefficient.size() > 1; };
     if (std::ranges::count_if(linear.dense, has_data) > 1) copy.replace(id, linear.value());

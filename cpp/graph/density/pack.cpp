@@ -10,6 +10,7 @@
 
 #include "graph/density/loops.hpp"
 #include "graph/density/passes.hpp"
+#include "graph/intrinsics.hpp"
 #include "graph/views.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/random/key.hpp"
@@ -50,10 +51,15 @@ std::vector<std::vector<NodeId>> find_packs(const Tape& tape, const Views& views
       }
       if (node.operand_count == 0 || views.is_view(id)) continue;
       const bool alone = recurrent || node.size == 0 || node.size > kLongestMember ||
-                         node.op == Op::Call || node.op == Op::Gather;
+                         (node.op == Op::Call && !intrinsic<LogSumExp>(tape, id)) ||
+                         node.op == Op::Gather;
+      const Dims dims = node.op == Op::Call
+                            ? Dims{static_cast<std::int32_t>(tape[tape.operands(id)[0]].size),
+                                   static_cast<std::int32_t>(node.size)}
+                            : node.dims;
       const std::int64_t order = -static_cast<std::int64_t>(depth);
       packs[alone ? std::tuple(order, std::uint64_t{0}, Op{}, Dims{}, id)
-                  : std::tuple(order, role, node.op, node.dims, kUnset)]
+                  : std::tuple(order, role, node.op, dims, kUnset)]
           .push_back(id);
     }
   }
@@ -170,7 +176,10 @@ class Packer {
     const bool one_product = node.op == Op::MatMul && node.size == m * n;
     const auto rows = static_cast<std::int64_t>(size);
     Expr result;
-    if (one_product && same[1]) {
+    if (node.op == Op::Call) {
+      const Expr entries = stacked(members, 0);
+      result = row_log_sum_exp(entries, entries.size() / size);
+    } else if (one_product && same[1]) {
       result =
           matmul(stacked(members, 0).reshaped({rows / n, inner}), operand(1).reshaped({inner, n}));
     } else if (one_product && same[0] && n == 1) {

@@ -28,6 +28,7 @@ Formula simplified(const Formula& formula) {
 }
 
 Formula rerolled(Formula formula) {
+  formula = fuse_log_sum_exps(formula);
   formula = solve_chains(std::move(formula));
   return simplified(pack(formula));
 }
@@ -35,6 +36,7 @@ Formula rerolled(Formula formula) {
 Formula optimised(Formula log_densities) {
   log_densities = rerolled(std::move(log_densities));
   log_densities = simplified(reduce_terms(log_densities));
+  log_densities = simplified(split_columns(log_densities));
   return gather_predictors(log_densities);
 }
 

@@ -24,6 +24,8 @@ struct Formula {
 /// By graph/simplify.hpp, for a finite θ.
 Formula simplified(const Formula& formula);
 
+/// Makes one operation of each log-sum-exp that arrays.hpp recorded.
+Formula fuse_log_sum_exps(const Formula& formula);
 /// Turns long chains of additions into sums, and linear chains into recurrences.
 Formula solve_chains(Formula formula);
 /// Makes one array operation of each set of independent small ones that a loop recorded.
@@ -31,6 +33,8 @@ Formula pack(const Formula& formula);
 /// Each output is a log density. Takes it apart into weighted sums and conditions, and gives each
 /// sum its cheapest form. Where the density was -inf or NaN, it may become the other.
 Formula reduce_terms(const Formula& formula);
+/// Computes a long array with a short last axis as its columns, where it is read that way.
+Formula split_columns(const Formula& formula);
 /// Makes one matrix product of the terms of each long linear predictor.
 Formula gather_predictors(const Formula& formula);
 

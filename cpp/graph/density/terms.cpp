@@ -145,7 +145,10 @@ class Terms {
         return true;
       case Op::Xlogy:
       case Op::Xlog1py:
+        // Leaving out a few rows would compute the others twice, once for each term that has them.
         if (!x[0].is_concrete()) return false;
+        if (2 * sum(x[0] != 0.0).item() > static_cast<double>(size) && !is_exponential(x[1]))
+          return false;
         add_broadcast(op == Op::Xlogy ? log(x[1]) : log1p(x[1]), weight.scaled(x[0]), size);
         return true;
       case Op::Log:
@@ -155,6 +158,15 @@ class Terms {
       default:
         return false;
     }
+  }
+
+  /// Whether its logarithm needs no logarithm of θ.
+  bool is_exponential(const Expr& x) const {
+    const auto is_plain = [](const Expr& part) {
+      return part.is_concrete() || op_of(part) == Op::Exp;
+    };
+    return op_of(x) == Op::Exp ||
+           (op_of(x) == Op::Multiply && std::ranges::all_of(operands(x), is_plain));
   }
 
   bool split_logarithm(const Expr& x, const Weight& weight) {
@@ -184,7 +196,7 @@ class Terms {
     }
     if (!weight.factor.is_concrete() || !every(weight.weights >= 0.0)) return false;
     for (const std::size_t k : {1, 2}) {
-      if (uniform_value(x[k]) != -kInfinity) continue;
+      if (!x[k].is_concrete() || !every(!(x[k] > -kInfinity))) continue;
       const bool all_rows = every(weight.weights > 0.0);
       conditions_.require(all_rows ? x[0] : take_rows(x[0], weighted_rows(weight.weights)), k == 2);
       add_broadcast(x[3 - k], weight, size);

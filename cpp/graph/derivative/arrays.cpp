@@ -113,12 +113,12 @@ class CallAdjoint final : public Intrinsic {
 
 std::vector<std::optional<Expr>> recurrence_adjoints(const Recurrence& recurrence,
                                                      std::span<const Expr> x, const Expr& y,
-                                                     const Expr& g) {
-  std::vector<Expr> operands(x.begin(), x.end());
-  operands[0] = g;
+                                                     const Expr& g, bool masked) {
+  std::vector<Expr> operands{g};
+  for (const Expr& a : x.subspan(1)) operands.push_back(masked ? finite_part(a) : a);
   const Expr flow =
       call(std::make_shared<Recurrence>(recurrence.parents(), true), operands, y.shape());
-  const Expr padded = join(std::array<Expr, 2>{0.0, y});
+  const Expr padded = join(std::array<Expr, 2>{0.0, masked ? finite_part(y) : y});
   const std::size_t order = x.size() - 1;
 
   std::vector<std::optional<Expr>> adjoints{flow};
@@ -165,11 +165,16 @@ Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, con
 
 std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Function>& function,
                                                std::span<const Expr> x, const Expr& y,
-                                               const Expr& g, const std::vector<bool>& wanted) {
+                                               const Expr& g, const std::vector<bool>& wanted,
+                                               bool masked) {
   std::vector<std::optional<Expr>> adjoints(x.size());
   if (dynamic_cast<const Within*>(function.get())) return adjoints;
+  if (dynamic_cast<const LogSumExp*>(function.get())) {
+    return {call(std::make_shared<Shares>(), std::array{x[0], y, g}, x[0].shape())};
+  }
   const auto* recurrence = dynamic_cast<const Recurrence*>(function.get());
-  if (recurrence && !recurrence->transposed()) return recurrence_adjoints(*recurrence, x, y, g);
+  if (recurrence && !recurrence->transposed())
+    return recurrence_adjoints(*recurrence, x, y, g, masked);
 
   std::vector<Expr> operands(x.begin(), x.end());
   operands.push_back(y);

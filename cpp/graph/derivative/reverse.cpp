@@ -164,7 +164,7 @@ class Sweep {
     } else if (node.op == Op::Call) {
       // A call is given its true adjoint, so that it can tell when none of it was selected.
       const std::shared_ptr<const Function> function = tape_->function(id);
-      const auto flows = call_adjoints(function, x, y, product_of(g), wanted);
+      const auto flows = call_adjoints(function, x, y, product_of(g), wanted, masked);
       for (std::size_t k = 0; k < ids.size(); ++k) {
         if (wanted[k] && flows[k]) adjoints_[ids[k]].add(scaled(1.0, *flows[k]), masked);
       }

@@ -27,6 +27,7 @@ Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, con
 /// The adjoints of the `wanted` operands of a call; the others are unset.
 std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Function>& function,
                                                std::span<const Expr> x, const Expr& y,
-                                               const Expr& g, const std::vector<bool>& wanted);
+                                               const Expr& g, const std::vector<bool>& wanted,
+                                               bool masked);
 
 }  // namespace worldfork::derivative

@@ -1,6 +1,6 @@
 // The kernels that need their operands whole: row operations, linear algebra and recurrences.
 #include "graph/routine/lanes.hpp"
-#include "worldfork/expr/scalar.hpp"
+#include "simd/math.hpp"
 
 namespace worldfork::WORLDFORK_ISA {
 namespace {
@@ -43,47 +43,76 @@ Lanes<L> inner_product(const double* a, const double* b, std::size_t count) {
   return sum;
 }
 
-/// Stores `finish(i, batch)` for each batch of Σ_k weights[k] rows[k], over `count` rows.
-template <std::size_t L, class Finish>
-void combine(double* out, const double* weights, const double* rows, std::size_t count,
-             std::size_t width, const Finish& finish) {
-  const std::size_t length = width * L;
+/// Several rows of a product share each load of its right side.
+constexpr std::size_t kRowsAtOnce = 4;
+constexpr std::size_t kBatchesAtOnce = kWidth == 8 ? 4 : 2;
+
+/// For `Rows` rows of weights, `stride` doubles apart, forms Σ_k weights[k] right[k] over `count`
+/// rows of `length` doubles. Calls `finish(i, sums)` with each row's batch at each double `i`.
+template <std::size_t L, std::size_t Rows, class Finish>
+void combine(const double* weights, std::size_t stride, const double* right, std::size_t count,
+             std::size_t length, const Finish& finish) {
   const auto strip = [&]<std::size_t Batches>(std::size_t i) {
-    Batch sums[Batches];
-    unrolled<Batches>([&](std::size_t j) { sums[j] = Batch(0.); });
+    Batch::register_type sums[Batches][Rows] = {};
     for (std::size_t k = 0; k < count; ++k) {
-      unrolled<Batches>([&](std::size_t j) {
-        const std::size_t at = i + j * kWidth;
-        sums[j] =
-            multiply_add(load(rows + k * length + at), repeated<L>(weights + k * L, at), sums[j]);
-      });
+#pragma GCC unroll 16
+      for (std::size_t s = 0; s < Batches * Rows; ++s) {
+        const std::size_t j = s / Rows, row = s % Rows, at = i + j * kWidth;
+        sums[j][row] = multiply_add(load(right + k * length + at),
+                                    repeated<L>(weights + row * stride + k * L, at), sums[j][row]);
+      }
     }
-    unrolled<Batches>([&](std::size_t j) {
-      const std::size_t at = i + j * kWidth;
-      store_first(out + at, finish(at, sums[j]), length - at < kWidth ? length - at : kWidth);
-    });
+#pragma GCC unroll 4
+    for (std::size_t j = 0; j < Batches; ++j) {
+      Batch done[Rows];
+#pragma GCC unroll 4
+      for (std::size_t row = 0; row < Rows; ++row) done[row] = sums[j][row];
+      finish(i + j * kWidth, done);
+    }
   };
   std::size_t i = 0;
-  for (; i + 7 * kWidth < length; i += 8 * kWidth) strip.template operator()<8>(i);
-  for (; i + 2 * kWidth < length; i += 3 * kWidth) strip.template operator()<3>(i);
+  for (; i + (kBatchesAtOnce - 1) * kWidth < length; i += kBatchesAtOnce * kWidth) {
+    strip.template operator()<kBatchesAtOnce>(i);
+  }
   for (; i < length; i += kWidth) strip.template operator()<1>(i);
+}
+
+/// Calls `body.operator()<Rows>(first)` on groups of rows.
+template <class Body>
+void in_groups(std::size_t rows, const Body& body) {
+  std::size_t first = 0;
+  for (; first + kRowsAtOnce <= rows; first += kRowsAtOnce)
+    body.template operator()<kRowsAtOnce>(first);
+  for (; first < rows; ++first) body.template operator()<1>(first);
+}
+
+void store_in_row(double* row, std::size_t i, std::size_t length, Batch x) {
+  store_first(row + i, x, length - i < kWidth ? length - i : kWidth);
 }
 
 template <std::size_t L>
 WORLDFORK_KERNEL void matmul(const Instruction& instruction, double* memory, std::size_t,
                              std::size_t) {
   const Frame<L> frame(instruction, memory);
-  const std::size_t m = frame.details.dims[0], k = frame.details.dims[1], n = frame.details.dims[2];
+  const std::size_t m = frame.details.dims[0], k = frame.details.dims[1];
+  const std::size_t length = frame.details.dims[2] * L;
   const double* a = frame.a;
   const double* b = frame.b;
-  for (double* out = frame.out; out < frame.out + frame.details.size * L; b += k * n * L) {
-    for (std::size_t row = 0; row < m; ++row, a += k * L, out += n * L) {
-      if (n == 1) {
-        put(out, inner_product<L>(a, b, k));
-      } else {
-        combine<L>(out, a, b, k, n, [](std::size_t, Batch sum) { return sum; });
-      }
+  for (double* out = frame.out; out < frame.out + frame.details.size * L;
+       out += m * length, a += m * k * L, b += k * length) {
+    if (length == L) {
+      for (std::size_t row = 0; row < m; ++row)
+        put(out + row * L, inner_product<L>(a + row * k * L, b, k));
+      continue;
     }
+    in_groups(m, [&]<std::size_t Rows>(std::size_t first) {
+      combine<L, Rows>(a + first * k * L, k * L, b, k, length,
+                       [&](std::size_t i, const Batch* sums) {
+                         unrolled<Rows>([&](std::size_t r) {
+                           store_in_row(out + (first + r) * length, i, length, sums[r]);
+                         });
+                       });
+    });
   }
 }
 
@@ -120,23 +149,52 @@ template <std::size_t L>
 WORLDFORK_KERNEL void solve_lower(const Instruction& instruction, double* memory, std::size_t,
                                   std::size_t) {
   const Frame<L> frame(instruction, memory);
-  const std::size_t n = frame.details.dims[0], m = frame.details.dims[1];
-  const double* row = frame.a;
-  for (std::size_t first = 0; first < frame.details.size * L; first += n * m * L) {
-    double* solved = frame.out + first;
-    for (std::size_t i = 0; i < n; ++i, row += n * L) {
-      const double* b = frame.b + first + i * m * L;
-      double inverse[L];
-      put(inverse, 1.0 / get<L>(row + i * L));
-      if (m == 1) {
-        put(solved + i * L, (get<L>(b) - inner_product<L>(row, solved, i)) * get<L>(inverse));
-      } else {
-        combine<L>(solved + i * m * L, row, solved, i, m, [&](std::size_t at, Batch sum) {
-          return (load(b + at) - sum) * repeated<L>(inverse, at);
-        });
-      }
+  const std::size_t n = frame.details.dims[0], length = frame.details.dims[1] * L;
+  const double* lower = frame.a;
+  for (std::size_t start = 0; start < frame.details.size * L;
+       start += n * length, lower += n * n * L) {
+    double* solved = frame.out + start;
+    const double* b = frame.b + start;
+    const auto entry = [&](std::size_t row, std::size_t column) {
+      return lower + (row * n + column) * L;
+    };
+    for (std::size_t i = 0; length == L && i < n; ++i) {
+      put(solved + i * L, (get<L>(b + i * L) - inner_product<L>(entry(i, 0), solved, i)) *
+                              (1.0 / get<L>(entry(i, i))));
     }
+    in_groups(length == L ? 0 : n, [&]<std::size_t Rows>(std::size_t first) {
+      double inverses[Rows][L];
+      unrolled<Rows>(
+          [&](std::size_t r) { put(inverses[r], 1.0 / get<L>(entry(first + r, first + r))); });
+      combine<L, Rows>(entry(first, 0), n * L, solved, first, length,
+                       [&](std::size_t i, const Batch* sums) {
+                         Batch x[Rows];
+                         unrolled<Rows>([&](std::size_t r) {
+                           x[r] = load(b + (first + r) * length + i) - sums[r];
+                           for (std::size_t q = 0; q < r; ++q)
+                             x[r] -= repeated<L>(entry(first + r, first + q), i) * x[q];
+                           x[r] *= repeated<L>(inverses[r], i);
+                           store_in_row(solved + (first + r) * length, i, length, x[r]);
+                         });
+                       });
+    });
   }
+}
+
+/// Calls `body(i, start)` for the batch at each double `i` of a value with an element for each row.
+/// `start(e)` is where the batch's `e`th row starts; past the end, it is the last row.
+template <std::size_t L, class Body>
+void each_batch_of_rows(const Details& details, const Body& body) {
+  const std::size_t width = details.dims[0], last = details.dims[1] - 1;
+  for (std::size_t i = 0; i < (last + 1) * L; i += kWidth) {
+    body(i, [=](std::size_t e) { return (i / L + e < last ? i / L + e : last) * width * L; });
+  }
+}
+
+/// Entry `k` of the rows of that batch.
+template <std::size_t L, class Start>
+Batch column_of(const double* x, const Start& start, std::size_t k, std::size_t i) {
+  return gathered<L>([&](std::size_t e) { return x + start(e) + k * L; }, i);
 }
 
 template <std::size_t L, Form kForm>
@@ -144,6 +202,18 @@ WORLDFORK_KERNEL void by_rows(const Instruction& instruction, double* memory, st
                               std::size_t) {
   const Frame<L> frame(instruction, memory);
   const std::size_t width = frame.details.dims[0];
+  if (kForm != Form::Cumsum && frame.details.size > 1) {
+    return each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
+      Batch result = column_of<L>(frame.a, start, 0, i);
+      for (std::size_t k = 1; k < width; ++k) {
+        const Batch x = column_of<L>(frame.a, start, k, i);
+        result = kForm == Form::RowMax   ? maximum(result, x)
+                 : kForm == Form::RowSum ? result + x
+                                         : result * x;
+      }
+      store(frame.out + i, result);
+    });
+  }
   const double* a = frame.a;
   for (double* out = frame.out; out < frame.out + frame.details.size * L;) {
     Lanes<L> result = get<L>(a);
@@ -162,19 +232,41 @@ WORLDFORK_KERNEL void by_rows(const Instruction& instruction, double* memory, st
   }
 }
 
-/// A run may write a little past its end, where the next one starts.
 template <std::size_t L>
-WORLDFORK_KERNEL void copy(const Instruction& instruction, double* memory, std::size_t,
-                           std::size_t) {
-  double* out = memory + instruction.out.offset;
-  for (std::size_t r = 0; r < instruction.details->count; ++r) {
-    const Run run = instruction.details->runs[r];
-    const double* from = memory + run.from;
-    for (std::size_t i = 0; i < run.count; i += kWidth) {
-      store(out + i, run.repeats ? repeated<L>(from, i) : load(from + i));
+WORLDFORK_KERNEL void log_sum_exp(const Instruction& instruction, double* memory, std::size_t,
+                                  std::size_t) {
+  const Frame<L> frame(instruction, memory);
+  const std::size_t width = frame.details.dims[0];
+  each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
+    const auto column = [&](std::size_t k) { return column_of<L>(frame.a, start, k, i); };
+    Batch top = column(0);
+    for (std::size_t k = 1; k < width; ++k) top = xsimd::max(top, column(k));
+    const Batch shift = xsimd::select(abs(top) < Batch(kInfinity), top, Batch(0.));
+    Batch sum(0.);
+    for (std::size_t k = 0; k < width; ++k) sum += exp(column(k) - shift);
+    store(frame.out + i, shift + log(sum));
+  });
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void shares(const Instruction& instruction, double* memory, std::size_t,
+                             std::size_t) {
+  const Frame<L> frame(instruction, memory);
+  const Cursor totals(memory, instruction.b), seeds(memory, instruction.c);
+  const std::size_t width = frame.details.dims[0], length = frame.details.dims[1] * L;
+  each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
+    const std::size_t count = length - i < kWidth ? length - i : kWidth;
+    for (std::size_t k = 0; k < width; ++k) {
+      const Batch x = column_of<L>(frame.a, start, k, i);
+      double share[kWidth];
+      store(share, where(seeds[i], seeds[i] * exp(x - totals[i]), Batch(0.)));
+      constexpr std::size_t kPiece = L < kWidth ? L : kWidth;
+      for (std::size_t j = 0; j < count; j += kPiece) {
+        __builtin_memcpy(frame.out + start(j / L) + k * L + i % L, share + j,
+                         sizeof(double) * kPiece);
+      }
     }
-    out += run.count;
-  }
+  });
 }
 
 template <std::size_t L, bool kTransposed>
@@ -222,8 +314,10 @@ WORLDFORK_KERNEL void recurrence(const Instruction& instruction, double* memory,
 template <std::size_t L>
 Kernel find_for(Form form) {
   switch (form) {
-    case Form::Copy:
-      return copy<L>;
+    case Form::LogSumExp:
+      return log_sum_exp<L>;
+    case Form::Shares:
+      return shares<L>;
     case Form::RowSum:
       return by_rows<L, Form::RowSum>;
     case Form::RowProduct:

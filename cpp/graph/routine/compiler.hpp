@@ -29,6 +29,9 @@ struct Step {
   /// Steps that sweep tile by tile share a sweep if their stage and rows agree.
   std::uint32_t stage = 0;
 
+  /// For a gather or a scatter: how often its positions neither repeat nor follow on.
+  std::uint32_t jumps = 0;
+
   bool is_tiled(std::size_t lanes) const { return rows * lanes > kTile; }
   /// Whether it reads an operand of that size in step with its sweep.
   bool sweeps(std::size_t operand_size) const {
@@ -42,14 +45,6 @@ std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const No
 double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes);
 /// Reorders the steps so that each sweep holds as many as it can.
 void schedule(const Tape& tape, std::vector<Step>& steps, std::size_t lanes);
-
-/// The same element again and again, or consecutive ones.
-struct Stretch {
-  Element first;
-  std::uint32_t count = 1;
-  bool repeats = false;
-};
-std::vector<Stretch> stretches(std::span<const Element> elements);
 
 struct Code {
   /// Instructions up to `end`: one sweep over `length` doubles, or with 0, each by itself.
@@ -67,7 +62,7 @@ struct Code {
   bool concurrent = true;
   std::vector<Instruction> instructions;
   std::vector<Segment> segments;
-  std::vector<Port> inputs;
+  Port input{};
   std::vector<Port> outputs;
   std::vector<std::pair<std::uint32_t, Array>> constants;
   std::size_t memory_size = 0;
@@ -75,7 +70,7 @@ struct Code {
   std::deque<std::any> tables;
 };
 
-/// `steps` are scheduled. Each input of the tape becomes a port.
+/// `steps` are scheduled. The tape has one input.
 Code link(const Tape& tape, const Views& views, std::span<const Step> steps,
           std::span<const NodeId> roots, std::size_t lanes);
 

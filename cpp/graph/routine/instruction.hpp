@@ -28,24 +28,26 @@ struct Place {
   std::uint32_t mask = 0;
 };
 
-/// `count` doubles from `from` on, or copies of the element there.
-struct Run {
-  std::uint32_t from;
-  std::uint32_t count;
-  bool repeats;
+/// Where the elements of one block are gathered from, or scattered to.
+struct Pattern {
+  static constexpr std::uint32_t kConsecutive = ~0U;
+  static constexpr std::uint32_t kRepeated = ~1U;
+
+  std::uint32_t first;  ///< The offset of the first.
+  std::uint32_t kind;   ///< One of the above, or where `Details::offsets` lists them all.
 };
 
 /// What only some kernels need.
 struct Details {
-  std::size_t size = 0;  ///< Elements in the result.
-  std::size_t dims[3] = {};
-  std::size_t count = 0;  ///< Of runs, columns or coefficients.
-  const std::uint32_t* indices = nullptr;
+  std::size_t size = 0;      ///< Elements in the result.
+  std::size_t dims[3] = {};  ///< For an operation on rows: the width and the rows.
+  std::size_t count = 0;     ///< Of columns or coefficients.
+  const Pattern* patterns = nullptr;
+  const std::uint32_t* offsets = nullptr;
   const std::int32_t* parents = nullptr;  ///< Null for a chain, in which each follows the last.
-  const Run* runs = nullptr;
+
   const Place* places = nullptr;
   const double* matrix = nullptr;
-  bool sorted = false;
 };
 
 struct Instruction;
@@ -71,13 +73,15 @@ enum class Form : std::uint8_t {
   TotalSoftplus,  ///< With expit(a) in `c`.
   Within,
   Collect,  ///< Elements from anywhere in memory.
-  Copy,     ///< The same, in runs.
+
   Scatter,
   Columns,     ///< A data matrix times the short vector `a`.
   ColumnDots,  ///< The long vector `a` times a data matrix.
   RowSum,
   RowProduct,
   RowMax,
+  LogSumExp,
+  Shares,
   Cumsum,
   MatMul,
   Cholesky,

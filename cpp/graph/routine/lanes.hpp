@@ -71,6 +71,21 @@ WORLDFORK_INLINE Batch repeated(const double* element, [[maybe_unused]] std::siz
 #endif
 }
 
+/// The batch at double `i` of a value, given `address(e)` for the `e`th element that it touches.
+template <std::size_t L, class Address>
+WORLDFORK_INLINE Batch gathered(const Address& address, [[maybe_unused]] std::size_t i) {
+  if constexpr (L == 1) {
+    return assembled([&](std::size_t e) { return *address(e); });
+  } else {
+#ifdef __AVX512F__
+    return _mm512_mask_broadcast_f64x4(repeated<L>(address(0), 0), 0xf0,
+                                       _mm256_loadu_pd(address(1)));
+#else
+    return load(address(0) + i % L);
+#endif
+  }
+}
+
 /// Fills a block with copies of one element.
 template <std::size_t L>
 WORLDFORK_INLINE void fill_block(double* block, const Lanes<L>& x) {

@@ -35,7 +35,7 @@ class Linker {
   Code link(std::span<const NodeId> roots) {
     code_.lanes = lanes_;
     find_lifetimes(roots);
-    for (const NodeId id : tape_.inputs()) code_.inputs.push_back({pin(id), tape_[id].size});
+    code_.input = {pin(tape_.inputs()[0]), tape_[tape_.inputs()[0]].size};
     std::vector<std::vector<NodeId>> deaths(steps_.size());
     for (std::size_t s = 0; s < steps_.size(); ++s) {
       const Step& step = steps_[s];
@@ -128,8 +128,8 @@ class Linker {
     Value& value = values_[id];
     const std::size_t length =
         value.tile_only ? kTile : std::max<std::size_t>(tape_[id].size * lanes_, 1);
-    // The spare block takes a copy's overrun, and keeps long values off each other's cache sets.
-    const bool spare = form == Form::Copy || length > kChunk;
+    // A spare block keeps long values off each other's cache sets.
+    const bool spare = length > kChunk;
     value.room =
         round_up(length, spare || form == Form::Columns ? kChunk : kBlock) + (spare ? kBlock : 0);
     auto& free = pool(value);
@@ -182,25 +182,20 @@ class Linker {
     const Node& node = tape_[step.node];
     Details details{.size = node.size};
     std::ranges::copy(node.dims, details.dims);
+    if (step.form >= Form::RowSum && step.form <= Form::RowMax) details.dims[1] = node.size;
     if (step.form == Form::Collect) {
       flat::Indices offsets;
-      offsets.reserve(node.size + kBlock);
+      offsets.reserve(node.size);
       for (const Element& element : views_.sources(step.node))
         offsets.push_back(offset_of(element));
-      offsets.resize(round_up(offsets.size(), kBlock), offsets.back());
-      details.indices = keep(std::move(offsets)).data();
-    } else if (step.form == Form::Copy) {
-      std::vector<Run> runs;
-      for (const Stretch& run : stretches(views_.sources(step.node))) {
-        runs.push_back(
-            {offset_of(run.first), static_cast<std::uint32_t>(run.count * lanes_), run.repeats});
-      }
-      details.count = runs.size();
-      details.runs = keep(std::move(runs)).data();
+      find_patterns(offsets, details);
     } else if (step.form == Form::Scatter) {
-      const auto& indices = keep(flat::to_indices(tape_.constant(tape_.operands(step.node)[1])));
-      details.indices = indices.data();
-      details.sorted = std::ranges::is_sorted(indices);
+      flat::Indices offsets = flat::to_indices(tape_.constant(tape_.operands(step.node)[1]));
+      for (std::uint32_t& offset : offsets) offset = offset_of({step.node, offset});
+      find_patterns(offsets, details);
+    } else if (step.form == Form::LogSumExp || step.form == Form::Shares) {
+      details.dims[1] = step.form == Form::Shares ? tape_[step.operands[1]].size : node.size;
+      details.dims[0] = tape_[step.operands[0]].size / details.dims[1];
     } else if (step.matrix != kNoNode) {
       details.count = tape_[step.matrix].size / step.rows;
       details.matrix = chunked(step, details.count);
@@ -219,6 +214,31 @@ class Linker {
       if (!chain) details.parents = keep(recurrence->parents()).data();
     }
     return details;
+  }
+
+  /// A last block that is not full lists its offsets, and repeats the last of them.
+  void find_patterns(std::span<const std::uint32_t> offsets, Details& details) {
+    const std::size_t count = kBlock / lanes_;
+    std::vector<Pattern> patterns;
+    flat::Indices listed;
+    for (std::size_t first = 0; first < offsets.size(); first += count) {
+      const auto block = offsets.subspan(first, std::min(count, offsets.size() - first));
+      const auto steps_by = [&](std::size_t step) {
+        return block.size() == count &&
+               std::ranges::adjacent_find(block, [&](std::size_t a, std::size_t b) {
+                 return b != a + step;
+               }) == block.end();
+      };
+      if (steps_by(0) || steps_by(lanes_)) {
+        patterns.push_back({block[0], steps_by(0) ? Pattern::kRepeated : Pattern::kConsecutive});
+      } else {
+        patterns.push_back({block[0], static_cast<std::uint32_t>(listed.size())});
+        listed.insert(listed.end(), block.begin(), block.end());
+        listed.resize(round_up(listed.size(), count), block.back());
+      }
+    }
+    details.patterns = keep(std::move(patterns)).data();
+    details.offsets = keep(std::move(listed)).data();
   }
 
   /// The step's matrix with the swept axis in chunks, shared by a product and its adjoint.

@@ -12,9 +12,8 @@ namespace {
 
 /// From this many elements on, a fused reduction or a stored matrix repays its fixed cost.
 constexpr std::size_t kWorthFusing = 8;
-/// A copy by runs needs them this long on average, and beyond `kFewRuns` it gives way to a sweep.
-constexpr std::size_t kLongRun = 8;
-constexpr std::size_t kFewRuns = 64;
+
+bool follows(Element a, Element b) { return a.node == b.node && b.position == a.position + 1; }
 
 class Lowering {
  public:
@@ -156,6 +155,8 @@ class Lowering {
     if (const auto* recurrence = intrinsic<Recurrence>(tape_, id)) {
       return whole(recurrence->transposed() ? Form::TransposedRecurrence : Form::Recurrence, id);
     }
+    if (intrinsic<LogSumExp>(tape_, id)) return whole(Form::LogSumExp, id);
+    if (intrinsic<Shares>(tape_, id)) return whole(Form::Shares, id);
     if (intrinsic<Within>(tape_, id)) {
       Step step = whole(Form::Within, id);
       step.rows = tape_[operand(id)].size;
@@ -163,32 +164,29 @@ class Lowering {
     }
     if (intrinsic<Scatter>(tape_, id) && tape_[operand(id, 1)].op == Op::Constant) {
       const auto index = tape_.constant(operand(id, 1));
-      if (flat::are_positions(index, tape_[id].size))
-        return {Form::Scatter, id, {operand(id)}, static_cast<std::uint32_t>(index.size())};
+      Step step{Form::Scatter, id, {operand(id)}, static_cast<std::uint32_t>(index.size())};
+      for (std::size_t i = 1; i < index.size(); ++i)
+        step.jumps += index[i] == index[i - 1] || index[i] == index[i - 1] + 1 ? 0 : 1;
+      if (flat::are_positions(index, tape_[id].size)) return step;
     }
     return whole(Form::Plain, id);
   }
 
   Step view(NodeId id) const {
-    const std::size_t size = tape_[id].size;
-    const std::vector<Stretch> runs = stretches(views_.sources(id));
-    Step step{Form::Copy, id};
-    for (const Stretch& run : runs) {
-      if (step.operands.empty() || step.operands.back() != run.first.node)
-        step.operands.push_back(run.first.node);
+    const std::vector<Element> elements = views_.sources(id);
+    Step step{Form::Collect, id, {elements[0].node}, tape_[id].size, id};
+    bool consecutive = elements.size() > 1 || tape_[elements[0].node].size == 1;
+    for (std::size_t i = 1; i < elements.size(); ++i) {
+      if (follows(elements[i - 1], elements[i])) continue;
+      consecutive = false;
+      step.jumps += elements[i - 1] == elements[i] ? 0 : 1;
+      if (step.operands.back() != elements[i].node) step.operands.push_back(elements[i].node);
     }
     std::ranges::sort(step.operands);
     step.operands.erase(std::unique(step.operands.begin(), step.operands.end()),
                         step.operands.end());
-
-    if (runs.size() == 1 && !runs[0].repeats && (size > 1 || tape_[step.operands[0]].size == 1)) {
-      step.form = Form::Alias;
-    } else if (runs.size() * kLongRun > size || (runs.size() > kFewRuns && size > 64 * kTile)) {
-      step.form = Form::Collect;
-      step.rows = size;
-      step.swept = id;
-    }
-    return step;
+    step.operands.shrink_to_fit();
+    return consecutive ? Step{Form::Alias, id, step.operands} : step;
   }
 
   const Tape& tape_;
@@ -221,22 +219,6 @@ double block_cost(Op op) {
 
 }  // namespace
 
-std::vector<Stretch> stretches(std::span<const Element> elements) {
-  std::vector<Stretch> runs;
-  for (const Element& element : elements) {
-    if (!runs.empty() && runs.back().first.node == element.node) {
-      Stretch& run = runs.back();
-      if (run.count == 1) run.repeats = element == run.first;
-      if (element.position == run.first.position + (run.repeats ? 0 : run.count)) {
-        ++run.count;
-        continue;
-      }
-    }
-    runs.push_back({element});
-  }
-  return runs;
-}
-
 std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const NodeId> roots) {
   std::vector<Step> steps = Lowering(tape, views, roots).steps();
   std::erase_if(steps,
@@ -266,18 +248,20 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
         total += 4 * blocks;
         break;
       case Form::Collect:
-        total += 0.2 * step.rows + 0.2 * blocks;
+      case Form::Scatter: {
+        const double irregular = std::min<double>(step.rows, step.jumps * (kBlock / width));
+        total += (step.form == Form::Scatter ? 2 : 1) * (0.5 * blocks + 0.2 * irregular);
         break;
-      case Form::Scatter:
-        total += 0.5 * step.rows;
+      }
+      case Form::LogSumExp:
+      case Form::Shares:
+        total += 10 + std::max(first, size) * (0.3 + 0.4 * width);
         break;
       case Form::Columns:
       case Form::ColumnDots:
         total += 0.3 * tape[step.matrix].size * width / kBlock;
         break;
-      case Form::Copy:
-        total += 0.4 * size * width / kBlock;
-        break;
+
       case Form::RowSum:
       case Form::RowProduct:
       case Form::RowMax:
@@ -296,10 +280,9 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
         total += 1.2 * size * static_cast<double>(step.operands.size() - 1);
         break;
       case Form::Plain:
-        total +=
-            width *
-            (10 + 5 * size +
-             (node.op == Op::Call && !intrinsic<Scatter>(tape, step.node) ? kForeignCall : 0));
+        total += width *
+                 (10 + 5 * size +
+                  (node.op == Op::Call && !intrinsic<Scatter>(tape, step.node) ? kForeignCall : 0));
         break;
       case Form::Alias:
         total -= kDispatch;

@@ -19,14 +19,19 @@ void repeat_lanes(double* block, std::size_t lanes) {
   for (std::size_t i = lanes; i < kBlock; ++i) block[i] = block[i & (lanes - 1)];
 }
 
-/// The outputs, on a tape of their own whose inputs are `inputs`.
+/// The outputs, on a tape of their own whose one input is `inputs` end to end.
 Simplified extract(std::span<const Expr> inputs, std::span<const Expr> outputs, bool finite) {
   flat::Copier copy(inputs.empty() ? nullptr : inputs[0].tape());
-  for (const Expr& input : inputs) copy.input(input);
+  std::size_t size = 0;
+  for (const Expr& input : inputs) size += input.size();
+  const Expr all = Expr::input(copy.tape(), flat::shape_of(size), DType::Real);
+  for (std::size_t first = 0; const Expr& input : inputs) {
+    copy.bind(input.node(), flat::take(all, flat::positions(first, input.size())));
+    first += input.size();
+  }
   std::vector<NodeId> roots;
   for (const Expr& output : outputs) roots.push_back(copy(output).node_on(*copy.tape()));
-  return simplify(*copy.tape(), roots,
-                  std::vector(inputs.size(), finite ? Range::real() : Range{}));
+  return simplify(*copy.tape(), roots, std::array{finite ? Range::real() : Range{}});
 }
 
 Code compile(const Simplified& formula, Routine::Batching batching) {
@@ -92,22 +97,18 @@ double Routine::cost() const { return code_->cost; }
 void Routine::evaluate(const double* in, std::size_t rows) {
   const Code& code = *code_;
   auto* const memory = reinterpret_cast<double*>(memory_.data());
-  std::size_t width = 0;
-  for (const Code::Port& port : code.inputs) width += port.size;
-  for (const auto [offset, size] : code.inputs) {
-    double* to = memory + offset;
-    if (code.lanes == 1) {
-      std::copy_n(in, size, to);
-    } else {
-      std::array<const double*, kManyLanes> from{};
-      for (std::size_t r = 0; r < kManyLanes; ++r) from[r] = in + (r < rows ? r * width : 0);
-      for (std::size_t i = 0; i < size; ++i) {
-        for (std::size_t r = 0; r < kManyLanes; ++r) to[i * kManyLanes + r] = from[r][i];
-      }
+  const auto [offset, size] = code.input;
+  double* const to = memory + offset;
+  if (code.lanes == 1) {
+    std::copy_n(in, size, to);
+  } else {
+    std::array<const double*, kManyLanes> from{};
+    for (std::size_t r = 0; r < kManyLanes; ++r) from[r] = in + (r < rows ? r * size : 0);
+    for (std::size_t i = 0; i < size; ++i) {
+      for (std::size_t r = 0; r < kManyLanes; ++r) to[i * kManyLanes + r] = from[r][i];
     }
-    if (size == 1) repeat_lanes(to, code.lanes);
-    in += size;
   }
+  if (size == 1) repeat_lanes(to, code.lanes);
 
   const Instruction* first = code.instructions.data();
   for (const auto [end, length] : code.segments) {
@@ -131,12 +132,13 @@ const double* Routine::output(std::size_t index) const {
 void Routine::read(std::size_t index, double* out, std::size_t rows) const {
   const double* from = output(index);
   const std::size_t size = code_->outputs[index].size;
-  if (code_->lanes == 1) {
+  const std::size_t lanes = code_->lanes;
+  if (lanes == 1 && size > kBlock) {
     std::copy_n(from, size, out);
     return;
   }
   for (std::size_t r = 0; r < rows; ++r) {
-    for (std::size_t i = 0; i < size; ++i) *out++ = from[i * kManyLanes + r];
+    for (std::size_t i = 0; i < size; ++i) *out++ = from[i * lanes + r];
   }
 }
 

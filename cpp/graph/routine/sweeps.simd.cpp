@@ -139,18 +139,21 @@ template <std::size_t L>
 WORLDFORK_KERNEL void collect(const Instruction& instruction, double* memory, std::size_t begin,
                               std::size_t end) {
   const Cursor out(memory, instruction.out);
-  const std::uint32_t* from = instruction.details->indices;
-  for (std::size_t i = begin; i < end; i += kWidth) {
-    const std::uint32_t* next = from + i / L;
-    if constexpr (L == 1) {
-      store(out.at(i), assembled([&](std::size_t j) { return memory[next[j]]; }));
+  const Pattern* pattern = instruction.details->patterns + begin / kBlock;
+  const std::uint32_t* offsets = instruction.details->offsets;
+  for (std::size_t i = begin; i < end; i += kBlock, ++pattern) {
+    const auto fill = [to = out.at(i)](const auto& batch_at) {
+      unrolled<kParts>([&](std::size_t s) { store(to + s * kWidth, batch_at(s * kWidth)); });
+    };
+    const auto [first, kind] = *pattern;
+    if (kind == Pattern::kConsecutive) {
+      fill([from = memory + first](std::size_t j) { return load(from + j); });
+    } else if (kind == Pattern::kRepeated) {
+      fill([from = memory + first](std::size_t j) { return repeated<L>(from, j); });
     } else {
-#ifdef __AVX512F__
-      store(out.at(i), _mm512_mask_broadcast_f64x4(repeated<L>(memory + next[0], 0), 0xf0,
-                                                   _mm256_loadu_pd(memory + next[1])));
-#else
-      store(out.at(i), load(memory + next[0] + i % L));
-#endif
+      fill([memory, from = offsets + kind](std::size_t j) {
+        return gathered<L>([&](std::size_t e) { return memory + from[j / L + e]; }, j);
+      });
     }
   }
 }
@@ -161,23 +164,30 @@ WORLDFORK_KERNEL void scatter(const Instruction& instruction, double* memory, st
   const Details& details = *instruction.details;
   const Cursor a(memory, instruction.a);
   double* out = memory + instruction.out.offset;
-  const std::uint32_t* to = details.indices;
-  const auto add_to = [&](std::size_t i, const Lanes<L>& x) {
-    double* target = out + to[i / L] * L;
-    put(target, get<L>(target) + x);
+  const auto add_to = [memory](std::uint32_t offset, const Lanes<L>& x) {
+    put(memory + offset, get<L>(memory + offset) + x);
   };
   for (std::size_t i = 0; begin == 0 && i < details.size * L; i += kWidth)
     store(out + i, Batch(0.));
-  std::size_t i = begin;
-  for (const bool sorted = details.sorted; i + kBlock <= end; i += kBlock) {
+  const Pattern* pattern = details.patterns + begin / kBlock;
+  const std::uint32_t* offsets = details.offsets;
+  for (std::size_t i = begin; i < end; i += kBlock, ++pattern) {
     const double* block = a.at(i);
-    if (sorted && to[i / L] == to[(i + kBlock) / L - 1]) {
-      add_to(i, block_total<L>(block));
+    const std::uint32_t kind = pattern->kind;
+    if (kind == Pattern::kConsecutive) {
+      double* to = memory + pattern->first;
+      for (std::size_t j = 0; j < kBlock; j += kWidth)
+        store(to + j, load(to + j) + load(block + j));
+    } else if (kind == Pattern::kRepeated) {
+      add_to(pattern->first, block_total<L>(block));
+    } else if (i + kBlock <= end) {
+      unrolled<kBlock / L>(
+          [&](std::size_t e) { add_to(offsets[kind + e], get<L>(block + e * L)); });
     } else {
-      unrolled<kBlock / L>([&](std::size_t j) { add_to(i + j * L, get<L>(block + j * L)); });
+      for (std::size_t e = 0; i + e * L < end; ++e)
+        add_to(offsets[kind + e], get<L>(block + e * L));
     }
   }
-  for (; i < end; i += L) add_to(i, get<L>(a.at(i)));
   if (details.size == 1 && end == instruction.length) fill_block<L>(out, get<L>(out));
 }
 

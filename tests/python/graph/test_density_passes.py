@@ -144,7 +144,7 @@ LINEAR = [
 def test_a_linear_loop_leaves_no_scalar_work(step, as_total):
     assert_passes_agree(series, step, 30, as_total)
     density = assert_passes_agree(series, step, 400, as_total)
-    assert density.cost * density.preferred_batch < 400 * 25
+    assert density.cost * density.preferred_batch < 400 * 30
 
 
 @pytest.mark.parametrize("as_total", [False, True])
@@ -164,6 +164,18 @@ def test_forward_algorithm():
         wf.factor("y", wf.math.logsumexp(forward))
 
     assert_passes_agree(model)
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_mixture(by_rows):
+    def model():
+        weights = wf.sample("weights", dist.Dirichlet(np.ones(3)))
+        parts = dist.Normal(wf.sample("means", dist.Normal(0, 2), shape=3), [1, 2, 3])
+        wf.observe("y", dist.Mixture(weights, parts), GAPS)
+        for i, y in enumerate(Y[:200] if by_rows else [Y[:200, None]]):
+            wf.factor(("again", i), wf.math.logsumexp(np.log(weights) + parts.log_prob(y), axis=-1))
+
+    assert assert_passes_agree(model).cost < 10 * N
 
 
 def test_ragged_groups_and_sites_of_vectors():

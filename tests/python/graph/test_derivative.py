@@ -1,5 +1,9 @@
 """Each operation's kernel against NumPy, and its derivative against differences."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -77,6 +81,17 @@ def covariance(x, n):
     return root @ root.T + np.eye(n)
 
 
+def two_covariances(x):
+    return np.stack([covariance(x, 2), covariance(x[4:], 2)])
+
+
+def unselected_recurrence(x):
+    state = x[0]
+    for step in range(60):
+        state = np.log(x[0] - 9) * state + x[step % 4]
+    return np.where(x[0] > 9, state, x)
+
+
 INDEX = np.random.default_rng(1).integers(0, 9, 1100)
 ARRAYS = {
     "ndtri": (lambda x: M.ndtri(0.5 + x / 2), 3),
@@ -88,6 +103,9 @@ ARRAYS = {
     "max": (lambda x: x.reshape(3, 4).max(axis=1) * x.max(), 12),
     "cumsum": (lambda x: np.cumsum(x.reshape(3, 4), axis=1) ** 2, 12),
     "logsumexp": (lambda x: M.logsumexp(x.reshape(3, 4), axis=0), 12),
+    "logsumexp of all": (M.logsumexp, 7),
+    "logsumexp of many rows": (lambda x: M.logsumexp(DATA[:301, :9] @ x.reshape(9, 3), axis=1), 27),
+    "logsumexp by columns": (lambda x: M.logsumexp(np.sin(DATA[:301, :1] - x) * x, axis=1), 3),
     "concatenate": (lambda x: np.concatenate([x[3:] ** 2, [1.0], x[:5]]) ** 2, 30),
     "stack": (lambda x: np.stack([x[0], x[1] * x[2], x[0]]) ** 3, 3),
     "shifted slices": (lambda x: np.sin(x[1:] - x[:-1]), 700),
@@ -105,10 +123,7 @@ ARRAYS = {
     "matrix by vector": (lambda x: np.tanh(x[:60].reshape(3, 20) @ x[60:]) * (x @ x), 80),
     "cholesky": (lambda x: np.linalg.cholesky(covariance(x, 4)), 16),
     "large cholesky": (lambda x: np.linalg.cholesky(covariance(x, 40)), 1600),
-    "batch of cholesky": (
-        lambda x: np.linalg.cholesky(np.stack([covariance(x, 2), covariance(x[4:], 2)])),
-        8,
-    ),
+    "batch of cholesky": (lambda x: np.linalg.cholesky(two_covariances(x)), 8),
     "solve by a vector": (lambda x: M.solve_triangular(covariance(x, 3), x[9:], lower=True), 12),
     "solve by a matrix": (
         lambda x: M.solve_triangular(covariance(x, 3), x[9:].reshape(3, 5), lower=False),
@@ -132,6 +147,10 @@ UNSELECTED = {
     "cholesky": lambda x: np.where(
         x[0] > 9, np.linalg.cholesky(np.eye(2) * (x[0] - 0.3) ** 2).sum(), x
     ),
+    "impossible row": lambda x: M.logsumexp(
+        M.logsumexp(x.reshape(2, 2) + [[0], [-np.inf]], axis=1)
+    ),
+    "recurrence": unselected_recurrence,
     "zero probability": lambda x: np.logaddexp(np.log(np.exp(x) * [1, 0, 1, 0]), x),
 }
 
@@ -140,3 +159,12 @@ UNSELECTED = {
 def test_what_is_not_selected_leaks_no_nan(name):
     for density in density_of(UNSELECTED[name], 4):
         assert_gradient(density, np.array([0.3, -0.4, 0.5, -0.6]))
+
+
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_narrower_instruction_sets(isa):
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not instruction_sets"]
+    run = subprocess.run(
+        command, env=os.environ | {"WORLDFORK_ISA": isa}, capture_output=True, check=False
+    )
+    assert run.returncode == 0, run.stdout.decode()

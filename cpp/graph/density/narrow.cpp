@@ -1,0 +1,103 @@
+// Log-sum-exp, and arrays with a short last axis, as mixtures and hidden Markov models have them.
+#include <optional>
+#include <unordered_map>
+
+#include "graph/density/passes.hpp"
+#include "graph/density/rows.hpp"
+#include "graph/intrinsics.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::joint {
+namespace {
+
+using namespace flat;
+
+/// An array is taken column by column if it has at most this many, each at least this long.
+constexpr std::size_t kMostColumns = 8;
+constexpr std::size_t kLongColumn = 128;
+
+/// The fused kernel works across rows, so a few long ones are better left to elementwise kernels.
+constexpr std::size_t kWidestAspect = 16;
+
+/// The rows x, if node `id` is s + log(sum(exp(x - s))) with s = where(|max(x)| < inf, max(x), 0).
+std::optional<NodeId> log_sum_exp_rows(const Tape& tape, NodeId id) {
+  const auto is = [&](NodeId node, Op op) { return tape[node].op == op; };
+  const auto at = [&](NodeId node, std::size_t k = 0) { return tape.operands(node)[k]; };
+  const auto is_number = [&](NodeId node, double number) {
+    return is(node, Op::Constant) && tape[node].size == 1 && tape.constant(node)[0] == number;
+  };
+  if (!is(id, Op::Add) || !is(at(id), Op::Where) || !is(at(id, 1), Op::Log)) return {};
+  const NodeId shift = at(id), finite = at(shift), top = at(shift, 1), total = at(at(id, 1));
+  if (!is(top, Op::Max) || !is_number(at(shift, 2), 0) || !is(finite, Op::Less) ||
+      !is(at(finite), Op::Abs) || at(at(finite)) != top || !is_number(at(finite, 1), kInfinity))
+    return {};
+  if (!is(total, Op::Sum) || tape[total].dims != tape[top].dims || !is(at(total), Op::Exp))
+    return {};
+  const NodeId difference = at(at(total));
+  if (!is(difference, Op::Subtract) || at(difference) != at(top) || tape[at(top)].size == 0)
+    return {};
+
+  const NodeId repeated = at(difference, 1);
+  if (repeated == shift) return tape[shift].size == 1 ? std::optional(at(top)) : std::nullopt;
+  if (!is(repeated, Op::Gather) || at(repeated) != shift || !is(at(repeated, 1), Op::Constant))
+    return {};
+  const auto index = tape.constant(at(repeated, 1));
+  const std::size_t width = tape[top].dims[0];
+  for (std::size_t i = 0; i < tape[difference].size; ++i) {
+    const std::size_t row = i / width;
+    if (i >= index.size() || index[i] != static_cast<double>(row)) return {};
+  }
+  return at(top);
+}
+
+}  // namespace
+
+Formula fuse_log_sum_exps(const Formula& formula) {
+  const std::shared_ptr<Tape>& tape = formula.tape();
+  Copier copy(tape);
+  bool found = false;
+  for (NodeId id = tape->size(); id-- > 0;) {
+    const auto rows = log_sum_exp_rows(*tape, id);
+    if (!rows) continue;
+    const std::size_t count = (*tape)[id].size, width = (*tape)[*rows].size / count;
+    if (width > kWidestAspect * count) continue;
+    copy.replace(id, row_log_sum_exp(value_of(tape, *rows), width));
+    found = true;
+  }
+  return found ? formula.copied(copy) : formula;
+}
+
+Formula split_columns(const Formula& formula) {
+  const std::shared_ptr<Tape>& tape = formula.tape();
+  const std::vector<std::uint32_t> uses = use_counts(*tape, formula.roots());
+  // If an array is only read by gathers, each of a part, the parts are computed in its place.
+  std::unordered_map<NodeId, std::vector<NodeId>> readers;
+  Copier copy(tape);
+  for (NodeId id = 0; id < uses.size(); ++id) {
+    if (uses[id] == 0 || (*tape)[id].size < kLongColumn || (*tape)[id].operand_count == 0) continue;
+    const NodeId source = tape->operands(id)[0];
+    if (!is_elementwise((*tape)[source].op) || uses[source] > kMostColumns) continue;
+    const Expr entries = value_of(tape, source);
+    const std::size_t rows = (*tape)[id].size;
+    if (intrinsic<LogSumExp>(*tape, id) && uses[source] == 1 &&
+        entries.size() <= kMostColumns * rows) {
+      const std::size_t width = entries.size() / rows;
+      Expr total;
+      for (std::size_t k = 0; k < width; ++k) {
+        const Expr column = take_rows(entries, positions(k, rows, width));
+        total = k == 0 ? column : logaddexp(total, column);
+      }
+      copy.replace(id, spread(total, rows));
+    } else if (as_known_gather(value_of(tape, id)) && rows * uses[source] <= entries.size()) {
+      readers[source].push_back(id);
+      if (readers[source].size() < uses[source]) continue;
+      for (const NodeId reader : readers[source]) {
+        const Indices index = as_known_gather(value_of(tape, reader))->index;
+        copy.replace(reader, spread(take_rows(entries, index), index.size()));
+      }
+    }
+  }
+  return formula.copied(copy);
+}
+
+}  // namespace worldfork::joint
