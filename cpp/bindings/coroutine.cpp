@@ -1,12 +1,15 @@
 #include "bindings/coroutine.hpp"
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 
 #include "bindings/fiber.hpp"
 #include "bindings/generator.hpp"
 #include "bindings/run.hpp"
+#include "bindings/snapshot.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -24,7 +27,12 @@ struct Inference {
       : model(std::move(model)),
         args(std::move(args)),
         runtime(runtime),
-        fiber_limit(fiber_limit) {}
+        fiber_limit(fiber_limit) {
+    nb::object python = nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
+    if (python.is_none()) return;
+    plan.emplace(std::move(python), runtime);
+    framed_args = nb::make_tuple(0, this->model) + this->args;
+  }
   Inference(const Inference&) = delete;
   Inference& operator=(const Inference&) = delete;
   ~Inference() {
@@ -50,6 +58,10 @@ struct Inference {
   Runtime& runtime;
   std::size_t fiber_limit;
   std::size_t fibers = 0;
+  std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
+  nb::object framed_args;
+  std::string obstacle;           ///< The first reason why a run could not be copied.
+  bool has_streams = false;       ///< Whether a run has been seen to hold a generator.
   /// The first error of a run that was being abandoned. The next resume throws it.
   std::exception_ptr cleanup_error;
   bool cleanup_error_thrown = false;
@@ -60,13 +72,10 @@ struct Inference {
 /// Where `wf.rng()` gets its words. Those drawn on another thread, in a nested inference or after
 /// the run are not the world's, and come from a stream apart.
 struct Words {
-  const Run* run;
-  Runtime* runtime;
+  const Runtime* runtime;
   Rng apart;
 
-  std::uint64_t next() {
-    return run != nullptr && run == Run::current() ? runtime->random_word() : apart();
-  }
+  std::uint64_t next();
 };
 
 /// A run from its start to its end.
@@ -75,18 +84,26 @@ class Execution final : public Run {
   explicit Execution(Inference& inference) : inference_(inference), fiber_([this] { body(); }) {
     if (inference.outer_slots.is_valid()) slots()[nb::none()] = inference.outer_slots;
   }
+  /// Goes on from `start`, a copy of another run.
+  Execution(Inference& inference, std::unique_ptr<Snapshot> start)
+      : inference_(inference), fiber_([this] { body(); }), start_(std::move(start)) {
+    frames = &frames_.emplace(std::move(start_->frames));
+    naming = std::move(start_->naming);
+    slots_ = std::move(start_->slots);
+    generator_ = std::move(start_->generator);
+  }
   Execution(const Execution&) = delete;
   Execution& operator=(const Execution&) = delete;
-  ~Execution() override {
-    if (words_) words_->run = nullptr;
-  }
+  ~Execution() override = default;
 
   Expr visit(Site site) override {
+    at_site_ = true;
     return ask_engine("a kernel or a distribution", site.location,
                       [&] { return inference_.runtime.visit(std::move(site)); });
   }
 
   nb::object effect(nb::handle action, const Location& location) override {
+    at_site_ = false;
     const std::any result = ask_engine("wf.effect", location, [&] {
       return inference_.runtime.effect([action] { return std::any(action()); }, location);
     });
@@ -94,10 +111,9 @@ class Execution final : public Run {
   }
 
   nb::object rng() override {
-    if (!words_) {
-      Runtime& runtime = inference_.runtime;
-      words_ = std::make_shared<Words>(Words{this, &runtime, Rng({runtime.random_word()})});
-      generator_ = make_generator([words = words_] { return words->next(); });
+    if (!generator_.is_valid()) {
+      Words words{&runtime(), Rng({runtime().random_word()})};
+      generator_ = make_generator([words]() mutable { return words.next(); });
     }
     return generator_;
   }
@@ -121,7 +137,28 @@ class Execution final : public Run {
     exchange(outer);
   }
 
+  /// Returns when the run is resumed. If it is stopped instead, a site returns and raises
+  /// `Abandoned`, which costs much less than an exception here.
+  void park() {
+    if (!stopped()) {
+      resumable_ = frames != nullptr && frames->prepare_to_park();
+      if (frames != nullptr && !resumable_ && at_site_ && inference_.obstacle.empty()) {
+        inference_.obstacle = nb::str(inference_.plan->python.attr("describe_stack")()).c_str();
+      }
+      context_ = PyThreadState_Get()->context;
+      fiber_.park();
+    }
+    // NOLINTNEXTLINE(bugprone-std-exception-baseclass): no handler of errors may catch it
+    if (stopped() && !at_site_) throw Unwind{};
+  }
+
   Fiber& fiber() { return fiber_; }
+  Runtime& runtime() const { return inference_.runtime; }
+  /// Of a parked run: whether every frame is resumable, and what it holds.
+  bool resumable() const { return resumable_; }
+  RunParts parts() {
+    return {*frames, naming, slots_, generator_, changed_variables(context_, *inference_.plan)};
+  }
 
   nb::object result;
   std::exception_ptr error;  ///< Set before its end, it says that the run cannot be ended.
@@ -129,7 +166,15 @@ class Execution final : public Run {
  private:
   void body() noexcept {
     try {
-      result = call_until_stopped(inference_.model, inference_.args);
+      if (start_) {
+        std::exchange(start_, nullptr)->set_variables();
+        result = call_until_stopped(inference_.plan->reenter, nb::make_tuple(0));
+      } else if (inference_.plan) {
+        frames = &frames_.emplace(*inference_.plan);
+        result = call_until_stopped(inference_.plan->call, inference_.framed_args);
+      } else {
+        result = call_until_stopped(inference_.model, inference_.args);
+      }
     } catch (...) {
       error = std::current_exception();
     }
@@ -155,10 +200,19 @@ class Execution final : public Run {
 
   Inference& inference_;
   Fiber fiber_;
-  std::shared_ptr<Words> words_;
+  std::unique_ptr<Snapshot> start_;
+  std::optional<Frames> frames_;
   nb::object generator_;
+  nb::handle context_;
   int abandons_ = 0;
+  bool at_site_ = false;
+  bool resumable_ = false;
 };
+
+std::uint64_t Words::next() {
+  const auto* run = dynamic_cast<const Execution*>(Run::current());
+  return run != nullptr && &run->runtime() == runtime ? run->runtime().random_word() : apart();
+}
 
 class PythonCoroutine final : public Coroutine {
  public:
@@ -177,17 +231,16 @@ class PythonCoroutine final : public Coroutine {
     }
   }
 
-  void suspend() override {
-    if (!execution_->stopped()) execution_->fiber().park();
-    // NOLINTNEXTLINE(bugprone-std-exception-baseclass): no handler of errors may catch it
-    if (execution_->stopped()) throw Unwind{};
-  }
+  void suspend() override { execution_->park(); }
 
   void abandon() noexcept override {
-    if (!execution_) return;
     const nb::error_scope pending;
+    next_copy_ = nullptr;
+    if (waiting_ && (shelved_ || !waiting_->frames.has_cleanup())) waiting_ = nullptr;
+    if (!execution_ && !waiting_) return;
     std::exception_ptr error;
     try {
+      if (waiting_) enter();
       execution_->stop();
       if (execution_->fiber().on_own_thread()) execution_->take_turn();
       error = execution_->error;
@@ -195,13 +248,55 @@ class PythonCoroutine final : public Coroutine {
       error = std::current_exception();
     }
     if (!inference_->cleanup_error) inference_->cleanup_error = error;
-    release();
+    waiting_ = nullptr;
+    if (execution_) release();
   }
 
   std::any take_result() override { return std::move(result_); }
 
+  /// It takes a copy to know, so that copy is kept.
+  bool can_copy() const override {
+    if (!inference_->plan) return false;
+    Copier copier(inference_->plan->rules);
+    next_copy_ = snapshot(copier);
+    if (copier.refusal.is_valid() || (execution_ && !execution_->resumable())) next_copy_ = nullptr;
+    return next_copy_ != nullptr;
+  }
+
+  std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> /*spare*/) const override {
+    if (!next_copy_ && !can_copy()) fail(Cause::State, "a kept run can no longer be copied: ", obstacle());
+    auto twin = std::make_unique<PythonCoroutine>(inference_);
+    twin->waiting_ = std::move(next_copy_);
+    return twin;
+  }
+
+  std::string obstacle() const override { return inference_->obstacle; }
+  void shelve() override { shelved_ = true; }
+
+  void diverge(Key key) override {
+    if (waiting_) {
+      reseed(waiting_->streams, key);
+    } else if (execution_ && inference_->has_streams) {  // a replay: a copy finds its generators
+      Copier copier(inference_->plan->rules);
+      snapshot(copier);
+      reseed(copier.original_streams, key);
+    }
+  }
+
+  bool may_be_random() const override {
+    return inference_->plan && nb::cast<bool>(inference_->plan->python.attr("outside_unchanged")());
+  }
+
  private:
+  std::unique_ptr<Snapshot> snapshot(Copier& copier) const {
+    auto copy = std::make_unique<Snapshot>(waiting_ ? waiting_->parts() : execution_->parts(), copier,
+                                           *inference_->plan, inference_->obstacle);
+    inference_->has_streams |= !copy->streams.empty();
+    return copy;
+  }
+
   bool run() {
+    next_copy_ = nullptr;
     if (!execution_) start();
     if (!execution_->fiber().on_own_thread()) {
       fail(Cause::State, "a Python model can go on only on the thread where it started");
@@ -224,7 +319,12 @@ class PythonCoroutine final : public Coroutine {
            " runs of a Python model are under ",
            "way at once: use fewer particles, or raise the limit `fibers`");
     }
-    execution_ = std::make_unique<Execution>(*inference_);
+    enter();
+  }
+
+  void enter() {
+    execution_ = waiting_ ? std::make_unique<Execution>(*inference_, std::move(waiting_))
+                          : std::make_unique<Execution>(*inference_);
     ++inference_->fibers;
   }
 
@@ -237,6 +337,9 @@ class PythonCoroutine final : public Coroutine {
 
   std::shared_ptr<Inference> inference_;
   std::unique_ptr<Execution> execution_;
+  std::unique_ptr<Snapshot> waiting_;  // a copy, until it is first resumed
+  mutable std::unique_ptr<Snapshot> next_copy_;
+  bool shelved_ = false;
   nb::object result_;
 };
 

@@ -17,6 +17,9 @@ NB_MODULE(_core, m) {
   bind_posterior(m);
   bind_sites(m);
   bind_program(m);
+  bind_copier(m);
+  bind_frame_support(m);
+  bind_probe(m);
   bind_trace(m);
   bind_savepoint(m);
   bind_smc(m);

@@ -26,9 +26,9 @@ class PythonProgram final : public Program {
   }
 
   std::string replay_advice() const override {
-    return "A Python function forks by running again from its start. wf.explain says what keeps "
-           "it from being recorded as a graph, which forks at no cost; a lower resample_threshold "
-           "or fewer barriers (barrier=False) make forks rarer.";
+    return "a Python model forks at no such cost where it reaches its barriers by plain calls and "
+           "holds only what can be copied; a lower resample_threshold or fewer barriers "
+           "(barrier=False) make forks rarer.";
   }
 
  private:

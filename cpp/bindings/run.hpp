@@ -26,12 +26,16 @@ struct Naming {
   Address scoped(nb::handle name, const Location& location);
 };
 
+class Frames;
+
 /// An interpreter of Python models. Derive from it, define `visit`, and run the model with `call`.
 class Run : public Interpreter {
  public:
   Naming naming;
   /// Names the code that is running, while it is not the model's own and so may use no site.
   const char* busy_with = nullptr;
+  /// Null unless the model runs on resumable frames.
+  Frames* frames = nullptr;
 
   /// Calls `model(*args)` with this as the current run of the thread. No site is ever lost: it
   /// fails if the model caught the error of a site, or a thread with no run called one meanwhile.
@@ -76,8 +80,10 @@ class Run : public Interpreter {
   /// The current run, or else forward simulation. `what` names the caller in a refusal.
   static Run& current_or_forward(std::string_view what);
 
- private:
+ protected:
   nb::object slots_;
+
+ private:
   bool stopped_ = false;
   std::exception_ptr failure_;
   nb::object python_failure_;

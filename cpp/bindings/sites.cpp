@@ -143,6 +143,9 @@ class Scope {
     runs_.push_back(&run);
   }
 
+  /// In a fork, whose naming is inside the scope already.
+  void rejoin() { runs_.push_back(Run::current()); }
+
   void exit(const nb::args& /*error*/) {
     Run* const run = Run::current() == nullptr ? &Run::forward() : Run::current();
     const auto entered = std::ranges::find(runs_, run);
@@ -158,13 +161,12 @@ class Scope {
   std::vector<const Run*> runs_;
 };
 
-/// `step(carry, x)`, with `index` after the name of every site in it.
-nb::object scan_step(std::int64_t index, nb::handle step, nb::handle carry, nb::handle x) {
+/// Until `leave_step`, `index` comes after the name of every site.
+void enter_step(std::int64_t index) { Run::current_or_forward("scan").naming.steps.push_back(index); }
+
+void leave_step() {
   std::vector<std::int64_t>& steps = Run::current_or_forward("scan").naming.steps;
-  steps.push_back(index);
-  PyObject* result = PyObject_CallFunctionObjArgs(step.ptr(), carry.ptr(), x.ptr(), nullptr);
-  steps.pop_back();
-  return nb::steal(result);
+  if (!steps.empty()) steps.pop_back();
 }
 
 nb::object recorded_scan(nb::handle step, nb::handle init, nb::handle xs) {
@@ -218,13 +220,15 @@ keeps it in a variable.)");
       .def(nb::init<nb::object>(), "name"_a.none(),
            nb::sig("def __init__(self, " WORLDFORK_NAME ") -> None"))
       .def("__enter__", &Scope::enter)
+      .def("_rejoin", &Scope::rejoin)
       .def("__exit__", &Scope::exit, nb::sig("def __exit__(self, *error: object) -> None"));
 
   m.def("in_run", [] { return Run::current() != nullptr; });
   m.def("perform", perform, "action"_a, "line"_a, "file"_a);
   m.def("slot_values", slot_values,
         nb::sig("def slot_values() -> dict[object, typing.Any] | None"));
-  m.def("scan_step", scan_step, "index"_a, "step"_a, "carry"_a.none(), "x"_a.none());
+  m.def("enter_step", enter_step, "index"_a);
+  m.def("leave_step", leave_step);
   m.def("recorded_scan", recorded_scan, "step"_a, "init"_a.none(), "xs"_a.none());
 }
 

@@ -10,7 +10,6 @@ import array
 import functools
 import inspect
 import operator
-import pickle
 import sys
 import types
 from collections import deque
@@ -26,6 +25,7 @@ _IMMUTABLE = {int, float, complex, bool, str, bytes, range, type(None), np.float
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot)
 # Their objects change as a matter of course, or are covered as a whole.
 _OPAQUE_PACKAGES = {"logging", "threading", "pandas", "polars", "enum", "worldfork"}
+_LONGEST_PATH = 120
 
 Children = Iterable[tuple[str, Any]]
 
@@ -63,7 +63,7 @@ class Guard:
             for saved, children in _parts(obj):
                 if saved is not None:
                     self._saved.append((path, saved))
-                pending.extend((path + step, child) for step, child in children)
+                pending.extend((_extended(path, step), child) for step, child in children)
 
     def intact(self) -> bool:
         """Whether nothing has changed."""
@@ -93,6 +93,11 @@ class Guard:
             self.check()
         else:
             self.restore()
+
+
+def _extended(path: str, step: str) -> str:
+    """A long path is cut short, or those of a linked list would take quadratic memory."""
+    return path + step if len(path) < _LONGEST_PATH else path[:_LONGEST_PATH] + "..."
 
 
 def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
@@ -125,7 +130,7 @@ def _parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
         backup = obj.clone() if hasattr(type(obj), "clone") else obj.copy()
         yield _save_table(obj, backup), ()
     elif module == "random" or module.startswith("numpy.random"):
-        yield from _generator_parts(obj)
+        return  # to draw from a generator is randomness without a site, and no change of data
     elif isinstance(obj, functools.partial):
         yield None, [(".func", obj.func), (".args", obj.args), (".keywords", obj.keywords)]
     elif isinstance(obj, types.MethodType | types.BuiltinMethodType):
@@ -193,18 +198,6 @@ def _array_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
         yield Saved(lambda: np.array_equal(np.ma.getmaskarray(obj), mask), restore), ()
 
 
-def _generator_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
-    if isinstance(obj, np.random.Generator):
-        yield None, [("", obj.bit_generator)]
-    elif isinstance(obj, np.random.BitGenerator):
-        yield _save_state(lambda: obj.state, functools.partial(setattr, obj, "state")), ()
-    elif isinstance(obj, np.random.RandomState):
-        if obj is not np.random.mtrand._rand:  # every frozen SciPy distribution holds this one
-            yield _save_state(obj.get_state, obj.set_state), ()
-    elif type(obj).__name__ == "Random":
-        yield _save_state(obj.getstate, obj.setstate), ()
-
-
 def is_table(obj: Any) -> bool:
     """Whether `obj` is a data frame or a series, of pandas or polars."""
     modules = filter(None, map(sys.modules.get, ("pandas", "polars")))
@@ -213,11 +206,6 @@ def is_table(obj: Any) -> bool:
 
 def _save_table(table: Any, backup: Any) -> Saved:
     return Saved(lambda: table.equals(backup), lambda: table.__setstate__(backup.__getstate__()))
-
-
-def _save_state(get: Callable[[], Any], put: Callable[[Any], object]) -> Saved:
-    state = get()
-    return Saved(lambda: pickle.dumps(get()) == pickle.dumps(state), lambda: put(state))
 
 
 def attributes(obj: Any) -> dict[str, Any]:

@@ -21,9 +21,13 @@ _GENERATOR_MAKERS = frozenset(
 _CURE = "a recording would freeze its draws; draw with wf.sample instead"
 
 
+def is_library(module: object) -> bool:
+    """Whether the module of this name is part of Python, or of a library that holds no model."""
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
 def _is_library(obj: Any) -> bool:
-    name = obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__
-    return str(name).partition(".")[0] in _LIBRARIES
+    return is_library(obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

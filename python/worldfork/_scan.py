@@ -30,7 +30,11 @@ def scan(
     carry, outs = init, []
     for t, row in enumerate(zip(*sequences, strict=True)):
         x = row[0] if structure is LEAF else unflatten(structure, row)
-        carry, out = split_result(_core.scan_step(t, step, carry, x))
+        _core.enter_step(t)
+        try:
+            carry, out = split_result(step(carry, x))
+        finally:
+            _core.leave_step()
         outs.append(out)
     return carry, _stack(outs)
 

@@ -37,6 +37,11 @@ def is_shared(obj: object) -> bool:
     return id(obj) in _shared
 
 
+def shared_objects() -> dict[int, Any]:
+    """The live table of the objects that `shared` has marked, by identity."""
+    return _shared
+
+
 def forget_unused() -> None:
     """Let go of the shared objects that nothing else holds. Lists and dicts have no weak form."""
     alone = {0: object()}
@@ -148,6 +153,11 @@ def _generator_class() -> Callable[[Any], np.random.Generator]:
             raise ModelError("wf.rng() has no state to save: draw a seed from it instead")
 
     return Generator
+
+
+def is_world_generator(generator: np.random.Generator) -> bool:
+    """Whether `rng` returned it."""
+    return type(generator.bit_generator).__name__ == _WorldBits.__name__
 
 
 def generator_on(capsule: object) -> np.random.Generator:

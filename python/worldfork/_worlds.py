@@ -10,12 +10,24 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
-from worldfork._guard import attributes, is_table
+from worldfork._guard import Guard, attributes, is_table
 
 
 def worlds_model(model: Callable[..., Any], args: tuple[Any, ...]) -> _core.Model:
     """`model(*args)` on the worlds engine. Each inference checks that `args` stay as they are."""
     return _core.worlds_model(model, args)
+
+
+def explain_forks(model: Callable[..., Any], args: tuple[Any, ...]) -> str:
+    """How `model(*args)` forks in one simulated run, which ends before any outside call."""
+    try:
+        with Guard(model, args):
+            obstacle = _core.fork_obstacle(model, args)
+    except Exception as error:  # inference would have stopped the run at a zero weight, or will say
+        return f"unknown, since a simulated run failed with {type(error).__name__}: {error}"
+    if obstacle:
+        return f"by replay, in time that grows with the length of the run, because {obstacle}."
+    return "by copying the model's frames, so nothing runs twice."
 
 
 def alike(a: Any, b: Any) -> bool:

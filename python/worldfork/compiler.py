@@ -11,7 +11,7 @@ from worldfork._guard import Guard
 from worldfork._options import Engine
 from worldfork._reach import Reach
 from worldfork._recording import Recorded, record
-from worldfork._worlds import worlds_model
+from worldfork._worlds import explain_forks, worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
 
 
@@ -158,4 +158,5 @@ def explain(model: Callable[..., Any], *args: Any) -> Explanation:
     prepared = prepare(model, args)
     if prepared.recorded:
         return Explanation(prepared.recorded.graph.explain())
-    return Explanation(_core.explain_worlds(prepared.refusal or "it was compiled for this engine"))
+    engine = _core.explain_worlds(prepared.refusal or "it was compiled for this engine")
+    return Explanation(f"{engine}\nForks: {explain_forks(prepared.model, prepared.args)}")

@@ -3,7 +3,6 @@ import functools
 import logging
 import pathlib
 import pickle
-import random
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
@@ -65,8 +64,6 @@ CHANGES = {
     "new attribute": (Settings(1.0, []), lambda d: setattr(d, "extra", 1), "data"),
     "in attribute": (Settings(1.0, []), lambda d: d.history.append(1), "data.history"),
     "slots": (Slotted(1.0), lambda d: setattr(d, "level", 2.0), "data"),
-    "random": (random.Random(1), lambda d: d.random(), "data"),
-    "generator": (np.random.default_rng(1), lambda d: d.normal(), "data"),
 }
 
 

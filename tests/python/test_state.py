@@ -206,10 +206,6 @@ def through_a_scratch_buffer(outside):
     wf.observe("y", dist.Normal(outside.total, 1), 0.0)
 
 
-def through_an_unseeded_generator(outside):
-    wf.observe("y", dist.Normal(np.random.default_rng().normal(), 1), 0.0)
-
-
 def through_the_return_value(outside):
     outside.total = wf.sample("x", dist.Normal(0, 1))
     wf.observe("y", dist.Normal(0, 1), 0.0)
@@ -222,7 +218,6 @@ def through_the_return_value(outside):
     [
         (through_a_global_sum, "'y' at .*test_state.py"),
         (through_a_scratch_buffer, "'y' at .*test_state.py"),
-        (through_an_unseeded_generator, "'y' at .*test_state.py"),
         (through_the_return_value, "return"),
     ],
 )

@@ -164,7 +164,7 @@ PopulationStats Engine::stats() const {
     stats.warnings.push_back(text("forks replayed ", replayed_events_, " sites for ", new_events_,
                                   " new ones, so the time grows with the square of the model's "
                                   "length: ",
-                                  program_->replay_advice()));
+                                  obstacle_, obstacle_.empty() ? "" : "; ", program_->replay_advice()));
   }
   return stats;
 }

@@ -184,6 +184,7 @@ class Engine final : public Shortcut {
   bool auditing_ = false;
 
   bool anchoring_ = false;  // from the first fork that had to replay
+  std::string obstacle_;    // why that was
   std::optional<Site> zero_weight_site_;
   std::size_t most_missing_ = 0;
   std::size_t new_events_ = 0;

@@ -51,7 +51,9 @@ std::unique_ptr<Run> Engine::copy(const Run& parent, std::unique_ptr<Run> spare)
 void Engine::anchor(Run& run) {
   if (!run.world.suspended() || !run.coroutine->can_copy()) return;
   run.world.anchor = nullptr;
-  run.world.anchor = copy(run, nullptr);
+  std::unique_ptr<Run> kept = copy(run, nullptr);
+  kept->coroutine->shelve();
+  run.world.anchor = std::move(kept);
 }
 
 std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Run> spare) {
@@ -65,8 +67,10 @@ std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Ru
     child = copy(parent, std::move(spare));
   } else {
     spare = nullptr;
+    if (obstacle_.empty()) obstacle_ = parent.coroutine->obstacle();
     child = rebuild(from);
   }
+  child->coroutine->diverge(key);
   child->world.cursor.key = key;
   child->world.mark(from.cursor.tally, Mark::Fork{key, from.status});
   return child;
@@ -76,7 +80,12 @@ std::unique_ptr<Run> Engine::rebuild(const World& from) {
   anchoring_ = true;
   std::unique_ptr<Run> child = from.anchor ? copy(*from.anchor, nullptr) : create(from.origin);
   replayed_events_ += from.cursor.tally.events - child->world.cursor.tally.events;
-  replay(*child, from);
+  try {
+    replay(*child, from);
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Model || obstacle_.empty()) throw;
+    fail(Cause::Model, error.what(), ". Forks replay because ", obstacle_);
+  }
   Store rebuilt = std::move(child->world.store);
   child->world = from;
   child->world.store = std::move(rebuilt);
@@ -93,10 +102,14 @@ void Engine::audit(const Run& run) {
     ~Auditing() { flag = false; }
   } auditing{auditing_ = true};
   const std::unique_ptr<Run> replica = create(original.origin);
-  replay(*replica, original);
-  if (original.status == Status::Finished &&
-      !program_->same_result(original.result, replica->world.result)) {
-    mismatch("a replay of one run returned another value, after ", where(original.cursor));
+  try {
+    replay(*replica, original);
+    if (original.status == Status::Finished &&
+        !program_->same_result(original.result, replica->world.result)) {
+      mismatch("a replay of one run returned another value, after ", where(original.cursor));
+    }
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Model || !spawn_()->may_be_random()) throw;
   }
 }
 
@@ -127,6 +140,7 @@ void Engine::replay(Run& replica, const World& original) {
     cursor_ = &state.cursor;
     verify(goal_->before);
     state.cursor.key = fork->key;
+    if (goal_ != &end) replica.coroutine->diverge(fork->key);
     ++next_mark_;
   }
 }

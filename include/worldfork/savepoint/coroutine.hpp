@@ -3,6 +3,9 @@
 #include <any>
 #include <functional>
 #include <memory>
+#include <string>
+
+#include "worldfork/random/key.hpp"
 
 namespace worldfork {
 
@@ -33,6 +36,15 @@ class Coroutine {
   virtual std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> /*spare*/) const {
     return nullptr;
   }
+  /// Why `can_copy` has been false, as a clause; empty if there is nothing to add.
+  virtual std::string obstacle() const { return ""; }
+  /// It has become a fork, whose draws come from `key`. Generators that it holds get new streams.
+  virtual void diverge(Key /*key*/) {}
+  /// It is a copy that is kept only to be copied, and no world: `abandon` runs no cleanup code.
+  virtual void shelve() {}
+  /// Asked of a new coroutine after a replay has differed from its run. Whether randomness without
+  /// a site, which copies allow, could be the cause, and not state outside the world.
+  virtual bool may_be_random() const { return false; }
 };
 
 /// Makes coroutines that have not started. It outlives them, and serves one thread at a time.

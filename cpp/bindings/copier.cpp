@@ -1,0 +1,216 @@
+#include "bindings/copier.hpp"
+
+#include <utility>
+
+namespace worldfork::bindings {
+namespace {
+
+/// The copier recurses on the machine stack.
+constexpr int kDeepest = 5000;
+
+void check(int status) {
+  if (status < 0) throw nb::python_error();
+}
+
+}  // namespace
+
+void reseed(const std::vector<Stream>& streams, Key key) {
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    streams[i].reseed(streams[i].generator, key.split(~i).value);
+  }
+}
+
+void Copier::remember(nb::handle original, nb::handle copy) {
+  copies_.try_emplace(original.ptr(), nb::borrow(original), nb::borrow(copy));
+}
+
+nb::handle Copier::copy_of(nb::handle original) const {
+  const auto known = copies_.find(original.ptr());
+  return known == copies_.end() ? nb::handle() : nb::handle(known->second.copy);
+}
+
+nb::object Copier::operator()(nb::handle object) {
+  if (is_atom(object)) return nb::borrow(object);
+  if (const nb::handle known = copy_of(object); known.is_valid()) return nb::borrow(known);
+  if (rules_.is_shared(object)) return nb::borrow(object);
+  nb::object copy;
+  ++depth_;
+  try {
+    if (depth_ > kDeepest) {
+      PyErr_SetString(PyExc_RecursionError, "it is nested too deeply");
+      throw nb::python_error();
+    }
+    copy = by_rule(object, rules_.rule(object));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    if (!refusal.is_valid()) refusal = nb::borrow(error.value());
+    copy = nb::borrow(object);
+  }
+  --depth_;
+  // If the object is part of a cycle, a copy of it may have been made on the way.
+  return copies_.try_emplace(object.ptr(), nb::borrow(object), std::move(copy)).first->second.copy;
+}
+
+nb::object Copier::by_rule(nb::handle object, const CopyRules::Rule& rule) {
+  using enum CopyRules::Kind;
+  static const nb::handle copy_name = PyUnicode_InternFromString("copy");
+  static const nb::handle same_layout = PyUnicode_InternFromString("K");
+  switch (rule.kind) {
+    case List:
+      return list(object);
+    case Tuple:
+      return tuple(object);
+    case Dict:
+      return dict(object);
+    case Set:
+      return set(object);
+    case Cell:
+      return cell(object);
+    case Function:
+      return function(object);
+    case Method:
+      return checked(PyMethod_New((*this)(PyMethod_GET_FUNCTION(object.ptr())).ptr(),
+                                  (*this)(PyMethod_GET_SELF(object.ptr())).ptr()));
+    case BuiltinMethod: {
+      const nb::handle self = PyCFunction_GET_SELF(object.ptr());
+      const nb::object owner = self.is_valid() ? (*this)(self) : nb::object();
+      return owner.is(self) ? nb::borrow(object) : nb::getattr(owner, nb::getattr(object, "__name__"));
+    }
+    case Iterator:
+      return iterator(object);
+    case Instance:
+      return instance(object, rule.detail);
+    case Array:
+      if (!is_plain_array(object)) break;
+      return checked(PyObject_CallMethodOneArg(object.ptr(), copy_name.ptr(), same_layout.ptr()));
+    case Shared:
+    case Other:
+      break;
+  }
+  return in_python(object, rule.detail);
+}
+
+nb::object Copier::list(nb::handle object) {
+  nb::object copy = checked(PyList_GetSlice(object.ptr(), 0, PY_SSIZE_T_MAX));
+  remember(object, copy);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(copy.ptr()); ++i) {
+    const nb::handle item = PyList_GET_ITEM(copy.ptr(), i);
+    if (!is_atom(item)) check(PyList_SetItem(copy.ptr(), i, (*this)(item).release().ptr()));
+  }
+  return copy;
+}
+
+nb::object Copier::tuple(nb::handle object) {
+  const Py_ssize_t size = PyTuple_GET_SIZE(object.ptr());
+  nb::object items;
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    const nb::handle item = PyTuple_GET_ITEM(object.ptr(), i);
+    nb::object copy = (*this)(item);
+    if (copy.is(item)) continue;
+    if (!items.is_valid()) {
+      items = checked(PyList_New(size));
+      for (Py_ssize_t j = 0; j < size; ++j) {
+        PyList_SET_ITEM(items.ptr(), j, Py_NewRef(PyTuple_GET_ITEM(object.ptr(), j)));
+      }
+    }
+    check(PyList_SetItem(items.ptr(), i, copy.release().ptr()));
+  }
+  if (!items.is_valid()) return nb::borrow(object);
+  return checked(PyTuple_Type.tp_new(Py_TYPE(object.ptr()), nb::make_tuple(items).ptr(), nullptr));
+}
+
+nb::object Copier::dict(nb::handle object) {
+  nb::object copy = checked(PyDict_Copy(object.ptr()));
+  remember(object, copy);
+  bool same_keys = true;
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; same_keys && PyDict_Next(object.ptr(), &at, &key, &value) != 0;) {
+    same_keys = (*this)(key).is(key);
+    if (!is_atom(value)) check(PyDict_SetItem(copy.ptr(), key, (*this)(value).ptr()));
+  }
+  if (same_keys) return copy;
+  PyDict_Clear(copy.ptr());
+  for (Py_ssize_t at = 0; PyDict_Next(object.ptr(), &at, &key, &value) != 0;) {
+    check(PyDict_SetItem(copy.ptr(), (*this)(key).ptr(), (*this)(value).ptr()));
+  }
+  return copy;
+}
+
+nb::object Copier::set(nb::handle object) {
+  nb::object copy = checked(PySet_New(object.ptr()));
+  remember(object, copy);
+  for (const nb::handle member : object) {
+    const nb::object twin = (*this)(member);
+    if (twin.is(member)) continue;
+    check(PySet_Discard(copy.ptr(), member.ptr()));
+    check(PySet_Add(copy.ptr(), twin.ptr()));
+  }
+  return copy;
+}
+
+nb::object Copier::cell(nb::handle object) {
+  nb::object copy = checked(PyCell_New(nullptr));
+  remember(object, copy);
+  if (PyObject* value = PyCell_GET(object.ptr())) PyCell_SET(copy.ptr(), (*this)(value).release().ptr());
+  return copy;
+}
+
+nb::object Copier::bare_function(nb::handle original) {
+  const auto* from = reinterpret_cast<PyFunctionObject*>(original.ptr());
+  return checked(PyFunction_NewWithQualName(from->func_code, from->func_globals, from->func_qualname));
+}
+
+nb::object Copier::function(nb::handle object) {
+  nb::object copy = bare_function(object);
+  remember(object, copy);
+  const auto* from = reinterpret_cast<PyFunctionObject*>(object.ptr());
+  auto* to = reinterpret_cast<PyFunctionObject*>(copy.ptr());
+  for (const auto field :
+       {&PyFunctionObject::func_closure, &PyFunctionObject::func_defaults,
+        &PyFunctionObject::func_kwdefaults, &PyFunctionObject::func_dict, &PyFunctionObject::func_name,
+        &PyFunctionObject::func_doc, &PyFunctionObject::func_module}) {
+    if (from->*field == nullptr) continue;
+    PyObject* value = (*this)(from->*field).release().ptr();
+    Py_XDECREF(std::exchange(to->*field, value));
+  }
+  to->func_annotations = Py_XNewRef(from->func_annotations);
+  return copy;
+}
+
+nb::object Copier::iterator(nb::handle object) {
+  static const nb::handle reduce_name = PyUnicode_InternFromString("__reduce__");
+  static const nb::handle set_state_name = PyUnicode_InternFromString("__setstate__");
+  const auto parts = nb::borrow<nb::tuple>(checked(PyObject_CallMethodNoArgs(object.ptr(), reduce_name.ptr())));
+  nb::object copy = checked(PyObject_CallObject(parts[0].ptr(), tuple(parts[1]).ptr()));
+  if (parts.size() > 2 && !parts[2].is_none()) {
+    checked(PyObject_CallMethodOneArg(copy.ptr(), set_state_name.ptr(), parts[2].ptr()));
+  }
+  return copy;
+}
+
+nb::object Copier::instance(nb::handle object, nb::handle slots) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  nb::object copy = checked(type->tp_alloc(type, 0));
+  remember(object, copy);
+  if (type->tp_dictoffset != 0) {
+    const nb::object attributes = checked(PyObject_GenericGetDict(object.ptr(), nullptr));
+    check(PyObject_GenericSetDict(copy.ptr(), (*this)(attributes).ptr(), nullptr));
+  }
+  for (const nb::handle slot : nb::borrow<nb::tuple>(slots)) {
+    const nb::object value = nb::steal(PyMemberDescr_Type.tp_descr_get(slot.ptr(), object.ptr(), nullptr));
+    if (value.is_valid()) {
+      check(PyMemberDescr_Type.tp_descr_set(slot.ptr(), copy.ptr(), (*this)(value).ptr()));
+    } else {
+      PyErr_Clear();  // it is empty
+    }
+  }
+  return copy;
+}
+
+nb::object Copier::in_python(nb::handle object, nb::handle rule) {
+  if (!in_python_.is_valid()) in_python_ = nb::cast(this, nb::rv_policy::reference);
+  return rule(object, in_python_);
+}
+
+}  // namespace worldfork::bindings

@@ -1,0 +1,56 @@
+"""Every way of running a random program agrees with its plain execution."""
+
+import random
+
+import pytest
+from programs import DATA, Program
+
+import worldfork as wf
+from worldfork._frames import replay_only
+
+SEEDS = range(40)
+
+
+def fork_at_random(model, seed):
+    """The outcomes of a run that is forked at random sites. Its worlds take turns at random."""
+    chance, waiting, outcomes = random.Random(seed), [], []
+    handlers = wf.savepoint.Handlers().on(wf.select.all(), waiting.append)
+    with wf.savepoint.Session(model, DATA, seed=seed) as session:
+        session.start(handlers)
+        while not (outcomes.extend(session.run()) or not waiting):
+            point = waiting.pop(chance.randrange(len(waiting)))
+            luck = chance.random()
+            if luck < 0.3:  # the copy goes on in its place
+                waiting.append(point.fork())
+                point.abandon()
+            elif luck < 0.4 and len(waiting) + len(outcomes) < 4:
+                waiting += point.copy(2)
+            else:
+                point.resume()
+    return outcomes
+
+
+def assert_plain_execution_agrees(program, value, entries):
+    expected, densities = program.run_plainly({entry.address: entry.value for entry in entries})
+    assert [entry.address for entry in entries] == list(densities), program.source
+    assert [e.log_density for e in entries] == pytest.approx([*densities.values()]), program.source
+    assert value == pytest.approx(expected), program.source
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_frames_and_replay_agree_with_plain_execution(seed):
+    program = Program(seed, recordable=seed % 4 == 0)
+
+    def stamped(data):
+        return random.random(), program.model(data)
+
+    copied = fork_at_random(stamped, seed)
+    assert len({outcome.value[0] for outcome in copied}) == 1, "a fork ran the model again"
+    for outcome in copied:
+        assert_plain_execution_agrees(program, outcome.value[1], outcome.trace.entries())
+    if len(copied[0].trace) < 60:  # replay takes quadratic time
+        with replay_only():
+            replayed = fork_at_random(program.model, seed)
+        assert [(o.value, o.log_weight) for o in replayed] == [
+            (o.value[1], o.log_weight) for o in copied
+        ]
