@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "infer/hamiltonian/driver.hpp"
+#include "infer/hamiltonian/rescue.hpp"
 #include "infer/hamiltonian/result.hpp"
 #include "infer/hamiltonian/start.hpp"
 #include "worldfork/core/error.hpp"
@@ -18,6 +19,7 @@ namespace {
 enum class Method { Nuts, Hmc };
 
 constexpr std::size_t kDefaultSteps = 10;
+constexpr std::size_t kShortestRescueWarmup = 200;
 constexpr std::size_t kMostSteps = std::size_t{1} << HamiltonianSettings::kDeepestTree;
 
 std::size_t available_processors() {
@@ -33,11 +35,11 @@ void require(bool condition, const Pieces&... pieces) {
 
 HamiltonianSettings validate(Method method, const HamiltonianOptions& options) {
   HamiltonianSettings settings{.warmup = options.warmup,
+                               .target_accept = options.target_accept,
                                .step_size = options.step_size,
                                .metric = options.metric,
                                .schedule = options.schedule};
   settings.max_depth = options.max_depth.value_or(settings.max_depth);
-  settings.target_accept = options.target_accept.value_or(settings.target_accept);
   if (method == Method::Hmc) {
     settings.steps = options.steps.value_or(kDefaultSteps);
     require(!options.max_depth, "hmc builds no tree: it takes steps, not max_depth");
@@ -51,8 +53,8 @@ HamiltonianSettings validate(Method method, const HamiltonianOptions& options) {
   require(settings.max_depth >= 1 && settings.max_depth <= HamiltonianSettings::kDeepestTree,
           "max_depth must be from 1 to ", HamiltonianSettings::kDeepestTree, ", not ",
           settings.max_depth);
-  require(settings.target_accept > 0 && settings.target_accept < 1,
-          "target_accept must be between 0 and 1, not ", settings.target_accept);
+  const double target = options.target_accept.value_or(0.5);
+  require(target > 0 && target < 1, "target_accept must be between 0 and 1, not ", target);
   const double step_size = options.step_size.value_or(1);
   require(step_size > 0 && std::isfinite(step_size), "step_size must be positive and finite, not ",
           step_size);
@@ -77,8 +79,8 @@ void check_size(const Density& density, const HamiltonianOptions& options) {
   if (d == 0) fail(Cause::Unsupported, "the model has no continuous latent to sample");
   constexpr double kVectorsPerChain = 100;
   const double vectors = kVectorsPerChain + (options.metric == MetricKind::Dense ? d : 0);
-  const double bytes = static_cast<double>(options.chains) * vectors *
-                       (d + hamiltonian::kPadding) * sizeof(double);
+  const double bytes =
+      static_cast<double>(options.chains) * vectors * (d + hamiltonian::kPadding) * sizeof(double);
   if (bytes > static_cast<double>(options.limits.memory)) {
     fail(Cause::Limit, options.chains, " chains of ", d, " dimensions need about ", bytes,
          " bytes, over the limit of ", options.limits.memory,
@@ -93,18 +95,26 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& options
   const Key key = Key::from_seed(options.seed);
   Monitor monitor(options.progress);
   monitor.progress.total = options.chains * (options.warmup + options.draws);
-  const std::vector<SiteValues> init = options.init.empty() ? std::vector<SiteValues>(1) : options.init;
+  const std::vector<SiteValues> init =
+      options.init.empty() ? std::vector<SiteValues>(1) : options.init;
   std::deque<hamiltonian::Record> records;
   for (std::size_t chain = 0; chain < options.chains; ++chain) {
-    const hamiltonian::Start start =
-        hamiltonian::find_start(density, init[chain % init.size()], key.split(chain).split(0), monitor);
+    const hamiltonian::Start start = hamiltonian::find_start(density, init[chain % init.size()],
+                                                             key.split(chain).split(0), monitor);
     records.emplace_back(settings, start.state(), density.cost(), key.split(chain).split(1));
   }
 
+  const std::size_t threads =
+      density.concurrent() ? options.threads.value_or(available_processors()) : 1;
+  const hamiltonian::Plan plan{options.warmup, options.draws, threads, options.limits.memory,
+                               options.progress};
+  std::size_t rescued = 0;
   try {
-    const std::size_t threads = density.concurrent() ? options.threads.value_or(available_processors()) : 1;
-    run_chains(density, records,
-               {options.warmup, options.draws, threads, options.limits.memory, options.progress});
+    if (options.init.empty() && options.chains > 1 && options.warmup >= kShortestRescueWarmup) {
+      run_chains(density, records, plan, options.warmup / 4);
+      rescued = rescue_stranded(records);
+    }
+    run_chains(density, records, plan, options.warmup + options.draws);
   } catch (...) {
     const bool drawn = std::ranges::any_of(
         records, [](const hamiltonian::Record& record) { return !record.transitions.empty(); });
@@ -112,7 +122,9 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& options
       throw;
     }
   }
-  return assemble(density, records, settings, options);
+  Posterior posterior = assemble(density, records, settings, options);
+  posterior.stats["rescued"] = {static_cast<double>(rescued), DType::Int};
+  return posterior;
 }
 
 Posterior run(Method method, const Model& model, const HamiltonianOptions& options) {

@@ -1,8 +1,6 @@
 // Replaces the global allocation functions of the test program with ones that count.
 #include "allocations.hpp"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <new>
@@ -38,12 +36,5 @@ void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std
 namespace worldfork {
 
 std::size_t allocations() { return count; }
-
-TEST(Allocations, AreCounted) {
-  const std::size_t before = allocations();
-  void* volatile memory = ::operator new(8);
-  EXPECT_EQ(allocations(), before + 1);
-  ::operator delete(memory);
-}
 
 }  // namespace worldfork

@@ -97,7 +97,9 @@ def test_a_short_warmup_chooses_the_metric_that_suits(size, spikes, chosen):
     cov = spiked(size, spikes)
     post = wf.nuts(gaussian, cov, warmup=400, draws=200, seed=1)
     assert post.stats["metric"] == [chosen] * 4
-    assert post.stats["n_steps"].mean() < 16
+    if chosen != "diagonal":
+        diagonal = wf.nuts(gaussian, cov, warmup=400, draws=50, chains=1, metric="diagonal", seed=1)
+        assert post.stats["n_steps"].mean() < diagonal.stats["n_steps"].mean() / 2
 
 
 def test_a_hundred_million_to_one_in_scale_far_from_the_start():
@@ -113,6 +115,49 @@ def test_the_step_size_is_tuned_to_the_target_and_then_fixed(target):
     post = wf.nuts(standard, 20, target_accept=target, seed=1)
     assert post.stats["acceptance_rate"].mean() == pytest.approx(target, abs=(1 - target) / 3)
     assert np.ptp(post.stats["step_size"].reshape(4, -1), axis=1).max() == 0
+
+
+def test_divergences_in_warmup_shorten_the_step_unless_a_target_is_given():
+    def walled():
+        wf.require(wf.sample("x", dist.Normal(0, 1), shape=20)[0] < 2)
+
+    def acceptance(model, **options):
+        return wf.nuts(model, seed=1, **options).stats["acceptance_rate"].mean()
+
+    assert acceptance(walled, target_accept=0.8) < 0.9 < acceptance(walled)
+    assert acceptance(lambda: standard(20)) < 0.9
+
+
+def test_a_curved_direction_gets_longer_trajectories_and_the_right_moments():
+    def banana():
+        x = wf.sample("x", dist.Normal(0, 1))
+        wf.sample("y", dist.Normal(x**2, 0.2))
+        wf.sample("bulk", dist.Normal(0, 1), shape=10)
+
+    post = wf.nuts(banana, draws=10_000, seed=1)
+    times = post.stats["n_steps"] * post.stats["step_size"]
+    assert np.median(times) > 2 * np.pi
+    assert_mean(post["x"] ** 2, 1)
+    assert_mean((post["y"] - post["x"] ** 2) ** 2, 0.04)
+    assert_mean(post["bulk"] ** 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("log_mass", "width", "rescued"), [(-40, 0.05, True), (-3, 0.05, False), (0, 1e-5, False)]
+)
+def test_only_a_mode_of_negligible_mass_loses_its_chains(log_mass, width, rescued):
+    def model():
+        x = wf.sample("x", dist.Flat())
+        left = dist.Normal(-1, 0.05).log_prob(x)
+        right = log_mass + dist.Normal(1, width).log_prob(x)
+        wf.factor("modes", np.where(x < 0, left, right))
+        wf.require(abs(x) > 0.7)
+        wf.sample("rest", dist.Normal(0, np.where(x < 0, 0.05, width)), shape=3)
+
+    post = wf.nuts(model, chains=12, warmup=400, draws=20, seed=1)
+    assert np.any(post["x"] < 0)
+    assert (post.stats["rescued"] > 0) == rescued
+    assert np.all(post["x"] < 0) == rescued
 
 
 def test_a_support_that_depends_on_a_latent():

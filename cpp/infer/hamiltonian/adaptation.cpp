@@ -16,6 +16,8 @@ constexpr double kShareOfRecentWork = 0.06;
 constexpr double kShareOfAllWork = 0.15;           // for the last estimate
 constexpr std::size_t kHistoryElements = 1 << 22;  // bounds the remembered draws of a large model
 
+std::size_t useful_draws(std::size_t dimension) { return 120 + 6 * dimension; }
+
 std::vector<double> initial_scale(std::span<const double> gradient, bool from_gradient) {
   std::vector<double> scale(gradient.size(), 1);
   for (std::size_t i = 0; from_gradient && i < scale.size(); ++i) {
@@ -33,7 +35,7 @@ std::size_t history_capacity(const HamiltonianSettings& settings, std::span<cons
   if (settings.metric == MetricKind::Diagonal || dimension == 1) return 0;
   const std::size_t room = kHistoryElements / dimension;
   if (room < kFewestSpectrumDraws && settings.metric == MetricKind::Auto) return 0;
-  return std::min(longest, std::max(room, kFewestSpectrumDraws));
+  return std::min({longest, 4 * useful_draws(dimension), std::max(room, kFewestSpectrumDraws)});
 }
 
 }  // namespace
@@ -66,12 +68,20 @@ MetricAdaptation::Change MetricAdaptation::observe(const double* position, const
   const Change change =
       schedule_ == Schedule::Stan ? refit_stan(length) : refit_fisher(length, last);
   if (last) {
+    if (schedule_ == Schedule::Overlapping) find_slowest_time();
     estimator_ = ScaleEstimator(0);
     history_ = History(0, 0);
   } else {
     estimator_.cut(seen_);
   }
-  return change;
+  return last ? Change::Jump : change;
+}
+
+void MetricAdaptation::find_slowest_time() {
+  const Moments positions = estimator_.positions();
+  for (std::size_t i = 0; i < scale_.size(); ++i) {
+    slowest_time_ = std::max(slowest_time_, std::sqrt(positions.variance(i)) / metric_.speed(i));
+  }
 }
 
 MetricAdaptation::Change MetricAdaptation::refit_stan(std::size_t length) {
@@ -86,7 +96,7 @@ MetricAdaptation::Change MetricAdaptation::refit_stan(std::size_t length) {
 std::size_t MetricAdaptation::affordable_draws(std::size_t length, bool last) const {
   if (length < kFewestSpectrumDraws) return 0;
   const std::size_t d = scale_.size();
-  const std::size_t useful = std::min(length, 120 + 6 * d);
+  const std::size_t useful = std::min(length, useful_draws(d));
   if (last && kind_ != MetricKind::Auto) return useful;
 
   const double budget =

@@ -13,7 +13,7 @@ namespace worldfork::hamiltonian {
 /// Learns a metric from one chain's warm-up.
 class MetricAdaptation {
  public:
-  /// What a draw did to the metric. After a `Jump` the old step size means nothing.
+  /// What a draw did to the metric. After a `Jump`, as the last fit is, the step size starts anew.
   enum class Change { None, Drift, Jump };
 
   /// `gradient` is the one at the chain's start, and `gradient_cost` is as `Density::cost`.
@@ -23,12 +23,16 @@ class MetricAdaptation {
   /// Takes each draw in turn, with the leapfrog steps that led to it.
   Change observe(const double* position, const double* gradient, std::size_t steps);
   const Metric& metric() const { return metric_; }
+  /// The time in which the slowest coordinate moves by its standard deviation: one if the metric
+  /// whitens the target. It is zero until the last fit, and under Stan's schedule.
+  double slowest_time() const { return slowest_time_; }
   /// False if the metric stays the identity.
   bool fits() const { return !windows_.empty(); }
 
  private:
   Change refit_stan(std::size_t length);
   Change refit_fisher(std::size_t length, bool last);
+  void find_slowest_time();
   std::size_t affordable_draws(std::size_t length, bool last) const;
 
   MetricKind kind_;
@@ -44,6 +48,7 @@ class MetricAdaptation {
   std::size_t window_ = 0;
   double work_ = 0;  ///< Modelled nanoseconds of all leapfrog steps.
   double work_at_spectrum_ = 0;
+  double slowest_time_ = 0;
   std::size_t spectrum_draws_ = 0;  ///< In the latest estimate of correlations.
 };
 

@@ -1,6 +1,8 @@
 #include "infer/hamiltonian/chain.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <utility>
 
 #include "worldfork/core/error.hpp"
@@ -10,6 +12,8 @@ namespace worldfork::hamiltonian {
 namespace {
 
 constexpr double kFirstStepSize = 0.1;
+constexpr double kFirstTarget = 0.8;
+constexpr double kHighestTarget = 0.95;
 constexpr int kLongestSearch = 300;
 constexpr std::size_t kLooseVectors = 6;  // the momenta and scratch of a `Trajectory`
 
@@ -23,7 +27,8 @@ Chain::Chain(const HamiltonianSettings& settings, const State& start, double gra
               start.position.size()),
       adaptation_(settings, start.gradient, gradient_cost),
       step_size_(settings.step_size.value_or(kFirstStepSize)),
-      averaging_(step_size_, settings.target_accept) {
+      target_accept_(settings.target_accept.value_or(kFirstTarget)),
+      averaging_(step_size_, target_accept_) {
   std::size_t used = 0;
   const auto take = [&](std::size_t count = 1) {
     return memory_[std::exchange(used, used + count)];
@@ -52,6 +57,17 @@ void Chain::move_to(const State& state) {
   kernels_.refresh(trajectory_);
 }
 
+void Chain::follow(const Chain& other) {
+  adaptation_ = other.adaptation_;
+  step_size_ = other.step_size_;
+  target_accept_ = other.target_accept_;
+  averaging_ = other.averaging_;
+  search_ = other.search_;
+  trajectory_.metric = metric().view();
+  const std::span<const double> gradient(other.state().gradient, trajectory_.dimension);
+  move_to({other.position(), other.state().log_density, gradient});
+}
+
 void Chain::begin(double* request) {
   Trajectory& t = trajectory_;
   const Key key = key_.split(transitions_);
@@ -60,6 +76,7 @@ void Chain::begin(double* request) {
   for (std::size_t i = 0; i < t.dimension; ++i) t.momentum_sum[i] = rng.normal();
   std::fill(t.momentum_sum + t.dimension, t.momentum_sum + t.stride, 0);
 
+  t.min_depth = min_depth_;
   t.max_depth = depth_limit(settings_, transitions_);
   t.fixed_steps = settings_.steps;
   t.step_size = step_size_;
@@ -99,7 +116,7 @@ void Chain::continue_search() {
   const bool found = search_->observe(trajectory_.acceptance);
   step_size_ = search_->step_size();
   if (found) {
-    averaging_ = DualAveraging(step_size_, settings_.target_accept);
+    averaging_ = DualAveraging(step_size_, target_accept_);
     search_.reset();
   } else if (search_->trials() > kLongestSearch) {
     fail(Cause::Numerical,
@@ -108,6 +125,31 @@ void Chain::continue_search() {
                         : "no step is small enough to be accepted: the log density is not "
                           "continuous where the chain stands, or its gradient is wrong");
   }
+}
+
+// A settled chain that diverges at an ordinary step size needs a smaller one.
+void Chain::heed_divergence() {
+  const bool settled = transitions_ > settings_.warmup / 3 && averaging_.count() > 20;
+  if (settings_.target_accept || !settled || last_.step_size > 1.5 * averaging_.average()) return;
+  target_accept_ += (kHighestTarget - target_accept_) / 3;
+  averaging_.retarget(target_accept_);
+}
+
+// So does a target that the metric fails to whiten: its curvature varies, and a step that suits the
+// bulk would stick in the tails.
+void Chain::heed_shape() {
+  if (settings_.target_accept) return;
+  const double wanted = kFirstTarget + 0.4 * (adaptation_.slowest_time() - 1);
+  target_accept_ = std::max(target_accept_, std::min(wanted, kHighestTarget));
+}
+
+// A metric makes most directions turn together, after a time of π. That would end every trajectory
+// before a curved or heavy-tailed direction, which no metric whitens, had been crossed.
+int Chain::least_depth() const {
+  constexpr double kLongestTime = 16;
+  const double time =
+      std::min(3 * std::numbers::pi * (adaptation_.slowest_time() - 1), kLongestTime);
+  return std::min(std::ilogb(std::max(time / step_size_, 1.0)), settings_.max_depth - 1);
 }
 
 void Chain::adapt() {
@@ -119,13 +161,14 @@ void Chain::adapt() {
   }
   if (settings_.step_size) return;
 
+  if (last_.diverged) heed_divergence();
   step_size_ = averaging_.observe(last_.acceptance);
   if (transitions_ == settings_.warmup) {
     step_size_ = averaging_.average();
+    min_depth_ = least_depth();
   } else if (change == Change::Jump) {
+    heed_shape();
     search_.emplace(averaging_.average());
-  } else if (change == Change::Drift) {
-    averaging_.restart_average();
   }
 }
 

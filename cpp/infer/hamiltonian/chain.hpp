@@ -42,6 +42,8 @@ class Chain {
 
   /// Between transitions: continues from another state, as after a Gibbs move of other sites.
   void move_to(const State& state);
+  /// Takes the state and tuning of a chain that has made as many transitions, but not its key.
+  void follow(const Chain& other);
 
   /// Writes the first position whose gradient is needed.
   void begin(double* request);
@@ -68,6 +70,9 @@ class Chain {
   bool conclude(double* request);
   void continue_search();
   void adapt();
+  void heed_divergence();
+  void heed_shape();
+  int least_depth() const;
 
   HamiltonianSettings settings_;
   Key key_;
@@ -80,6 +85,8 @@ class Chain {
 
   MetricAdaptation adaptation_;
   double step_size_;
+  double target_accept_;
+  int min_depth_ = 0;
   DualAveraging averaging_;
   std::optional<StepSearch> search_;
   int state_before_search_ = 0;

@@ -17,7 +17,8 @@ constexpr std::size_t kFirstReservation = 1 << 24;  // bytes for one chain
 
 class Driver {
  public:
-  Driver(std::deque<Record>& records, const Plan& plan) : records_(records), plan_(plan) {
+  Driver(std::deque<Record>& records, const Plan& plan, std::size_t goal)
+      : records_(records), plan_(plan), goal_(goal) {
     for (Record& record : records) waiting_.push_back({&record});
   }
 
@@ -53,7 +54,7 @@ class Driver {
     std::vector<Slot> chains;
   };
 
-  bool finished(const Record& record) const { return record.transitions.size() == plan_.draws; }
+  bool finished(const Record& record) const { return record.chain.transitions() == goal_; }
 
   // Gives back unfinished chains, and takes those that are furthest behind.
   bool exchange(std::vector<Slot>& chains, std::size_t width) {
@@ -128,6 +129,7 @@ class Driver {
 
   std::deque<Record>& records_;
   const Plan& plan_;
+  std::size_t goal_;
   std::mutex mutex_;
   std::vector<Slot> waiting_;
   std::atomic<bool> stopped_ = false;
@@ -135,11 +137,11 @@ class Driver {
 
 }  // namespace
 
-void run_chains(Density& density, std::deque<Record>& records, const Plan& plan) {
+void run_chains(Density& density, std::deque<Record>& records, const Plan& plan, std::size_t goal) {
   const std::size_t share = (records.size() + plan.threads - 1) / plan.threads;
   const std::size_t width = std::min(share, density.preferred_batch());
   const std::size_t threads = std::min(plan.threads, (records.size() + width - 1) / width);
-  Driver driver(records, plan);
+  Driver driver(records, plan, goal);
   const auto report = [&] {
     if (plan.on_progress) plan.on_progress(driver.progress());
   };

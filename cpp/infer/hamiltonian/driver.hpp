@@ -29,8 +29,9 @@ struct Plan {
   OnProgress on_progress;
 };
 
-/// Advances every chain to the end of the plan. Chains take short turns, so that after an exception
-/// each has about as many draws. What a chain draws does not depend on the threads or the turns.
-void run_chains(Density& density, std::deque<Record>& records, const Plan& plan);
+/// Advances every chain until it has made `goal` transitions. Chains take short turns, so that
+/// after an exception each has about as many draws. What a chain draws does not depend on the
+/// threads or the turns.
+void run_chains(Density& density, std::deque<Record>& records, const Plan& plan, std::size_t goal);
 
 }  // namespace worldfork::hamiltonian

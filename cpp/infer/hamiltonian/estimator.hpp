@@ -42,6 +42,7 @@ class ScaleEstimator {
   void fisher_scale(std::span<double> scale) const;
   /// Sets each squared scale to Stan's regularised Var θ.
   void variance_scale(std::span<double> scale) const;
+  Moments positions() const { return whole().positions; }
 
  private:
   struct Stretch {

@@ -60,6 +60,21 @@ Metric::Metric(std::span<const double> scale) : dimension_(scale.size()), scale_
   std::ranges::copy(scale, scale_[0]);
 }
 
+double Metric::log_volume() const {
+  double sum = log_stretch_;
+  for (std::size_t i = 0; i < dimension_; ++i) sum += std::log(scale_[0][i]);
+  return sum;
+}
+
+double Metric::speed(std::size_t i) const {
+  double square = kind_ == MetricKind::Dense ? 0 : 1;
+  for (std::size_t k = 0; k < rank(); ++k) {
+    const double weight = kind_ == MetricKind::Dense ? 1 : gains_[k] * (2 + gains_[k]);
+    square += weight * rows_[k][i] * rows_[k][i];
+  }
+  return scale_[0][i] * std::sqrt(square);
+}
+
 double Metric::step_cost() const { return cost_of_step({kind_, rank()}, dimension_); }
 
 Metric Metric::fit(std::span<const double> scale, const Spectrum& spectrum, MetricKind kind,
@@ -84,6 +99,7 @@ Metric Metric::fit(std::span<const double> scale, const Spectrum& spectrum, Metr
   for (std::size_t k = 0; k < form.rank; ++k) {
     const double* direction = spectrum.directions[order[k]];
     const double gain = std::sqrt(variances[k]) - 1;
+    metric.log_stretch_ += std::log1p(gain);
     if (!dense) {
       std::copy_n(direction, d, metric.rows_[k]);
       metric.gains_.push_back(gain);

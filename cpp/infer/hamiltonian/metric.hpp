@@ -28,6 +28,10 @@ class Metric {
   MetricKind kind() const { return kind_; }
   /// How many directions differ from the diagonal metric.
   std::size_t rank() const { return rows_.count(); }
+  /// Half the log determinant.
+  double log_volume() const;
+  /// The root of entry (i, i): the typical speed of coordinate `i`.
+  double speed(std::size_t i) const;
   /// Roughly the nanoseconds of one leapfrog step, without its gradient.
   double step_cost() const;
   MetricView view() const { return {kind_, scale_[0], rows_[0], gains_.data(), rank()}; }
@@ -38,6 +42,7 @@ class Metric {
   Rows scale_;
   Rows rows_;
   std::vector<double> gains_;
+  double log_stretch_ = 0;  ///< The log determinant of A.
 };
 
 }  // namespace worldfork::hamiltonian

@@ -32,7 +32,8 @@ double disagreement(std::span<const double> positions, std::size_t chains, std::
     variances.add(row.data());
   }
   double largest = 0;
-  for (std::size_t i = 0; i < d; ++i) largest = std::max(largest, means.variance(i) / variances.mean(i));
+  for (std::size_t i = 0; i < d; ++i)
+    largest = std::max(largest, means.variance(i) / variances.mean(i));
   return std::sqrt(1 - 1 / static_cast<double>(length) + largest);
 }
 
@@ -82,17 +83,20 @@ void add_warnings(Posterior& posterior, std::span<const double> positions,
          " draws from ", posterior.chains, " of ", options.chains, " chains");
   }
   if (const double divergences = posterior.stats["divergences"].item(); divergences > 0) {
-    warn(divergences, " of ", size, " draws ended in a divergence, so part of the posterior may be ",
+    warn(divergences, " of ", size,
+         " draws ended in a divergence, so part of the posterior may be ",
          "missed: ", settings.step_size ? "lower step_size" : "raise target_accept towards 1",
          ", or reparameterise (non-centre a hierarchical model)");
   }
-  const double exhausted = settings.steps == 0 ? total(posterior.draw_stats["reached_max_treedepth"]) : 0;
+  const double exhausted =
+      settings.steps == 0 ? total(posterior.draw_stats["reached_max_treedepth"]) : 0;
   if (exhausted > kExhaustedShare * static_cast<double>(size)) {
     warn(exhausted, " of ", size, " draws stopped at max_depth=", settings.max_depth,
          ", so the chains move slowly: raise it, lengthen the warmup or reparameterise");
   }
   if (draws < kFewestDrawsToCompare) return;
-  if (const double r_hat = disagreement(positions, posterior.chains, draws); r_hat > kClearDisagreement) {
+  if (const double r_hat = disagreement(positions, posterior.chains, draws);
+      r_hat > kClearDisagreement) {
     warn("the chains have not converged (split R-hat reaches ", std::round(100 * r_hat) / 100,
          "), so the draws are not to be trusted: the summary names the sites");
   }

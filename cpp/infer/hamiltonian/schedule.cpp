@@ -26,7 +26,7 @@ std::vector<Window> overlapping_windows(std::size_t warmup) {
   std::vector<Window> windows;
   while (cuts.back() < last) {
     const std::size_t gap = std::max(kShortestGap, cuts.back() / 4);
-    const std::size_t end = cuts.back() + gap + gap / 2 > last ? last : cuts.back() + gap;
+    const std::size_t end = cuts.back() + gap + gap / 2 >= last ? last : cuts.back() + gap;
     const std::size_t gaps = std::clamp<std::size_t>((cuts.size() + 1) / 2, 1, 4);
     windows.push_back({cuts[cuts.size() - gaps], end});
     cuts.push_back(end);

@@ -38,13 +38,13 @@ class DualAveraging {
   double observe(double acceptance) {
     count_ += 1;
     shortfall_ += (target_ - acceptance - shortfall_) / (count_ + kOffset);
-    const double log_step = centre_ - shortfall_ * std::sqrt(count_) / kShrinkage;
-    const double root = std::sqrt(averaged_ += 1);
+    const double root = std::sqrt(count_);
+    const double log_step = centre_ - shortfall_ * root / kShrinkage;
     log_mean_ += (log_step - log_mean_) / (root * std::sqrt(root));  // the exponent is 3/4
     return std::exp(log_step);
   }
-  /// Leaves earlier step sizes out of `average`.
-  void restart_average() { averaged_ = 0; }
+  void retarget(double target) { target_ = target; }
+  double count() const { return count_; }
   double average() const { return std::exp(log_mean_); }
 
  private:
@@ -56,7 +56,6 @@ class DualAveraging {
   double log_mean_;
   double shortfall_ = 0;
   double count_ = 0;
-  double averaged_ = 0;
 };
 
 }  // namespace worldfork::hamiltonian

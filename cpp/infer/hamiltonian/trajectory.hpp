@@ -50,6 +50,7 @@ struct Trajectory {
 
   // Set before `begin`, along with a standard normal `momentum_sum`.
   double step_size;
+  int min_depth;  ///< A U-turn within fewer than 2 to this power leaves is ignored.
   int max_depth;
   std::uint64_t fixed_steps;  ///< Zero builds a tree.
   std::uint64_t key;

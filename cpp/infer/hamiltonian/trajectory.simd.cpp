@@ -6,6 +6,9 @@
 // Momenta are whitened, so they are also velocities. The tree is built leaf by leaf with no
 // recursion: the bits of a leaf's index say which subtrees it begins or completes. A subtree's
 // candidate is chosen as leaves arrive, each in proportion to its weight.
+//
+// One departure: a tree may have a least depth. Whether a stretch is tested then depends on its
+// length alone, so every leaf of a tree would still have built the same tree.
 #include "infer/hamiltonian/trajectory.hpp"
 
 #include "simd/exp_log.hpp"
@@ -260,11 +263,11 @@ struct Kernels {
     if (merges > 0) {
       double* sum = t.subtree_sums + merges * t.stride;
       subtree = {first_of(leaf - 1), momentum, sum};
-      bool onward = join_leaves(t, subtree.first, momentum, sum);
+      bool onward = join_leaves(t, subtree.first, momentum, sum) || t.min_depth > 1;
       for (int level = 1; level < merges; ++level) {
         const Stretch earlier{first_of(leaf + 1 - (std::uint64_t{2} << level)),
                               t.last_momenta + level * t.stride, t.subtree_sums + level * t.stride};
-        onward &= join(t, earlier, subtree, sum);
+        onward &= join(t, earlier, subtree, sum) || t.min_depth > level + 1;
         subtree.first = earlier.first;
       }
       if (!onward) return finish(t);
@@ -281,7 +284,7 @@ struct Kernels {
     ++t.depth;
     double* near_end = t.end_momentum[t.side];
     const Stretch tree{t.end_momentum[1 - t.side], near_end, t.momentum_sum};
-    if (!join(t, tree, subtree, t.momentum_sum)) return finish(t);
+    if (!join(t, tree, subtree, t.momentum_sum) && t.depth >= t.min_depth) return finish(t);
     t.exhausted = t.depth == t.max_depth;
     if (t.exhausted) return finish(t);
     for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {

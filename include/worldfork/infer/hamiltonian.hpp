@@ -27,7 +27,7 @@ struct HamiltonianOptions {
 
   std::optional<int> max_depth;         ///< Of NUTS's trees; 10 by default.
   std::optional<std::size_t> steps;     ///< In each transition of plain HMC; 10 by default.
-  std::optional<double> target_accept;  ///< What the step size is tuned to; 0.8 by default.
+  std::optional<double> target_accept;  ///< As in `HamiltonianSettings`.
   std::optional<double> step_size;      ///< Given, it is not tuned.
   MetricKind metric = HamiltonianSettings().metric;
   Schedule schedule = HamiltonianSettings().schedule;
@@ -41,7 +41,7 @@ struct HamiltonianOptions {
 
 /// The result's `draw_stats` are lp, acceptance_rate, step_size, n_steps, diverging, energy,
 /// tree_depth and reached_max_treedepth. Its `stats` are divergences, leapfrogs (warm-up included),
-/// missing, and each chain's metric as a `MetricKind`.
+/// missing, rescued (chains moved out of a negligible mode), and each chain's metric as a `MetricKind`.
 Posterior nuts(const Model& model, const HamiltonianOptions& options = {});
 /// The block is the site "theta".
 Posterior nuts(const Block& block, const HamiltonianOptions& options = {});

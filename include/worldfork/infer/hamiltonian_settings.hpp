@@ -28,7 +28,8 @@ struct HamiltonianSettings {
   std::size_t warmup = 1000;
   std::size_t steps = 0;  ///< Leapfrog steps in each transition of plain HMC; zero for NUTS.
   int max_depth = 10;
-  double target_accept = 0.8;
+  /// By default 0.8, raised towards 0.95 by divergences during warm-up.
+  std::optional<double> target_accept;
   std::optional<double> step_size;  ///< Fixed, where given.
   MetricKind metric = MetricKind::Auto;
   Schedule schedule = Schedule::Overlapping;

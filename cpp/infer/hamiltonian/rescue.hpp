@@ -1,0 +1,11 @@
+#pragma once
+
+#include "infer/hamiltonian/driver.hpp"
+
+namespace worldfork::hamiltonian {
+
+/// Moves each chain that is stranded where there is almost no mass to the place of the best one,
+/// and returns how many it moved. The chains are between transitions, early in their warm-up.
+std::size_t rescue_stranded(std::deque<Record>& records);
+
+}  // namespace worldfork::hamiltonian
