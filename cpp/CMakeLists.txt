@@ -16,9 +16,19 @@ function(worldfork_configure target)
                                            -fno-math-errno -fno-semantic-interposition)
 endfunction()
 
+# Parsing these is a third of the build. A compiler cache works better without them.
+function(worldfork_precompile target)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(
+      ${target} PRIVATE ${ARGN} <algorithm> <any> <chrono> <cmath> <deque> <functional> <map>
+      <memory> <numeric> <optional> <ranges> <sstream> <unordered_map> <vector>)
+  endif()
+endfunction()
+
 add_library(worldfork ${sources})
 add_library(worldfork::worldfork ALIAS worldfork)
 worldfork_configure(worldfork)
+worldfork_precompile(worldfork)
 target_link_libraries(worldfork PUBLIC Threads::Threads
                                 PRIVATE Boost::context $<BUILD_INTERFACE:Eigen3::Eigen>)
 

@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 worldfork_configure(_core)
+worldfork_precompile(_core <nanobind/nanobind.h>)
 target_link_libraries(_core PRIVATE worldfork Boost::context)
 
 if(SKBUILD)
