@@ -1,4 +1,5 @@
 // Log-sum-exp, and arrays with a short last axis, as mixtures and hidden Markov models have them.
+#include <limits>
 #include <optional>
 #include <unordered_map>
 
@@ -50,6 +51,29 @@ std::optional<NodeId> log_sum_exp_rows(const Tape& tape, NodeId id) {
   return at(top);
 }
 
+/// log Σ exp(parts), to within an absolute error. Rounding leaves the shift without a derivative.
+Expr shifted_log_sum_exp(std::span<const Expr> parts) {
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  Expr top = -kLargest;
+  for (const Expr& part : parts) top = maximum(top, part);
+  const Expr shift = rint(minimum(top, kLargest));
+  Expr total = 0.0;
+  for (const Expr& part : parts) total = plus(total, exp(part - shift));
+  return shift + log(total);
+}
+
+/// The operands of a chain of `logaddexp`.
+std::vector<Expr> added_logs(Expr x, std::span<const std::uint32_t> uses) {
+  std::vector<Expr> parts;
+  while (op_of(x) == Op::LogAddExp && uses[x.node()] == 1) {
+    const std::vector<Expr> operands = operands_of(x.tape(), x.node());
+    parts.push_back(operands[1]);
+    x = operands[0];
+  }
+  parts.push_back(x);
+  return parts;
+}
+
 }  // namespace
 
 Formula fuse_log_sum_exps(const Formula& formula) {
@@ -67,13 +91,24 @@ Formula fuse_log_sum_exps(const Formula& formula) {
   return found ? formula.copied(copy) : formula;
 }
 
-Formula split_columns(const Formula& formula) {
+std::optional<Formula> split_columns(const Formula& formula) {
   const std::shared_ptr<Tape>& tape = formula.tape();
   const std::vector<std::uint32_t> uses = use_counts(*tape, formula.roots());
   // If an array is only read by gathers, each of a part, the parts are computed in its place.
   std::unordered_map<NodeId, std::vector<NodeId>> readers;
   Copier copy(tape);
+  bool found = false;
+  const auto replace = [&](NodeId id, const Expr& value) {
+    copy.replace(id, spread(value, (*tape)[id].size));
+    found = true;
+  };
   for (NodeId id = 0; id < uses.size(); ++id) {
+    if (uses[id] > 0 && (*tape)[id].op == Op::Sum && (*tape)[id].size == 1) {
+      const Expr terms = value_of(tape, tape->operands(id)[0]);
+      const std::vector<Expr> parts = added_logs(terms, uses);
+      if (parts.size() > 1 && terms.size() >= kLongColumn)
+        replace(terms.node(), shifted_log_sum_exp(parts));
+    }
     if (uses[id] == 0 || (*tape)[id].size < kLongColumn || (*tape)[id].operand_count == 0) continue;
     const NodeId source = tape->operands(id)[0];
     if (!is_elementwise((*tape)[source].op) || uses[source] > kMostColumns) continue;
@@ -82,22 +117,20 @@ Formula split_columns(const Formula& formula) {
     if (intrinsic<LogSumExp>(*tape, id) && uses[source] == 1 &&
         entries.size() <= kMostColumns * rows) {
       const std::size_t width = entries.size() / rows;
-      Expr total;
-      for (std::size_t k = 0; k < width; ++k) {
-        const Expr column = take_rows(entries, positions(k, rows, width));
-        total = k == 0 ? column : logaddexp(total, column);
-      }
-      copy.replace(id, spread(total, rows));
+      std::vector<Expr> columns(width);
+      for (std::size_t k = 0; k < width; ++k)
+        columns[k] = take_rows(entries, positions(k, rows, width));
+      replace(id, shifted_log_sum_exp(columns));
     } else if (as_known_gather(value_of(tape, id)) && rows * uses[source] <= entries.size()) {
       readers[source].push_back(id);
       if (readers[source].size() < uses[source]) continue;
       for (const NodeId reader : readers[source]) {
         const Indices index = as_known_gather(value_of(tape, reader))->index;
-        copy.replace(reader, spread(take_rows(entries, index), index.size()));
+        replace(reader, take_rows(entries, index));
       }
     }
   }
-  return formula.copied(copy);
+  return found ? std::optional(formula.copied(copy)) : std::nullopt;
 }
 
 }  // namespace worldfork::joint

@@ -36,7 +36,8 @@ Formula rerolled(Formula formula) {
 Formula optimised(Formula log_densities) {
   log_densities = rerolled(std::move(log_densities));
   log_densities = simplified(reduce_terms(log_densities));
-  log_densities = simplified(split_columns(log_densities));
+  if (const auto split = split_columns(log_densities))
+    log_densities = simplified(reduce_terms(simplified(*split)));
   return gather_predictors(log_densities);
 }
 

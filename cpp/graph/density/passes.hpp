@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "graph/flat.hpp"
@@ -33,8 +34,9 @@ Formula pack(const Formula& formula);
 /// Each output is a log density. Takes it apart into weighted sums and conditions, and gives each
 /// sum its cheapest form. Where the density was -inf or NaN, it may become the other.
 Formula reduce_terms(const Formula& formula);
-/// Computes a long array with a short last axis as its columns, where it is read that way.
-Formula split_columns(const Formula& formula);
+/// Computes a long array with a short last axis as its columns, where it is read that way,
+/// and a mixture of columns with one logarithm. Nothing if there is neither.
+std::optional<Formula> split_columns(const Formula& formula);
 /// Makes one matrix product of the terms of each long linear predictor.
 Formula gather_predictors(const Formula& formula);
 

@@ -27,19 +27,21 @@ struct Frame {
 
 template <std::size_t L>
 Lanes<L> inner_product(const double* a, const double* b, std::size_t count) {
-  Lanes<L> sum{};
-  std::size_t i = 0;
   if constexpr (L == 1) {
-    if (count >= 2 * kWidth) {
+    if (count >= kWidth) {
       Batch even(0.), odd(0.);
+      std::size_t i = 0;
       for (; i + 2 * kWidth <= count; i += 2 * kWidth) {
         even = multiply_add(load(a + i), load(b + i), even);
         odd = multiply_add(load(a + i + kWidth), load(b + i + kWidth), odd);
       }
-      sum = total(even + odd);
+      for (; i < count; i += kWidth)
+        even += xsimd::select(first_few(count - i), load(a + i) * load(b + i), Batch(0.));
+      return total(even + odd);
     }
   }
-  for (; i < count; ++i) sum += get<L>(a + i * L) * get<L>(b + i * L);
+  Lanes<L> sum{};
+  for (std::size_t i = 0; i < count; ++i) sum += get<L>(a + i * L) * get<L>(b + i * L);
   return sum;
 }
 
@@ -74,7 +76,9 @@ void combine(const double* weights, std::size_t stride, const double* right, std
   for (; i + (kBatchesAtOnce - 1) * kWidth < length; i += kBatchesAtOnce * kWidth) {
     strip.template operator()<kBatchesAtOnce>(i);
   }
-  for (; i < length; i += kWidth) strip.template operator()<1>(i);
+  if (kBatchesAtOnce > 3 && i + 2 * kWidth < length) return strip.template operator()<3>(i);
+  if (kBatchesAtOnce > 2 && i + kWidth < length) return strip.template operator()<2>(i);
+  if (i < length) strip.template operator()<1>(i);
 }
 
 /// Calls `body.operator()<Rows>(first)` on groups of rows.
@@ -83,7 +87,8 @@ void in_groups(std::size_t rows, const Body& body) {
   std::size_t first = 0;
   for (; first + kRowsAtOnce <= rows; first += kRowsAtOnce)
     body.template operator()<kRowsAtOnce>(first);
-  for (; first < rows; ++first) body.template operator()<1>(first);
+  for (; first + 2 <= rows; first += 2) body.template operator()<2>(first);
+  if (first < rows) body.template operator()<1>(first);
 }
 
 void store_in_row(double* row, std::size_t i, std::size_t length, Batch x) {

@@ -60,6 +60,12 @@ WORLDFORK_INLINE Batch assembled(const Element& element) {
   }(std::make_index_sequence<kWidth>());
 }
 
+/// Holds for the first `count` doubles.
+WORLDFORK_INLINE Mask first_few(std::size_t count) {
+  return assembled([](std::size_t j) { return static_cast<double>(j); }) <
+         Batch(static_cast<double>(static_cast<int>(count)));
+}
+
 /// The batch at double `i` of an endless repetition of one element.
 template <std::size_t L>
 WORLDFORK_INLINE Batch repeated(const double* element, [[maybe_unused]] std::size_t i) {

@@ -34,8 +34,7 @@ void sweep(std::size_t begin, std::size_t end, const Body& body) {
   unrolled<kStrands>([&](std::size_t s) {
     const std::size_t at = i + s * kWidth;
     if (at >= end) return;
-    const Mask real = assembled([](std::size_t j) { return static_cast<double>(j); }) <
-                      Batch(static_cast<double>(static_cast<int>(end - at)));
+    const Mask real = first_few(end - at);
     body(at, s, [real](Batch x, double fill) { return xsimd::select(real, x, Batch(fill)); });
   });
 }

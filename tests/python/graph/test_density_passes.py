@@ -172,6 +172,7 @@ def test_mixture(by_rows):
         weights = wf.sample("weights", dist.Dirichlet(np.ones(3)))
         parts = dist.Normal(wf.sample("means", dist.Normal(0, 2), shape=3), [1, 2, 3])
         wf.observe("y", dist.Mixture(weights, parts), GAPS)
+        wf.observe("far", dist.Mixture(weights, parts), 300 * Y)
         for i, y in enumerate(Y[:200] if by_rows else [Y[:200, None]]):
             wf.factor(("again", i), wf.math.logsumexp(np.log(weights) + parts.log_prob(y), axis=-1))
 
