@@ -24,11 +24,9 @@ struct Unwind {};
 /// What the runs of one inference share.
 struct Inference {
   Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit)
-      : model(std::move(model)),
-        args(std::move(args)),
-        runtime(runtime),
-        fiber_limit(fiber_limit) {
-    nb::object python = nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
+      : model(std::move(model)), args(std::move(args)), runtime(runtime), fiber_limit(fiber_limit) {
+    nb::object python =
+        nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
     if (python.is_none()) return;
     plan.emplace(std::move(python), runtime);
     framed_args = nb::make_tuple(0, this->model) + this->args;
@@ -60,8 +58,8 @@ struct Inference {
   std::size_t fibers = 0;
   std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
   nb::object framed_args;
-  std::string obstacle;           ///< The first reason why a run could not be copied.
-  bool has_streams = false;       ///< Whether a run has been seen to hold a generator.
+  std::string obstacle;      ///< The first reason why a run could not be copied.
+  bool has_streams = false;  ///< Whether a run has been seen to hold a generator.
   /// The first error of a run that was being abandoned. The next resume throws it.
   std::exception_ptr cleanup_error;
   bool cleanup_error_thrown = false;
@@ -254,6 +252,10 @@ class PythonCoroutine final : public Coroutine {
 
   std::any take_result() override { return std::move(result_); }
 
+  void prefetch() const override {
+    if (execution_) execution_->fiber().prefetch();
+  }
+
   /// It takes a copy to know, so that copy is kept.
   bool can_copy() const override {
     if (!inference_->plan) return false;
@@ -264,7 +266,8 @@ class PythonCoroutine final : public Coroutine {
   }
 
   std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> /*spare*/) const override {
-    if (!next_copy_ && !can_copy()) fail(Cause::State, "a kept run can no longer be copied: ", obstacle());
+    if (!next_copy_ && !can_copy())
+      fail(Cause::State, "a kept run can no longer be copied: ", obstacle());
     auto twin = std::make_unique<PythonCoroutine>(inference_);
     twin->waiting_ = std::move(next_copy_);
     return twin;
@@ -289,8 +292,8 @@ class PythonCoroutine final : public Coroutine {
 
  private:
   std::unique_ptr<Snapshot> snapshot(Copier& copier) const {
-    auto copy = std::make_unique<Snapshot>(waiting_ ? waiting_->parts() : execution_->parts(), copier,
-                                           *inference_->plan, inference_->obstacle);
+    auto copy = std::make_unique<Snapshot>(waiting_ ? waiting_->parts() : execution_->parts(),
+                                           copier, *inference_->plan, inference_->obstacle);
     inference_->has_streams |= !copy->streams.empty();
     return copy;
   }

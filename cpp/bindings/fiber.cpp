@@ -1,5 +1,7 @@
 #include "bindings/fiber.hpp"
 
+#include <algorithm>
+#include <cstddef>
 #include <utility>
 
 namespace worldfork::bindings {
@@ -45,6 +47,18 @@ void Fiber::resume() {
   stack_.leave();
 }
 
-void Fiber::park() { outside_ = std::move(outside_).resume(); }
+void Fiber::park() {
+  parked_at_ = static_cast<const std::byte*>(__builtin_frame_address(0));
+  outside_ = std::move(outside_).resume();
+}
+
+void Fiber::prefetch() const {
+  constexpr std::ptrdiff_t kLine = 64;
+  if (parked_at_ == nullptr) return;
+  const std::byte* end = std::min<const std::byte*>(parked_at_ + 48 * kLine,
+                                                    stack_.bottom() + kMachineBytes + 8 * kLine);
+  for (const std::byte* at = parked_at_ - 2 * kLine; at < end; at += kLine)
+    __builtin_prefetch(at, 1, 2);
+}
 
 }  // namespace worldfork::bindings

@@ -23,6 +23,8 @@ class Fiber {
 
   /// From outside: whether the body has started and not ended.
   bool parked() const { return static_cast<bool>(inside_); }
+  /// A hint that it will soon be resumed.
+  void prefetch() const;
   bool on_own_thread() const { return python_.on_own_thread(); }
   /// False inside a greenlet, which has moved part of the stack away.
   bool can_park() const { return python_.is_innermost(); }
@@ -34,6 +36,7 @@ class Fiber {
   Stack stack_;
   ThreadState python_;
   ExceptionState exceptions_;
+  const std::byte* parked_at_ = nullptr;
   boost::context::fiber inside_;
   boost::context::fiber outside_;
 };

@@ -73,7 +73,10 @@ class Guard {
 class GuardedPopulation final : public Population {
  public:
   GuardedPopulation(std::shared_ptr<const Guard> guard, std::unique_ptr<Population> runs)
-      : guard_(std::move(guard)), runs_(std::move(runs)) {}
+      : guard_(std::move(guard)),
+        runs_(std::move(runs)),
+        allowance_(
+            nb::module_::import_("worldfork._frames.collector").attr("Allowance")(runs_->size())) {}
 
   std::size_t size() const override { return runs_->size(); }
   PopulationStats stats() const override { return runs_->stats(); }
@@ -107,6 +110,7 @@ class GuardedPopulation final : public Population {
  private:
   std::shared_ptr<const Guard> guard_;
   std::unique_ptr<Population> runs_;
+  nb::object allowance_;
   bool advanced_ = false;
 };
 

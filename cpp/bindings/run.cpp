@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <string>
 #include <unordered_set>
 #include <utility>
 
 #include "bindings/convert.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/trace/naming.hpp"
 #include "worldfork/trace/simulation.hpp"
 
 namespace worldfork::bindings {
@@ -53,7 +55,22 @@ Location caller_location() {
   if (frame == nullptr) return {};
   PyCodeObject* code = PyFrame_GetCode(frame);
   const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
-  return {intern_file_name(code->co_filename), PyFrame_GetLineNumber(frame)};
+  // Python finds a line by reading the function's table from its start.
+  struct Known {
+    PyObject* code;
+    int instruction;
+    Location location;
+  };
+  static std::array<Known, 251> cache{};
+  const int instruction = PyFrame_GetLasti(frame);
+  Known& known = cache[(reinterpret_cast<std::uintptr_t>(code) + instruction) % cache.size()];
+  if (known.code != owner.ptr() || known.instruction != instruction) {
+    const Location location{intern_file_name(code->co_filename), PyFrame_GetLineNumber(frame)};
+    const nb::object evicted = nb::steal(known.code);
+    known = {Py_NewRef(owner.ptr()), instruction, location};
+    return location;
+  }
+  return known.location;
 }
 
 std::string file_and_line(const Location& location) {
@@ -67,9 +84,9 @@ Address Naming::scoped(nb::handle name, const Location& location) {
   }
   Address address = prefix;
   address.append(Part(file_and_line(location)));
-  Address place = address;
-  for (const std::int64_t step : steps) place.append(Part(step));
-  return address.append(Part(occurrences[place]++));
+  std::uint64_t place = fingerprint(0, address.parts());
+  for (const std::int64_t step : steps) place = fingerprint(place, Part(step));
+  return address.append(Part(occurrences.add(place)));
 }
 
 Address Naming::resolve(nb::handle name, const Location& location) {

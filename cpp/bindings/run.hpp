@@ -5,10 +5,10 @@
 #include <exception>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "bindings/bindings.hpp"
+#include "bindings/visits.hpp"
 #include "worldfork/trace/site.hpp"
 
 namespace worldfork::bindings {
@@ -18,7 +18,7 @@ struct Naming {
   Address prefix;
   std::vector<Address> outer_prefixes;
   std::vector<std::int64_t> steps;  ///< Of the enclosing scans, outermost first.
-  std::unordered_map<Address, std::int64_t> occurrences;
+  Visits occurrences;
 
   /// `None` gives a structural name: the file and line, and how often the run has been there.
   Address resolve(nb::handle name, const Location& location);

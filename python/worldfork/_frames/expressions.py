@@ -187,7 +187,9 @@ class Expressions:
             body: list[ast.stmt] = [unpack, ast.Assign([item], load(".value"))]
         else:
             is_set = isinstance(node, ast.SetComp)
-            kind, empty, method = ("setcomp", "{*()}", "add") if is_set else ("listcomp", "[]", "append")
+            kind, empty, method = (
+                ("setcomp", "{*()}", "add") if is_set else ("listcomp", "[]", "append")
+            )
             add = ast.Expr(ast.Call(ast.Attribute(result, method, ast.Load()), [node.elt], []))
             body = [add]
         for clause in reversed(node.generators):
@@ -208,9 +210,13 @@ class Expressions:
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """An iterator over `node`, of a kind that can be copied if there is one."""
-        if isinstance(node, ast.Call) and any(self.value_of(node.func) is f for f in (enumerate, zip)):
+        if isinstance(node, ast.Call) and any(
+            self.value_of(node.func) is f for f in (enumerate, zip)
+        ):
             count = 1 if self.value_of(node.func) is enumerate else len(node.args)
             for i, part in enumerate(node.args[:count]):
                 node.args[i] = part if isinstance(part, ast.Starred) else self.iterable(part)
+            return node
+        if isinstance(node, ast.Name) and node.id == ".items":  # it has been through here
             return node
         return ast.copy_location(support("iterate", node), node)

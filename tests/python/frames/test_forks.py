@@ -1,6 +1,7 @@
 """Inference on resumable frames, and on replay, against exact answers."""
 
 import contextlib
+import gc
 import math
 import random
 import subprocess
@@ -9,9 +10,9 @@ import traceback
 
 import numpy as np
 import pytest
-from forking import bit, copied_paths, every_path
 
 import worldfork as wf
+from forking import bit, copied_paths, every_path
 from worldfork import dist
 from worldfork._frames import replay_only
 
@@ -106,7 +107,7 @@ def test_a_seeded_generator_gets_new_streams_that_a_replay_repeats():
         generator, x = np.random.default_rng(1), 0.0
         for t in range(4):
             x = wf.sample(("x", t), dist.Normal(x + generator.normal(), 1))
-            list(map(lambda y, x=x, t=t: wf.observe(("y", t), dist.Normal(x, 0.1), y), [0.0]))  # noqa: C417
+            list(map(lambda y, x=x, t=t: wf.observe(("y", t), dist.Normal(x, 0.1), y), [0.0]))
         return generator.normal()
 
     first, second = smc(model, particles=50), smc(model, particles=50)
@@ -279,12 +280,34 @@ def test_forks_share_the_older_items_of_a_history():
         return history
 
     def holders(count):
-        handlers = wf.savepoint.Handlers().on("pause", lambda p: [f.resume() for f in p.copy(count)])
+        handlers = wf.savepoint.Handlers().on(
+            "pause", lambda p: [f.resume() for f in p.copy(count)]
+        )
         outcome = wf.savepoint.handle(model, handlers=handlers)[0]
         assert outcome.value == [0.5, *range(9)]
         return outcome.trace["holders"]
 
     assert holders(50) - holders(10) == 40  # each fork's `first`, and no fork's list
+
+
+def test_the_collectors_threshold_is_put_back():
+    before = gc.get_threshold()
+    assert smc(lambda: gc.get_threshold()[0]).mean() > before[0]
+    with pytest.raises(ZeroDivisionError):
+        smc(lambda: 1 / bit("a"))
+    assert gc.get_threshold() == before
+
+
+def test_structural_names_count_visits_in_each_fork():
+    def model():
+        for _ in range(3):
+            if wf.sample(None, dist.Bernoulli(0.5)):
+                wf.factor(None, 0.0)
+
+    for outcome in every_path(model):
+        for kind in ("sample", "factor"):
+            counts = [e.address[-1] for e in outcome.trace.entries() if e.kind == kind]
+            assert counts == list(range(len(counts)))
 
 
 def test_tracebacks_and_sites_show_the_models_own_lines():
@@ -301,7 +324,10 @@ def test_tracebacks_and_sites_show_the_models_own_lines():
     with pytest.raises(ZeroDivisionError) as caught:
         every_path(model)
     frames = [f for f in traceback.extract_tb(caught.tb) if f.filename == __file__][1:]
-    assert (frames[0].name, frames[0].line) == ("model", "return [helper(bit(i)) for i in range(2)]")
+    assert (frames[0].name, frames[0].line) == (
+        "model",
+        "return [helper(bit(i)) for i in range(2)]",
+    )
     assert (frames[-1].name, frames[-1].line) == ("helper", "return 1 / value")
     points = []
     wf.savepoint.handle(
