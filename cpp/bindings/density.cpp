@@ -3,6 +3,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include <utility>
+
 #include "bindings/convert.hpp"
 #include "worldfork/core/error.hpp"
 

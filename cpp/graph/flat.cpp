@@ -1,5 +1,7 @@
 #include "graph/flat.hpp"
 
+#include <utility>
+#include <functional>
 #include <algorithm>
 
 #include "worldfork/core/error.hpp"

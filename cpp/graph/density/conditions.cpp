@@ -1,11 +1,14 @@
 #include "graph/density/conditions.hpp"
 
+#include <utility>
+#include <limits>
 #include <algorithm>
 #include <cmath>
 
 #include "graph/density/rows.hpp"
 #include "graph/flat.hpp"
 #include "graph/intrinsics.hpp"
+#include "graph/views.hpp"
 
 namespace worldfork::joint {
 namespace {
@@ -24,7 +27,27 @@ Expr read_part(KnownGather gather) {
   return take(gather.source, gather.index);
 }
 
+/// Short of overflow, its result is finite exactly if its operands are.
+bool is_arithmetic(Op op) {
+  return op == Op::Add || op == Op::Subtract || op == Op::Multiply || op == Op::Negate || op == Op::MatMul || op == Op::Sum || op == Op::Cumsum;
+}
+
 }  // namespace
+
+Conditions::Conditions(std::shared_ptr<Tape> tape) : tape_(std::move(tape)), finite_(tape_->size()) {
+  const Views views(*tape_);
+  for (NodeId id = 0; id < finite_.size(); ++id) {
+    const Op op = (*tape_)[id].op;
+    if (op == Op::Constant) {
+      finite_[id] = std::ranges::all_of(tape_->constant(id), [](double x) { return std::isfinite(x); });
+    } else if (op == Op::Input || op == Op::Max || is_arithmetic(op) || views.is_view(id)) {
+      // An exponential may overflow by itself, so it counts only as a factor.
+      finite_[id] = std::ranges::all_of(tape_->operands(id), [&](NodeId x) {
+        return finite_[x] || (op == Op::Multiply && (*tape_)[x].op == Op::Exp && finite_[tape_->operands(x)[0]]);
+      });
+    }
+  }
+}
 
 void Conditions::require(const Expr& condition, bool truth) {
   std::vector<std::pair<Expr, bool>> pending{{condition, truth}};
@@ -89,23 +112,20 @@ bool Conditions::pass_down(const Expr& x, Interval interval) {
   const Op op = (*tape_)[x.node()].op;
   const std::vector<Expr> operands = operands_of(tape_, x.node());
   const bool any_number = low <= -kLargest && high >= kLargest;
-  if (op == Op::Input) return any_number;
+  if (any_number && x.node() < finite_.size() && finite_[x.node()]) return true;
 
   if (op == Op::Abs && low <= 0) {
     bound(operands[0], {-high, high});
   } else if (op == Op::Sqrt && low <= kSmallest && high >= kLargest) {
     bound(operands[0], {std::max(low, 0.0), high});
   } else if (const auto gather = as_known_gather(x)) {
-    if (any_number && (*tape_)[gather->source.node()].op == Op::Input) return true;
+    if (any_number && gather->source.node() < finite_.size() && finite_[gather->source.node()]) return true;
     const Expr part = read_part(*gather);
     if (part.size() == x.size() && part.node() != gather->source.node()) return false;
     bound(part, interval);
   } else if (op == Op::Concat && operands.size() <= kManyRows) {
     for (const Expr& operand : operands) bound(operand, interval);
-  } else if (any_number && x.size() > 1 && low == -high &&
-             (op == Op::Add || op == Op::Subtract || op == Op::Multiply || op == Op::Negate ||
-              op == Op::MatMul || op == Op::Sum || op == Op::Cumsum)) {
-    // Short of overflow, arithmetic on numbers gives numbers.
+  } else if (any_number && x.size() > 1 && low == -high && is_arithmetic(op)) {
     for (const Expr& operand : operands) bound(operand, interval);
   } else if (const auto duplicates = duplicate_rows(x); duplicates && op != Op::Gather) {
     bound(take_rows(x, duplicates->first_rows), interval);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "worldfork/expr/expr.hpp"
 
@@ -13,7 +14,7 @@ namespace worldfork::joint {
 /// They are kept as intervals on as few and as short arrays as will do.
 class Conditions {
  public:
-  explicit Conditions(std::shared_ptr<Tape> tape) : tape_(std::move(tape)) {}
+  explicit Conditions(std::shared_ptr<Tape> tape);
 
   /// Every element of `condition` must have this truth value.
   void require(const Expr& condition, bool truth);
@@ -34,7 +35,9 @@ class Conditions {
   std::shared_ptr<Tape> tape_;
   std::set<std::pair<NodeId, bool>> required_;
   std::map<NodeId, Interval> intervals_;
-  bool impossible_ = false;
+  /// For each node, whether it is arithmetic on θ and finite data, and so finite short of overflow.
+ std::vector<bool> finite_;
+ bool impossible_ = false;
 };
 
 }  // namespace worldfork::joint

@@ -1,5 +1,7 @@
 #include "graph/density/density.hpp"
 
+#include <utility>
+#include <cmath>
 #include <algorithm>
 #include <optional>
 

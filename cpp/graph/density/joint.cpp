@@ -2,6 +2,8 @@
 // loop over a million rows records each density formula once.
 #include "graph/density/joint.hpp"
 
+#include <utility>
+#include <functional>
 #include <algorithm>
 #include <map>
 

@@ -1,5 +1,7 @@
 #include "graph/density/linear.hpp"
 
+#include <utility>
+#include <functional>
 #include <algorithm>
 
 #include "graph/density/passes.hpp"

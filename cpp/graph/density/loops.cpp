@@ -1,5 +1,7 @@
 #include "graph/density/loops.hpp"
 
+#include <utility>
+#include <array>
 #include <algorithm>
 #include <boost/graph/compressed_sparse_row_graph.hpp>
 #include <boost/graph/strong_components.hpp>

@@ -4,6 +4,8 @@
 // Nodes of one role lie at one depth below the outputs, so none needs another, and they become one
 // array operation. A recurrent chain counts as a single node: it stays as it is, while what feeds
 // it and what reads it is packed.
+#include <utility>
+#include <tuple>
 #include <algorithm>
 #include <map>
 #include <unordered_map>

@@ -1,5 +1,7 @@
 #include "graph/density/point.hpp"
 
+#include <functional>
+#include <cmath>
 #include <algorithm>
 
 #include "worldfork/core/error.hpp"

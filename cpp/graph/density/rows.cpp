@@ -1,5 +1,6 @@
 #include "graph/density/rows.hpp"
 
+#include <utility>
 #include <algorithm>
 #include <bit>
 #include <unordered_map>
@@ -15,6 +16,16 @@ using namespace flat;
 
 /// How many operations are followed down from an array in search of its data.
 constexpr std::size_t kMostOperations = 256;
+
+/// X B[:, k], if `x` is X B and `rows` are its column k.
+std::optional<Expr> column_of_product(const Expr& x, const Indices& rows) {
+  const auto product = as_data_matrix_product(x);
+  if (!product || rows.empty()) return {};
+  const auto& [data, weights] = *product;
+  const std::size_t width = weights.shape()[1];
+  if (rows[0] >= width || rows != positions(rows[0], data.shape()[0], width)) return {};
+  return flatten(matmul(data, slice(weights, rows[0], rows[0] + 1)));
+}
 
 Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Expr>& done) {
   if (x.is_concrete() || x.size() == 1) return take(x, rows);
@@ -34,6 +45,8 @@ Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Ex
       for (std::int64_t k = 0; k < columns; ++k) *entry++ = product->at(row, k);
     }
     result = flatten(matmul(matrix, product->vector.reshaped({columns})));
+  } else if (const auto column = column_of_product(x, rows)) {
+    result = *column;
   } else {
     result = take(x, rows);
   }
@@ -75,6 +88,14 @@ std::optional<DataProduct> as_data_product(const Expr& x) {
   if (operands[1].is_concrete() && x.size() == n && m == 1)
     return DataProduct{operands[1].array(), operands[0], 1, n};
   return {};
+}
+
+std::optional<std::pair<Expr, Expr>> as_data_matrix_product(const Expr& x) {
+  if (op_of(x) != Op::MatMul) return {};
+  const auto [m, k, n] = (*x.tape())[x.node()].dims;
+  const std::vector<Expr> operands = operands_of(x.tape(), x.node());
+  if (!operands[0].is_concrete() || x.size() != static_cast<std::size_t>(m) * n) return {};
+  return std::pair(operands[0].reshaped({m, k}), operands[1].reshaped({k, n}));
 }
 
 std::optional<KnownGather> as_known_gather(const Expr& x) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "graph/flat.hpp"
@@ -24,6 +25,9 @@ struct DataProduct {
   }
 };
 std::optional<DataProduct> as_data_product(const Expr& x);
+
+/// A matrix of data times one that depends on θ, each in its own shape.
+std::optional<std::pair<Expr, Expr>> as_data_matrix_product(const Expr& x);
 
 /// `source[index]`, where the positions are known and valid.
 struct KnownGather {

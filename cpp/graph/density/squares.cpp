@@ -4,6 +4,7 @@
 // means, plus that of the rows about them. The latter has only dense terms, X b + c, and equals
 // |R (b, 1)|² for the triangular factor R of (X, c). Unlike XᵀX, R loses no digits to a poor fit
 // or to collinear columns.
+#include <utility>
 #include <Eigen/QR>
 #include <algorithm>
 

@@ -1,5 +1,7 @@
 // Adjoints of the row and matrix operations (Giles 2008; Murray 2016 for the Cholesky factor), and
 // of calls.
+#include <utility>
+#include <array>
 #include <algorithm>
 #include <boost/container/small_vector.hpp>
 

@@ -1,3 +1,4 @@
+#include <limits>
 #include <algorithm>
 #include <boost/math/special_functions/trigamma.hpp>
 #include <numbers>

@@ -3,6 +3,8 @@
 //
 // An adjoint is "masked" where some of its zeros mean "not selected". Those zeros absorb a NaN or
 // infinite partial; everywhere else a plain product is recorded.
+#include <utility>
+#include <functional>
 #include <algorithm>
 #include <unordered_map>
 

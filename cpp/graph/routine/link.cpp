@@ -1,4 +1,7 @@
 // Gives each value a place, reusing those of dead values, and writes the instructions.
+#include <utility>
+#include <array>
+#include <tuple>
 #include <algorithm>
 #include <limits>
 #include <map>

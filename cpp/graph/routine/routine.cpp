@@ -1,5 +1,6 @@
 #include "graph/routine.hpp"
 
+#include <array>
 #include <algorithm>
 #include <utility>
 

@@ -30,6 +30,48 @@ def test_value_and_split_with_a_dependent_support():
         assert_gradient(density, theta[0])
 
 
+LAWS = {
+    "truncated": lambda x, i: (dist.Truncated(dist.Normal(x[i % 2], 1 + i), low=-i), 0.5),
+    "censored": lambda x, i: (dist.Censored(dist.Normal(x[0] * i, 2), high=1), min(1, i / 2)),
+    "categorical": lambda x, i: (dist.Categorical(logits=x * i), i % 3),
+    "ordinal": lambda x, i: (dist.OrderedLogistic(x[0] * i, np.cumsum(np.exp(x))), i % 4),
+    "mixture": lambda x, i: (dist.Mixture([0.2, 0.3, 0.5], dist.Normal(x * i, 2)), i),
+    "weights": lambda x, i: (dist.Mixture(wf.math.softmax(x * i), dist.Normal(x, 2)), i),
+    "list": lambda x, i: (dist.Mixture([0.4, 0.6], [dist.Normal(x[0], 1 + i), dist.Cauchy(x[1], 1)]), i),
+    "vector": lambda x, i: (dist.MultivariateNormal(x * i, np.diag(np.exp(x))), [i, 0, 1]),
+    "counts": lambda x, i: (dist.Multinomial(i + 1, wf.math.softmax(x)), [i, 0, 1]),
+    "ordered": lambda x, i: (dist.Ordered(dist.Normal(x * i, 1)), [-1, 0, i + 1]),
+    
+}
+
+
+@pytest.mark.parametrize("count", [3, 6])
+@pytest.mark.parametrize("name", LAWS)
+def test_stacked_sites_score_what_each_does(name, count):
+    def model():
+        x = wf.sample("x", dist.Flat(), shape=3)
+        for i in range(count):
+            wf.observe(("y", i), *LAWS[name](x, i))
+
+    x = np.array([0.3, -0.4, 0.6])
+    laws = [LAWS[name](x, i) for i in range(count)]
+    expected = sum(law.log_prob(value) for law, value in laws)
+    density, _ = both_densities(model)
+    assert density.gradient(x)[0] == pytest.approx(expected, rel=1e-12)
+    assert_gradient(density, x)
+
+
+def test_arrays_with_no_elements():
+    def model():
+        x = wf.sample("x", dist.Normal(0, 1))
+        none = wf.sample("none", dist.HalfNormal(1), shape=0)
+        wf.observe("y", dist.Normal(x + np.zeros((0, 2)) @ np.stack([x, x]), none), [])
+        wf.observe("z", dist.Normal(x + none.sum(), 1), 1.0)
+
+    for density in both_densities(model):
+        assert density.gradient([0.25])[1] == pytest.approx([0.5])
+
+
 def test_reference_draws_follow_the_prior():
     density, _ = both_densities(dependent_support)
     theta = np.array([density.draw_reference(seed) for seed in range(2000)])

@@ -1,4 +1,4 @@
-"""Each pass against the density without it. `cost`, a count of work, shows that the pass applied."""
+"""Each pass against the density without it. `cost`, a count of work, shows that it applied."""
 
 import numpy as np
 import pytest
@@ -179,6 +179,16 @@ def test_mixture(by_rows):
     assert assert_passes_agree(model).cost < 10 * N
 
 
+@pytest.mark.parametrize("bias", [0.0, [0.5, 0.0, 1.0, -np.inf]])
+def test_categorical_regression(bias):
+    def model():
+        b = wf.sample("b", dist.Normal(0, 1), shape=(3, 4))
+        scale = wf.sample("scale", dist.HalfNormal(1))
+        wf.observe("y", dist.Categorical(logits=X @ (scale * b) + np.array(bias)), COUNT % 3)
+
+    assert_passes_agree(model)
+
+
 def test_ragged_groups_and_sites_of_vectors():
     def model():
         scale = wf.sample("scale", dist.Exponential(rate=1), shape=2)
@@ -231,6 +241,7 @@ INVALID = {
     "rate with gaps": lambda x: wf.observe("y", dist.Poisson(x + COUNT), COUNT, mask=FLAG == 1),
     "probability": lambda x: wf.observe("y", dist.Bernoulli(0.9 - x * FLAG / 2), FLAG),
     "support": lambda x: wf.observe("y", dist.Uniform(-9, Y.max() + x), Y),
+    "bound": lambda x: wf.factor("f", np.where(x > 0, -x, -np.inf)),
     "requirement": lambda x: wf.require(x > 0),
     "rows": lambda x: [wf.observe(("y", i), dist.Exponential(rate=x + i), 0.0) for i in range(9)],
 }
