@@ -6,7 +6,7 @@
 
 namespace worldfork::bindings {
 
-/// Makes coroutines that call `model(*args)`, each on a fiber. Their results are `nb::object`s.
+/// Makes coroutines that call `model(*args)`, on fibers. Their results are `nb::object`s.
 Spawn spawn_python(nb::object model, nb::tuple args, Runtime& runtime, const Limits& limits);
 
 }  // namespace worldfork::bindings

@@ -14,6 +14,7 @@ namespace {
 constexpr int kMostIdleCalls = 200;
 /// A resumable call takes machine stack, which a plain call of Python from Python does not.
 constexpr std::size_t kDeepest = 3000;
+constexpr std::size_t kDeepestToLeave = 8;
 
 std::vector<int> integers(nb::handle list) {
   std::vector<int> all;
@@ -58,8 +59,9 @@ FramePlan::FramePlan(nb::object plan, Runtime& runtime)
       call(python.attr("call")),
       reenter(python.attr("reenter")),
       partial(nb::module_::import_("functools").attr("partial")),
- context(python.attr("context")) {
-  for (std::size_t i = 0; i < sites.size(); ++i) sites[i] = nb::object(python.attr("sites")[i]).ptr();
+      context(python.attr("context")) {
+  for (std::size_t i = 0; i < sites.size(); ++i)
+    sites[i] = nb::object(python.attr("sites")[i]).ptr();
 }
 
 Routine& FramePlan::routine(nb::handle function) {
@@ -87,17 +89,20 @@ nb::object Frames::resumable_form(PyObject* callee, Routine*& routine) {
     Routine& found = plan_->routine(callee);
     if (!found.code.is_valid() || calls_.size() >= kDeepest) return {};
     routine = &found;
-    return found.leads_to_site || found.idle_calls < kMostIdleCalls ? bind(found, callee) : nb::object();
+    return found.leads_to_site || found.idle_calls < kMostIdleCalls ? bind(found, callee)
+                                                                    : nb::object();
   }
   const auto as_method = [&](PyObject* function, PyObject* self) {
     const nb::object form = resumable_form(function, routine);
     return form.is_valid() ? checked(PyMethod_New(form.ptr(), self)) : form;
   };
-  if (PyMethod_Check(callee)) return as_method(PyMethod_GET_FUNCTION(callee), PyMethod_GET_SELF(callee));
+  if (PyMethod_Check(callee))
+    return as_method(PyMethod_GET_FUNCTION(callee), PyMethod_GET_SELF(callee));
   const nb::handle object = callee;
   if (object.type().is(plan_->partial)) {
     const nb::object form = resumable_form(object.attr("func").ptr(), routine);
-    return form.is_valid() ? plan_->partial(form, *object.attr("args"), **object.attr("keywords")) : form;
+    return form.is_valid() ? plan_->partial(form, *object.attr("args"), **object.attr("keywords"))
+                           : form;
   }
   if (PyType_HasFeature(Py_TYPE(callee), Py_TPFLAGS_HEAPTYPE) == 0) return {};
   PyObject* method = _PyType_Lookup(Py_TYPE(callee), call_name.ptr());
@@ -132,13 +137,14 @@ PyObject* Frames::call(int point, PyObject* callee, PyObject* const* args, std::
     calls_.push_back({point, Callee::Plain, routine, {}});
   }
   PyObject* result = invoke(callee);
-  calls_.pop_back();
+  if (!left_) calls_.pop_back();
   return result;
 }
 
 PyObject* Frames::run_body(std::size_t depth, int point) {
   const nb::int_ target(point);
   PyObject* result = PyObject_CallOneArg(calls_[depth].subject.ptr(), target.ptr());
+  if (left_) return result;
   // An error on the way back, such as Ctrl-C, leaves the inner calls unentered.
   const nb::object body = std::move(calls_[depth].subject);
   calls_.resize(depth);
@@ -146,6 +152,7 @@ PyObject* Frames::run_body(std::size_t depth, int point) {
 }
 
 PyObject* Frames::reenter() {
+  left_ = false;
   const std::size_t depth = entered_++;
   if (calls_[depth].callee == Callee::Resumable) return run_body(depth, calls_[depth + 1].point);
   Call site = std::move(calls_.back());
@@ -177,12 +184,20 @@ bool Frames::has_cleanup() const {
   return false;
 }
 
+bool Frames::can_leave() const { return calls_.size() <= kDeepestToLeave && !has_cleanup(); }
+
+void Frames::leave() {
+  left_ = true;
+  entered_ = 0;
+}
+
 Frames Frames::copy(Copier& copier, std::string& obstacle) {
   for (const Call& call : calls_) {
     if (call.callee != Callee::Resumable) continue;
     PyObject* cells = PyFunction_GET_CLOSURE(call.subject.ptr());
     for (const int cell : call.routine->histories) {
-      if (PyObject* list = PyCell_GET(PyTuple_GET_ITEM(cells, cell))) histories_.split(list, rules());
+      if (PyObject* list = PyCell_GET(PyTuple_GET_ITEM(cells, cell)))
+        histories_.split(list, rules());
     }
   }
   Frames twin(*plan_);

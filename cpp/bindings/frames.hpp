@@ -67,6 +67,10 @@ class Frames {
   bool prepare_to_park();
   /// Whether some frame is inside a `try` or a `with`.
   bool has_cleanup() const;
+  /// Whether it is cheap to unwind the frames and enter them again, and no code would notice.
+  bool can_leave() const;
+  /// Keeps the calls while they unwind, for the next `reenter`.
+  void leave();
   /// A copy that has yet to be entered. An empty `obstacle` is told of a variable that is refused.
   Frames copy(Copier& copier, std::string& obstacle);
 
@@ -79,7 +83,8 @@ class Frames {
     int point;  ///< In the caller.
     Callee callee;
     Routine* routine;
-    nb::object subject;  ///< A resumable function's body, or what a site other than a sample returns.
+    nb::object
+        subject;  ///< A resumable function's body, or what a site other than a sample returns.
   };
 
   nb::object resumable_form(PyObject* callee, Routine*& routine);
@@ -89,6 +94,7 @@ class Frames {
   FramePlan* plan_;
   std::vector<Call> calls_;
   std::size_t entered_ = 0;  // how many calls a copy has gone back into
+  bool left_ = false;
   std::size_t sites_ = 0;
   Histories histories_;
 };

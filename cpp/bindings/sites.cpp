@@ -162,11 +162,14 @@ class Scope {
 };
 
 /// Until `leave_step`, `index` comes after the name of every site.
-void enter_step(std::int64_t index) { Run::current_or_forward("scan").naming.steps.push_back(index); }
+void enter_step(std::int64_t index) {
+  Run::current_or_forward("scan").naming.steps.push_back(index);
+}
 
 void leave_step() {
-  std::vector<std::int64_t>& steps = Run::current_or_forward("scan").naming.steps;
-  if (!steps.empty()) steps.pop_back();
+  Run& run = Run::current_or_forward("scan");
+  // A stopped run has ended, or is giving up its fiber and will come back to this step.
+  if (!run.stopped() && !run.naming.steps.empty()) run.naming.steps.pop_back();
 }
 
 nb::object recorded_scan(nb::handle step, nb::handle init, nb::handle xs) {

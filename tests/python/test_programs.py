@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from programs import DATA, Program
 
 import worldfork as wf
+from programs import DATA, Program
 from worldfork._frames import replay_only
 
 SEEDS = range(40)
@@ -16,6 +16,9 @@ def fork_at_random(model, seed):
     chance, waiting, outcomes = random.Random(seed), [], []
     handlers = wf.savepoint.Handlers().on(wf.select.all(), waiting.append)
     with wf.savepoint.Session(model, DATA, seed=seed) as session:
+        if seed % 2:  # in a crowd, a run gives up its fiber whenever it stops
+            for _ in range(130):
+                session.start(wf.savepoint.Handlers().on("a", lambda point: None))
         session.start(handlers)
         while not (outcomes.extend(session.run()) or not waiting):
             point = waiting.pop(chance.randrange(len(waiting)))

@@ -1,9 +1,9 @@
 """Makes expressions resumable.
 
 Each call that may lead to a site is a *point*, numbered from 1 in the order of evaluation. An
-operand that is evaluated before a point and used after it is kept in a temporary. On the way back to
-a point, kept operands are read and not evaluated, so nothing runs twice. An expression of a kind that
-is not handled is left as it is: it has no points, and a fork inside it replays.
+operand that is evaluated before a point and used after it is kept in a temporary. On the way back
+to a point, kept operands are read and not evaluated, so nothing runs twice. An expression of a kind
+that is not handled is left as it is: it has no points, and a fork inside it replays.
 """
 
 from __future__ import annotations

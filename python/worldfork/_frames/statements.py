@@ -91,6 +91,11 @@ class Statements:
                 self._hold_place(target)
             case ast.Assign():
                 node.value = expressions.rewrite(node.value)
+            case ast.Raise(exc=ast.expr() as error):
+                node.exc, *cause = expressions.operands([error, *filter(None, [node.cause])])
+                node.cause = cause[0] if cause else None
+            case ast.Assert():
+                node.test = expressions.rewrite(node.test)
             case ast.AugAssign():
                 node = self._augmented(node)
             case ast.If() | ast.While():
@@ -125,7 +130,10 @@ class Statements:
 
     def _for(self, node: ast.For) -> None:
         items = self._hold(self._expressions.iterable(node.iter))
-        node.body = [unless_resuming(ast.Assign([node.target], load(_NEXT))), *self.block(node.body)]
+        node.body = [
+            unless_resuming(ast.Assign([node.target], load(_NEXT))),
+            *self.block(node.body),
+        ]
         again = support("rejoin", items, within(self._expressions.last))
         node.target = store(_NEXT)
         node.iter = ast.copy_location(ast.IfExp(load(TARGET), again, items), node.iter)

@@ -57,6 +57,8 @@ def routine(function: FunctionType) -> Routine:
         raise NotRewritable("it belongs to a library")
     code, closure, (points, temporaries, histories, names_site) = _rewriter.template(function)
     cells = next(c for c in code.co_consts if is_body(c)).co_freevars
+    if function is scan:  # its `finally` does nothing in a run that has stopped
+        points = [point._replace(has_cleanup=False) for point in points]
     return Routine(
         code,
         closure,

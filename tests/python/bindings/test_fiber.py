@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import worldfork as wf
-from worldfork._frames import replay_only
 from worldfork import _core, dist
+from worldfork._frames import replay_only
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,8 @@ def test_fifty_thousand_particles_wait_at_once_in_few_mappings():
             with open("/proc/self/maps") as maps:
                 seen.append(len(maps.readlines()))
 
-    wf.smc(model, particles=50_000, engine="worlds")
+    with replay_only():
+        wf.smc(model, particles=50_000, engine="worlds")
     assert seen[0] < 32_000
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import worldfork as wf
 from forking import bit, copied_paths, every_path
-from worldfork import dist
+from worldfork import _core, dist
 from worldfork._frames import replay_only
 
 N = 1000
@@ -274,7 +274,7 @@ def test_forks_share_the_older_items_of_a_history():
         history = []
         history.append(first := Counted(0.5))
         for t in range(9):
-            history.append(t)
+            history.append(t)  # noqa: PERF402
         wf.factor("pause", 0.0, barrier=True)
         wf.deterministic("holders", sys.getrefcount(first))
         return history
@@ -296,6 +296,14 @@ def test_the_collectors_threshold_is_put_back():
     with pytest.raises(ZeroDivisionError):
         smc(lambda: 1 / bit("a"))
     assert gc.get_threshold() == before
+
+
+def test_a_crowd_waits_without_fibers():
+    def model():
+        wf.factor("pause", 0.0, barrier=True)
+        return _core.live_fibers()
+
+    assert smc(model).returns.max() < _core.live_fibers() + 200
 
 
 def test_structural_names_count_visits_in_each_fork():

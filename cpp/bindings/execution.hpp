@@ -1,0 +1,98 @@
+// One run of a Python model on the worlds engine.
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "bindings/fiber.hpp"
+#include "bindings/frames.hpp"
+#include "bindings/run.hpp"
+#include "worldfork/trace/program.hpp"
+
+namespace worldfork::bindings {
+
+/// What the runs of one inference share.
+struct Inference {
+  Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit);
+  Inference(const Inference&) = delete;
+  Inference& operator=(const Inference&) = delete;
+  /// With no later resume to throw `cleanup_error` from, Ctrl-C is sent again and any other error
+  /// is printed.
+  ~Inference();
+
+  nb::object model;
+  nb::tuple args;
+  Runtime& runtime;
+  std::size_t fiber_limit;
+  std::size_t fibers = 0;
+  std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
+  nb::object framed_args;
+  std::string obstacle;      ///< The first reason why a run could not be copied.
+  bool has_streams = false;  ///< Whether a run has been seen to hold a generator.
+  /// The first error of a run that was being abandoned. The next resume throws it.
+  std::exception_ptr cleanup_error;
+  bool cleanup_error_thrown = false;
+  /// Those of the run in which this inference is nested.
+  nb::object outer_slots = Run::current() != nullptr ? Run::current()->slots() : nb::object();
+};
+
+/// It runs on a fiber. Between turns it is parked there, or it *waits* with no fiber, as frames
+/// that will be entered again. A copy starts out waiting.
+class Execution final : public Run {
+ public:
+  explicit Execution(Inference& inference);
+  /// A copy of `parent`, which is between turns. It is faithful only if `parent` is resumable and
+  /// `copier` refuses nothing.
+  Execution(Execution& parent, Copier& copier);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution() override = default;
+
+  Expr visit(Site site) override;
+  nb::object effect(nb::handle action, const Location& location) override;
+  nb::object rng() override;
+  nb::object raise_abandoned() override;
+
+  /// Runs the model until it is suspended or ends.
+  void take_turn();
+  /// Called by the engine, from a site or an effect.
+  void suspend();
+
+  bool parked() const { return fiber_.has_value(); }
+  bool waiting() const { return waiting_; }
+  /// Whether every frame is resumable.
+  bool resumable() const { return resumable_; }
+  bool can_take_turn() const { return !fiber_ || fiber_->on_own_thread(); }
+  void prefetch() const;
+  Runtime& runtime() const { return inference_.runtime; }
+
+  nb::object result;
+  std::exception_ptr error;  ///< Set before its end, it says that the run cannot be ended.
+  /// The random generators that a copy holds, until its first turn.
+  std::optional<std::vector<Stream>> streams;
+
+ private:
+  void body() noexcept;
+  /// The context variables that the run has set, with their values; or null.
+  nb::object changed_variables() const;
+  /// Makes a call in which the engine may suspend the run, and call Python code of kind `callee`.
+  template <class Call>
+  std::invoke_result_t<Call> ask_engine(const char* callee, Location location, const Call& call);
+
+  Inference& inference_;
+  std::optional<Frames> frames_;
+  nb::object generator_;  // it has no state, so forks share it
+  nb::object variables_;  // of a copy, until its first turn
+  nb::handle context_;    // of the fiber
+  int abandons_ = 0;
+  bool at_site_ = false;
+  bool resumable_ = false;
+  bool waiting_ = false;
+  std::optional<Fiber> fiber_;
+};
+
+}  // namespace worldfork::bindings
