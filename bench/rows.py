@@ -91,8 +91,8 @@ def main():
             for form in ("arrays", "rows"):
                 m = measure_apart(name, form, rows)
                 print(
-                    f"| {name} | {rows:,} | {form} | {1e6 * m['gradient']:,.2f} | {m['record']:.2f} "
-                    f"| {m['compile']:.2f} | {m['megabytes']:,.0f} |",
+                    f"| {name} | {rows:,} | {form} | {1e6 * m['gradient']:,.2f} "
+                    f"| {m['record']:.2f} | {m['compile']:.2f} | {m['megabytes']:,.0f} |",
                     flush=True,
                 )
 

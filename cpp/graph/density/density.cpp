@@ -1,9 +1,9 @@
 #include "graph/density/density.hpp"
 
-#include <utility>
-#include <cmath>
 #include <algorithm>
+#include <cmath>
 #include <optional>
+#include <utility>
 
 #include "graph/density/joint.hpp"
 #include "graph/density/point.hpp"
@@ -104,8 +104,8 @@ class GraphDensity final : public Density {
       targets.push_back({leaf.fill_span().data(), 1, value.size()});
     }
 
-    Formula formula = values_at(*graph_, *layout_, values);
-    Routine routine = compile(optimise_ ? rerolled(std::move(formula)) : formula);
+    const Formula formula = values_at(*graph_, *layout_, values);
+    Routine routine = compile(optimise_ ? rerolled(formula) : formula);
     const std::size_t lanes = routine.lanes();
     in_batches(routine, theta, rows, dimension(), [&](std::size_t first, std::size_t count) {
       const double* from = routine.output(0);

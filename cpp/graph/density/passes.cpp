@@ -27,14 +27,12 @@ Formula simplified(const Formula& formula) {
   return result;
 }
 
-Formula rerolled(Formula formula) {
-  formula = fuse_log_sum_exps(formula);
-  formula = solve_chains(std::move(formula));
-  return simplified(pack(formula));
+Formula rerolled(const Formula& formula) {
+  return simplified(pack(solve_chains(fuse_log_sum_exps(formula))));
 }
 
 Formula optimised(Formula log_densities) {
-  log_densities = rerolled(std::move(log_densities));
+  log_densities = rerolled(log_densities);
   log_densities = simplified(reduce_terms(log_densities));
   if (const auto split = split_columns(log_densities))
     log_densities = simplified(reduce_terms(simplified(*split)));

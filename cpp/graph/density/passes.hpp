@@ -41,7 +41,7 @@ std::optional<Formula> split_columns(const Formula& formula);
 Formula gather_predictors(const Formula& formula);
 
 /// The passes that suit any values, and those for log densities.
-Formula rerolled(Formula formula);
+Formula rerolled(const Formula& formula);
 Formula optimised(Formula log_densities);
 
 }  // namespace worldfork::joint

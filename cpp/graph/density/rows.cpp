@@ -1,10 +1,10 @@
 #include "graph/density/rows.hpp"
 
-#include <utility>
 #include <algorithm>
 #include <bit>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/random/key.hpp"
@@ -36,6 +36,7 @@ Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Ex
   if (is_elementwise(op_of(x)) && done.size() < kMostOperations) {
     std::vector<Expr> operands = operands_of(x.tape(), x.node());
     std::vector<const Expr*> pointers;
+    pointers.reserve(operands.size());
     for (Expr& operand : operands) pointers.push_back(&(operand = take_rows(operand, rows, done)));
     result = flatten(elementwise(op_of(x), pointers));
   } else if (const auto product = as_data_product(x)) {

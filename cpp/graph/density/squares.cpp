@@ -4,9 +4,9 @@
 // means, plus that of the rows about them. The latter has only dense terms, X b + c, and equals
 // |R (b, 1)|² for the triangular factor R of (X, c). Unlike XᵀX, R loses no digits to a poor fit
 // or to collinear columns.
-#include <utility>
 #include <Eigen/QR>
 #include <algorithm>
+#include <utility>
 
 #include "graph/density/linear.hpp"
 #include "graph/density/rows.hpp"
@@ -73,6 +73,7 @@ std::optional<Expr> sum_of_squares(const Expr& x, const Expr& weights) {
   if (!groups) return {};
 
   std::vector<Array> columns;
+  columns.reserve(width);
   for (const Linear::Term& term : linear.dense) columns.push_back(term.coefficient.array());
   columns.push_back(linear.offset.array());
   const Array roots = sqrt(weights).array();
@@ -102,7 +103,7 @@ std::optional<Expr> sum_of_squares(const Expr& x, const Expr& weights) {
     }
     return result;
   };
-  const Expr about_means = squared_length(with_columns(factor));
+  Expr about_means = squared_length(with_columns(factor));
   if (linear.sparse.empty()) return about_means;
 
   const Eigen::VectorXd scales = masses.cwiseSqrt();

@@ -1,9 +1,9 @@
 // Adjoints of the row and matrix operations (Giles 2008; Murray 2016 for the Cholesky factor), and
 // of calls.
-#include <utility>
-#include <array>
 #include <algorithm>
+#include <array>
 #include <boost/container/small_vector.hpp>
+#include <utility>
 
 #include "graph/derivative/rules.hpp"
 #include "graph/flat.hpp"
@@ -159,7 +159,7 @@ Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, con
     return cleaned(cholesky_adjoint(matrices(y, n, n), matrices(whole, n, n)));
   }
   const std::int64_t m = node.dims[1];
-  const Expr flow = cleaned(solve_transposed(matrices(x[0], n, n), matrices(whole, n, m)));
+  Expr flow = cleaned(solve_transposed(matrices(x[0], n, n), matrices(whole, n, m)));
   if (k == 1) return flow;
   return -flatten(
       lower_part(matmul(matrices(flow, n, m), transpose(matrices(cleaned(y), n, m))), 1));

@@ -37,11 +37,13 @@ LAWS = {
     "ordinal": lambda x, i: (dist.OrderedLogistic(x[0] * i, np.cumsum(np.exp(x))), i % 4),
     "mixture": lambda x, i: (dist.Mixture([0.2, 0.3, 0.5], dist.Normal(x * i, 2)), i),
     "weights": lambda x, i: (dist.Mixture(wf.math.softmax(x * i), dist.Normal(x, 2)), i),
-    "list": lambda x, i: (dist.Mixture([0.4, 0.6], [dist.Normal(x[0], 1 + i), dist.Cauchy(x[1], 1)]), i),
+    "list": lambda x, i: (
+        dist.Mixture([0.4, 0.6], [dist.Normal(x[0], 1 + i), dist.Cauchy(x[1], 1)]),
+        i,
+    ),
     "vector": lambda x, i: (dist.MultivariateNormal(x * i, np.diag(np.exp(x))), [i, 0, 1]),
     "counts": lambda x, i: (dist.Multinomial(i + 1, wf.math.softmax(x)), [i, 0, 1]),
     "ordered": lambda x, i: (dist.Ordered(dist.Normal(x * i, 1)), [-1, 0, i + 1]),
-    
 }
 
 

@@ -148,7 +148,7 @@ UNSELECTED = {
         x[0] > 9, np.linalg.cholesky(np.eye(2) * (x[0] - 0.3) ** 2).sum(), x
     ),
     "impossible row": lambda x: M.logsumexp(
-        M.logsumexp(x.reshape(2, 2) + [[0], [-np.inf]], axis=1)
+        M.logsumexp(x.reshape(2, 2) + np.array([[0], [-np.inf]]), axis=1)
     ),
     "recurrence": unselected_recurrence,
     "zero probability": lambda x: np.logaddexp(np.log(np.exp(x) * [1, 0, 1, 0]), x),
