@@ -125,7 +125,17 @@ def scanned(ys):
     return wf.scan(step, 0.0, ys)[0]
 
 
-MODELS = [scalar, history, dictionary, array, helpers, objects, attribute_history, simulator, scanned]
+MODELS = [
+    scalar,
+    history,
+    dictionary,
+    array,
+    helpers,
+    objects,
+    attribute_history,
+    simulator,
+    scanned,
+]
 
 
 def rate(steps, run):

@@ -1,8 +1,8 @@
 """The likelihood of a phylogeny under a birth-death process, by simulating what left no trace.
 
 Along each branch of the tree there were hidden speciations, and each began a side lineage that died
-out before the present. The model simulates them: it recurses over the tree, loops a random number of
-times, and recurses again to a random depth. Particles fork in the middle of all that.
+out before the present. The model simulates them: it recurses over the tree, loops a random number
+of times, and recurses again to a random depth. Particles fork in the middle of all that.
 
 The method is that of Ronquist et al. (2021), Communications Biology 4, 244. The exact likelihood is
 from Nee, May and Harvey (1994), Philosophical Transactions of the Royal Society B 344, 305.
@@ -75,7 +75,7 @@ def exact_log_likelihood(root, birth, death):
 def main():
     birth, death = 0.4, 0.2
     print(wf.explain(phylogeny, TREE, birth, death))
-    post = wf.smc(phylogeny, TREE, birth, death, particles=3000, keep=(), seed=1)
+    post = wf.smc(phylogeny, TREE, birth, death, particles=3000, keep=(), seed=1, progress=False)
     exact = exact_log_likelihood(TREE, birth, death)
     print(f"log likelihood: {post.log_evidence:.2f} (exact: {exact:.2f})")
     print(f"hidden speciations: {post.mean():.2f} ± {post.sd():.2f}")

@@ -9,6 +9,7 @@ from programs import DATA, Program
 from worldfork._frames import replay_only
 
 SEEDS = range(40)
+pytestmark = pytest.mark.filterwarnings("ignore:forks replayed")
 
 
 def fork_at_random(model, seed):

@@ -1,7 +1,7 @@
 """How a fork copies each type of object that the native copier does not know.
 
-A rule is `SHARE`, the slots of a class whose instances hold nothing but attributes, or a function of
-the object and the copier. Whatever cannot be copied faithfully is refused, and the fork replays.
+A rule is `SHARE`, the slots of a class whose instances hold nothing but attributes, or a function
+of the object and the copier. Whatever cannot be copied faithfully is refused, and the fork replays.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextvars
 import copy
+import datetime
 import enum
 import functools
 import gc
@@ -35,10 +36,11 @@ _VALUES = (
     *(complex, range, slice, str, bytes, int, float, types.EllipsisType, types.NotImplementedType),
     *(types.ModuleType, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.GenericAlias, types.UnionType, types.TracebackType, enum.Enum, contextvars.ContextVar),
+    *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
     *(np.number, np.bool_, np.datetime64, np.dtype, np.ufunc, type(np.sum), Slot, _core.scope),
 )
 _VALUE_MODULES = (
-    *("worldfork._core", "nanobind", "typing", "logging", "re", "datetime", "fractions", "pathlib"),
+    *("worldfork._core", "nanobind", "typing", "logging", "re", "fractions", "pathlib"),
     *("scipy.stats", "pandas._libs.tslibs", "pandas.api.typing"),
 )
 _DICT_VIEWS: dict[type, str] = {
@@ -82,7 +84,9 @@ def rule_for(kind: type) -> Rule:
 
 def _is_value(kind: type, module: str) -> bool:
     in_module = any(module == name or module.startswith(f"{name}.") for name in _VALUE_MODULES)
-    return in_module or issubclass(kind, _VALUES) or (module, kind.__name__) == ("decimal", "Decimal")
+    return (
+        in_module or issubclass(kind, _VALUES) or (module, kind.__name__) == ("decimal", "Decimal")
+    )
 
 
 def _special_rules() -> list[tuple[Any, Rule]]:
@@ -102,7 +106,10 @@ def _special_rules() -> list[tuple[Any, Rule]]:
         rules += [(numpy.Generator, _numpy_generator), (numpy.BitGenerator, _bit_generator)]
         rules += [(numpy.RandomState, _random_state), (numpy.SeedSequence, SHARE)]
     if pandas := sys.modules.get("pandas"):
-        rules += [(pandas.Index, SHARE), (pandas.DataFrame | pandas.Series, _by("copy"))]
+        rules += [
+            (pandas.Index | pandas.Period | pandas.Interval, SHARE),
+            (pandas.DataFrame | pandas.Series, _by("copy")),
+        ]
     if polars := sys.modules.get("polars"):
         rules += [(polars.DataFrame | polars.Series, _by("clone"))]
     return rules
@@ -182,7 +189,8 @@ def _reduced(obj: Any, copier: Copier) -> Any:
         return _refuse(obj, copier)
     if isinstance(parts, str):
         return obj
-    make, arguments, state, items, pairs = (*parts, None, None, None)[:5]
+    make, arguments = parts[:2]
+    state, items, pairs = (*parts[2:], None, None, None)[:3]
     twin = make(*map(copier, arguments))
     copier.remember(obj, twin)
     if state is not None and hasattr(twin, "__setstate__"):
@@ -286,7 +294,7 @@ def _random_state(obj: Any, copier: Copier) -> Any:
 def _python_random(obj: Any, copier: Copier) -> Any:
     if obj is getattr(sys.modules["random"].random, "__self__", None):
         return obj
-    twin = _fill(type(obj).__new__(type(obj)), vars(obj), copier)
+    twin = _fill(obj.__new__(type(obj)), vars(obj), copier)
     twin.setstate(obj.getstate())
     copier.note_stream(obj, twin, type(obj).seed)
     return twin

@@ -217,6 +217,9 @@ class Expressions:
             for i, part in enumerate(node.args[:count]):
                 node.args[i] = part if isinstance(part, ast.Starred) else self.iterable(part)
             return node
-        if isinstance(node, ast.Name) and node.id == ".items":  # it has been through here
-            return node
+        match node:
+            case ast.Name(".items"):  # it has been through here
+                return node
+            case ast.Call(ast.Attribute(table, "iterrows"), [], []):
+                return ast.copy_location(support("iterrows", table), node)
         return ast.copy_location(support("iterate", node), node)

@@ -63,7 +63,11 @@ class _Uses(ast.NodeTransformer):
         return ast.copy_location(support("item", node.value, self.visit(node.slice)), node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if len(node.args) == 1 and self._is_history(node.args[0]) and self._value_of(node.func) is len:
+        if (
+            len(node.args) == 1
+            and self._is_history(node.args[0])
+            and self._value_of(node.func) is len
+        ):
             return ast.copy_location(support("length", node.args[0]), node)
         return self.generic_visit(node)
 

@@ -15,6 +15,7 @@ from worldfork._state import is_shared
 from worldfork.errors import ModelError
 
 _ATOMS = {float, int, bool, str, bytes, type(None), np.float64, np.int64}
+_CODE = (type, types.FunctionType, types.ModuleType)
 
 
 class Outside:
@@ -22,14 +23,15 @@ class Outside:
 
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._variables = Reach(model, args).variables
+        if args:  # a search is bounded, and large arguments leave it no room for the helpers
+            self._variables += Reach(model, ()).variables
         self.objects = _walk([model, *args, *(value for _, value in self._variables)])
         namespaces = [vars(obj) for obj in self.objects if _has_variables(obj)]
         self._namespaces = [(space, dict(space)) for space in namespaces]
         values = [value for _, value in self._variables]
         values += [v for space in namespaces for k, v in space.items() if not k.startswith("__")]
-        self._guards: list[Guard | None] = [
-            _guard(value) for value in {id(v): v for v in values if not callable(v)}.values()
-        ]
+        data = {id(v): v for v in values if type(v) not in _ATOMS and not isinstance(v, _CODE)}
+        self._guards = [_guard(value) for value in data.values()]
 
     def unchanged(self) -> bool:
         """Whether the variables, and what they hold, are as they were, random generators apart."""

@@ -1,12 +1,13 @@
 """Makes statements resumable.
 
-The control structure stays. On the way back to a point, the statements before it are skipped and each
-test takes the branch that holds it. A statement of a kind that is not handled has no points.
+The control structure stays. On the way back to a point, the statements before it are skipped and
+each test takes the branch that holds it. A statement of a kind that is not handled has no points.
 """
 
 from __future__ import annotations
 
 import ast
+import copy
 
 from worldfork._frames.expressions import Expressions
 from worldfork._frames.syntax import (
@@ -123,8 +124,9 @@ class Statements:
     def _augmented(self, node: ast.AugAssign) -> ast.stmt:
         """The old value is read before the right side runs, which may change the variable."""
         self._hold_place(node.target)
-        fields = dict(ast.iter_fields(node.target)) | {"ctx": ast.Load()}
-        old = self._hold(type(node.target)(**fields))
+        place = copy.copy(node.target)
+        place.ctx = ast.Load()
+        old = self._hold(place)
         new = support(_IN_PLACE[type(node.op)], old, self._expressions.rewrite(node.value))
         return ast.Assign([node.target], _on_first_line(new, node))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from worldfork import _core
 
 __all__ = ["Entered", "call", "exception", "item", "iterate", "length", "reenter"]
 __all__ += ["iadd", "iand", "ifloordiv", "ilshift", "imatmul", "imod", "imul", "ior", "ipow"]
-__all__ += ["irshift", "isub", "itruediv", "ixor", "rejoin", "whole"]
+__all__ += ["irshift", "isub", "iterrows", "itruediv", "ixor", "rejoin", "whole"]
 
 _native = _core.frame_helpers()
 call, reenter = _native["call"], _native["reenter"]
@@ -43,10 +44,22 @@ def iterate(items: Any) -> Iterator[Any]:
         if polars and isinstance(items, polars.Series):
             return map(items.__getitem__, range(len(items)))
         if pandas and isinstance(items, pandas.Series | pandas.Index):
-            return iter(items.tolist())
+            return iter(list(items))
     elif not hasattr(iterator, "__iter__"):
         return map(next, itertools.repeat(iterator))
     return iterator
+
+
+def iterrows(table: Any) -> Iterator[Any]:
+    """An iterator over `table.iterrows()`."""
+    pandas = sys.modules.get("pandas")
+    if pandas and type(table) is pandas.DataFrame:
+        return map(functools.partial(_row, table), range(len(table)))
+    return iterate(table.iterrows())
+
+
+def _row(table: Any, position: int) -> tuple[Any, Any]:
+    return table.index[position], table.iloc[position]
 
 
 def rejoin(iterator: Iterator[Any], in_body: bool) -> Iterator[Any]:

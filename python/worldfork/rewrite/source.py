@@ -5,7 +5,6 @@ compiles to the very code that is running.
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -64,7 +63,9 @@ class Source(NamedTuple):
 _sources: CodeTable[Source] = CodeTable()
 
 
-def define(name: str, arguments: ast.arguments | list[str], body: list[ast.stmt]) -> ast.FunctionDef:
+def define(
+    name: str, arguments: ast.arguments | list[str], body: list[ast.stmt]
+) -> ast.FunctionDef:
     """A `def` with no position. Its names need not be identifiers."""
     if isinstance(arguments, list):
         arguments = ast.arguments([], [ast.arg(a) for a in arguments], None, [], [], None, [])

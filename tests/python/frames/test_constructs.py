@@ -9,14 +9,14 @@ import functools
 import itertools
 import operator
 
-import forking
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from forking import bit, copied_paths, every_path
 
+import forking
 import worldfork as wf
+from forking import bit, copied_paths, every_path
 from worldfork._frames import replay_only
 
 COPIED, REPLAYED = [], {}
@@ -153,7 +153,7 @@ def operands_are_evaluated_once_and_in_order():
     source, counts = iter(range(10)), [0, 0]
     counts[bit("index")] += next(source) + bit("a") * next(source)
     text = f"{next(source)}-{bit('b'):>{2 + next(source)}}"
-    return counts, text, (y := bit("c")) and next(source) or bit("d"), y, [1, 2][bit("e") :]
+    return counts, text, ((y := bit("c")) and next(source)) or bit("d"), y, [1, 2][bit("e") :]
 
 
 @copied
@@ -165,7 +165,7 @@ def annotations_imports_and_del():
     del x
     y = bit("b")
     try:
-        return x  # noqa: F821
+        return x
     except NameError:
         return m.floor(y)
 
@@ -253,6 +253,12 @@ def standard_containers():
         order[i] = table.loc[i, "x"] = value
         raw.append(value)
     return queue, counts, groups, order, raw, table["x"].tolist()
+
+
+@copied
+def rows_of_a_table():
+    table = pd.DataFrame({"x": [1.5, 2.5], "n": [1, 2]}, index=pd.date_range("2020", periods=2))
+    return [(day, row["n"] + bit(t)) for t, (day, row) in enumerate(table.iterrows())]
 
 
 @copied
@@ -401,5 +407,7 @@ def test_loops(kind):
         return chosen
 
     items = list(itertools.islice(ITERABLES[kind](), 3))
-    subsets = [list(itertools.compress(items, bits)) for bits in itertools.product((0, 1), repeat=3)]
+    subsets = [
+        list(itertools.compress(items, bits)) for bits in itertools.product((0, 1), repeat=3)
+    ]
     assert copied_paths(model) == subsets
