@@ -23,7 +23,7 @@ def worst_error(summary, reference):
     errors = []
     for label, exact in reference.items():
         row = summary[re.sub(r"\[(\d+)\]", lambda index: f"[{int(index[1]) - 1}]", label)]
-        errors += [(abs(row[s] - exact[s]) / exact["sd"], f"{s} of {label}") for s in ("mean", "sd")]
+        errors += [(abs(row[s] - exact[s]) / exact["sd"], f"{s} of {label}") for s in exact]
     return max(errors)
 
 

@@ -1,6 +1,7 @@
 """Whether Markov chains have converged, by the diagnostics of Vehtari et al. (2021)."""
 
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,7 +23,7 @@ def diagnose(values: NDArray[Any], chains: int) -> Diagnostics:
     if not chains:
         return {}
     filled = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
-    series = filled.reshape(len(values), -1).T.reshape(-1, chains, len(values) // chains)
+    series = filled.reshape(chains, len(values) // chains, filled[0].size).transpose(2, 0, 1)
     usable = np.isfinite(series).all((1, 2)) & (series != series[:, :1, :1]).any((1, 2))
     columns = np.full((len(_COLUMNS), len(series)), np.nan)
     if usable.any() and series.shape[-1] >= _FEWEST_DRAWS:
@@ -32,7 +33,7 @@ def diagnose(values: NDArray[Any], chains: int) -> Diagnostics:
 
 
 def _from_arviz(series: NDArray[np.float64]) -> list[Any]:
-    from arviz_stats.base import array_stats
+    array_stats = import_module("arviz_stats.base").array_stats
 
     # ArviZ takes a spread below 1e-15 for a constant, and R-hat needs two chains.
     centred = series - series[:, :1, :1]

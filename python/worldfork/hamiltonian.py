@@ -63,7 +63,7 @@ def nuts(
             start at random.
         keep: The sites that the result holds, as names or a selector; all by default.
         target_accept: The mean acceptance that the step size is tuned to. By default it is 0.8,
-            and up to 0.95 where warm-up meets divergences or a far from Gaussian shape.
+            and higher where warm-up meets divergences or a far from Gaussian shape.
         step_size: A fixed step size, in the metric's whitened coordinates.
         metric: The form of the mass matrix. By default each chain chooses among "diagonal",
             "low_rank" and "dense"; "unit" is the identity.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kFirstStepSize = 0.1;
 constexpr double kFirstTarget = 0.8;
-constexpr double kHighestTarget = 0.95;
+constexpr double kTargetAfterDivergences = 0.95;
 constexpr int kLongestSearch = 300;
 constexpr std::size_t kLooseVectors = 6;  // the momenta and scratch of a `Trajectory`
 
@@ -131,16 +131,20 @@ void Chain::continue_search() {
 void Chain::heed_divergence() {
   const bool settled = transitions_ > settings_.warmup / 3 && averaging_.count() > 20;
   if (settings_.target_accept || !settled || last_.step_size > 1.5 * averaging_.average()) return;
-  target_accept_ += (kHighestTarget - target_accept_) / 3;
+  target_accept_ += std::max(0.0, kTargetAfterDivergences - target_accept_) / 3;
   averaging_.retarget(target_accept_);
 }
 
-// So does a target that the metric fails to whiten: its curvature varies, and a step that suits the
-// bulk would stick in the tails.
+// So does a target that the metric fails to whiten: its curvature may vary, and a step that suits
+// the bulk would stick in the tails. In many dimensions the step is far from unstable anyway.
 void Chain::heed_shape() {
-  if (settings_.target_accept) return;
-  const double wanted = kFirstTarget + 0.4 * (adaptation_.slowest_time() - 1);
-  target_accept_ = std::max(target_accept_, std::min(wanted, kHighestTarget));
+  constexpr double kFewDimensions = 30;
+  constexpr double kLeastRejection = 0.015;
+  if (settings_.target_accept || settings_.metric == MetricKind::Diagonal) return;
+  const double few = std::min(1.0, kFewDimensions / static_cast<double>(trajectory_.dimension));
+  const double caution = std::pow(std::max(1.0, adaptation_.slowest_time()), 3 * few);
+  const double rejection = std::max((1 - kFirstTarget) / caution, kLeastRejection);
+  target_accept_ = std::max(target_accept_, 1 - rejection);
 }
 
 // A metric makes most directions turn together, after a time of π. That would end every trajectory

@@ -28,7 +28,7 @@ struct HamiltonianSettings {
   std::size_t warmup = 1000;
   std::size_t steps = 0;  ///< Leapfrog steps in each transition of plain HMC; zero for NUTS.
   int max_depth = 10;
-  /// By default 0.8, raised towards 0.95 by divergences during warm-up.
+  /// By default 0.8, and higher where warm-up meets divergences or a far from Gaussian shape.
   std::optional<double> target_accept;
   std::optional<double> step_size;  ///< Fixed, where given.
   MetricKind metric = MetricKind::Auto;
