@@ -168,11 +168,13 @@ def test_a_support_that_depends_on_a_latent():
     assert np.all(post["b"] < post["a"])
     assert_mean(post["a"], 1)
     assert_mean(post["b"], 0.5)
+    assert_mean(post["b"] ** 2, 2 / 3)
 
 
 def test_a_far_tail():
     post = wf.nuts(lambda: wf.sample("x", dist.Truncated(dist.Normal(0, 1), low=40)), seed=1)
     assert_mean(post["x"], 40.02497)
+    assert_mean((post["x"] - 40.02497) ** 2, stats.truncnorm(40, np.inf).var())
 
 
 def test_a_wall_that_the_first_starts_miss():
@@ -189,7 +191,7 @@ def test_missing_data_deterministic_sites_and_returns():
         return wf.deterministic("twice", 2 * m) + 1
 
     post = wf.nuts(model, [1, None, 3], seed=1)
-    assert_mean(post["m"], 4 / 3)
+    assert_covariance(post["m"][:, None] - 4 / 3, [[1 / 3]])
     assert post.stats["missing"] == 1
     assert np.array_equal(post["twice"], 2 * post["m"])
     assert np.allclose(post.returns, 2 * post["m"] + 1)

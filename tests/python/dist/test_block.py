@@ -15,6 +15,7 @@ on_both_engines = pytest.mark.parametrize("engine", ["graph", "worlds"])
 
 LOW, HIGH = [0, 2, -np.inf], [np.inf, 4, np.inf]
 MEANS = np.array([3, 10 / 3, 1])
+SDS = np.sqrt([3, 2 / 9, 1])
 LOG_MASS = math.log(2 * 2 * math.sqrt(2 * math.pi))
 
 
@@ -45,9 +46,10 @@ GUIDED = dist.Block(3, log_density, sample=sample, sample_log_density=sample_log
 NORMAL = dist.Block(1, value_and_gradient=lambda x: (-x @ x / 2, -x))
 
 
-def assert_means(post, name, exact):
+def assert_moments(post, name, mean, sd):
     summary = post.summary(name)
-    assert np.all(np.abs(summary["mean"] - exact) < 4 * summary["mcse_mean"])
+    assert np.all(np.abs(summary["mean"] - mean) < 4 * summary["mcse_mean"])
+    assert np.all(np.abs(summary["sd"] - sd) < 4 * summary["mcse_sd"])
 
 
 @on_both_engines
@@ -59,7 +61,7 @@ def test_chains_add_the_jacobians(block, engine):
 
     post = wf.nuts(model, chains=2, warmup=200, engine=engine, seed=1)
     assert post.engine == engine
-    assert_means(post, "x", MEANS)
+    assert_moments(post, "x", MEANS, SDS)
     assert np.allclose(post.returns, post["x"].sum(1))
     assert np.array_equal(post["sum"], post.returns)
 
@@ -70,8 +72,8 @@ def test_a_recorded_model_may_use_a_block_anywhere():
         wf.observe("y", dist.Normal(wf.sample("z", dist.Normal(x.sum(), 1)), 1), 4.0)
 
     post = wf.nuts(model, chains=2, warmup=200, seed=1)
-    assert_means(post, "x", 1)
-    assert_means(post, "z", 3)
+    assert_moments(post, "x", 1, math.sqrt(3 / 4))
+    assert_moments(post, "z", 3, math.sqrt(3 / 4))
 
 
 def test_a_model_that_cannot_be_recorded_is_replayed_once_a_draw():
@@ -81,8 +83,8 @@ def test_a_model_that_cannot_be_recorded_is_replayed_once_a_draw():
 
     post = wf.nuts(model, chains=2, warmup=200, draws=500, seed=1)
     assert post.engine == "worlds"
-    assert_means(post, "a", 0)
-    assert_means(post, "b", MEANS)
+    assert_moments(post, "a", 0, 1)
+    assert_moments(post, "b", MEANS, SDS)
     assert np.allclose(post.returns, post["a"][:, 0] + post["b"][:, 0], atol=1e-3)
 
 
