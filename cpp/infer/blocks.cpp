@@ -22,7 +22,7 @@ std::unique_ptr<Density> density_of_sites(std::vector<Site> sites) {
 
 // The blocks of one run, at interior points; nothing if the run has any other latent.
 std::vector<Site> find_blocks(const Model& model, const Limits& limits) {
-  struct OtherLatent {};
+  struct OtherLatent : std::exception {};
   std::vector<Site> blocks;
   const Policy policy{.kernel = [&](const Site& site, const Trace&, Rng&) {
     if (!is_block(site.law)) throw OtherLatent{};

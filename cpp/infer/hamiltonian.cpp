@@ -20,7 +20,7 @@ enum class Method { Nuts, Hmc };
 
 constexpr std::size_t kDefaultSteps = 10;
 constexpr std::size_t kShortestRescueWarmup = 200;
-constexpr std::size_t kMostSteps = std::size_t{1} << HamiltonianSettings::kDeepestTree;
+constexpr std::size_t kMostSteps = std::size_t{1} << unsigned{HamiltonianSettings::kDeepestTree};
 
 std::size_t available_processors() {
   cpu_set_t allowed;

@@ -83,7 +83,7 @@ class Posterior:
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         values, present = self._draws.values(_known(self._draws, name, "keep"))
-        return values if present is True else np.ma.array(values, mask=~present)  # type: ignore[no-any-return]
+        return values if present is True else np.ma.array(values, mask=~present)
 
     @property
     def names(self) -> list[Name]:

@@ -24,6 +24,9 @@ constexpr double kDivergence = 1000;      // an energy error above this ends the
 constexpr double kLargestExponent = 300;  // of a weight, before the reference energy moves
 constexpr double kPositions[] = {0, 1, 2, 3, 4, 5, 6, 7};
 
+constexpr std::uint64_t bit(int index) { return std::uint64_t{1} << static_cast<unsigned>(index); }
+// Without a branch, which would be mispredicted half the time.
+constexpr int choose(bool first, int a, int b) { return b + (a - b) * int{first}; }
 double exponential(double x) { return exp(Batch(x)).data[0]; }
 
 // Word 0 of the stream gives the directions; each leaf has the next two.
@@ -109,9 +112,9 @@ struct Kernels {
   }
 
   // The first half kick and the drift, into a point that is not in the set `taken`.
-  static void drift(Trajectory& t, int origin, const double* momentum, unsigned taken,
+  static void drift(Trajectory& t, int origin, const double* momentum, std::uint64_t taken,
                     double* request) {
-    t.pending = __builtin_ctz(~taken);
+    t.pending = __builtin_ctzll(~taken);
     const Point& from = t.points[origin];
     double* position = t.points[t.pending].position;
     const double step = t.signed_step;
@@ -142,7 +145,7 @@ struct Kernels {
       along_b += both * load(b + i);
       store(sum + i, both);
     }
-    return static_cast<bool>(int{total(along_a) > 0} & int{total(along_b) > 0});
+    return int{total(along_a) > 0} + int{total(along_b) > 0} == 2;
   }
 
   // Likewise for two stretches: their union, and each with the nearest leaf of the other.
@@ -160,13 +163,13 @@ struct Kernels {
       along[5] += longer_b * load(b.last + i);
       store(sum + i, both);
     }
-    int onward = 1;
-    for (const Batch& products : along) onward &= int{total(products) > 0};
-    return onward != 0;
+    int passed = 0;
+    for (const Batch& products : along) passed += int{total(products) > 0};
+    return passed == 6;
   }
 
-  static void start_subtree(Trajectory& t, unsigned taken, double* request) {
-    t.side = static_cast<int>(t.directions >> t.depth & 1);
+  static void start_subtree(Trajectory& t, std::uint64_t taken, double* request) {
+    t.side = int{(t.directions & bit(t.depth)) != 0};
     t.signed_step = t.step_size * (2 * t.side - 1);
     t.leaf = 0;
     t.subtree_weight = 0;
@@ -190,7 +193,7 @@ struct Kernels {
     t.diverged = t.exhausted = false;
     t.tree_weight = 1;
     t.directions = t.fixed_steps != 0 ? 1 : random_bits<std::uint64_t>(t.key, 0);
-    start_subtree(t, 1U << t.draw, request);
+    start_subtree(t, bit(t.draw), request);
   }
 
   // Completes the leapfrog step to the pending point. Returns false on a divergence.
@@ -209,7 +212,7 @@ struct Kernels {
                                                                double* request) {
     if (!arrive(t, log_density, gradient, t.momentum_sum)) return true;
     if (t.steps < t.fixed_steps) {
-      drift(t, t.pending, t.momentum_sum, 1U << t.draw | 1U << t.pending, request);
+      drift(t, t.pending, t.momentum_sum, bit(t.draw) | bit(t.pending), request);
       return false;
     }
     const double gain = t.initial_energy - t.points[t.pending].energy;
@@ -232,8 +235,7 @@ struct Kernels {
         t.reference_energy == t.initial_energy ? weight : exponential(t.initial_energy - energy);
     t.acceptance += ratio < 1 ? ratio : 1;
     t.subtree_weight += weight;
-    const int chosen = -int{uniform(t, 0) * t.subtree_weight <= weight};
-    t.candidate ^= (t.candidate ^ t.pending) & chosen;
+    t.candidate = choose(uniform(t, 0) * t.subtree_weight <= weight, t.pending, t.candidate);
   }
 
   static bool finish(Trajectory& t) {
@@ -246,7 +248,7 @@ struct Kernels {
                                                               double* request) {
     // A leaf whose index ends in k zeros begins subtrees up to level k; with k ones, it ends them.
     const auto first_of = [&](std::uint64_t leaf) {
-      return t.first_momenta + __builtin_ctzll(leaf | std::uint64_t{1} << t.depth) * t.stride;
+      return t.first_momenta + __builtin_ctzll(leaf | bit(t.depth)) * t.stride;
     };
     const std::uint64_t leaf = t.leaf;
     const int merges = __builtin_ctzll(~leaf);
@@ -255,8 +257,8 @@ struct Kernels {
 
     // Read before `weigh`, so that the next step need not wait for the weight.
     const int newest = t.pending;
-    const unsigned taken =
-        1U << t.ends[0] | 1U << t.ends[1] | 1U << t.draw | 1U << t.candidate | 1U << newest;
+    const std::uint64_t taken =
+        bit(t.ends[0]) | bit(t.ends[1]) | bit(t.draw) | bit(t.candidate) | bit(newest);
     weigh(t);
 
     Stretch subtree{momentum, momentum, momentum};
@@ -265,7 +267,7 @@ struct Kernels {
       subtree = {first_of(leaf - 1), momentum, sum};
       bool onward = join_leaves(t, subtree.first, momentum, sum) || t.min_depth > 1;
       for (int level = 1; level < merges; ++level) {
-        const Stretch earlier{first_of(leaf + 1 - (std::uint64_t{2} << level)),
+        const Stretch earlier{first_of(leaf + 1 - bit(level + 1)),
                               t.last_momenta + level * t.stride, t.subtree_sums + level * t.stride};
         onward &= join(t, earlier, subtree, sum) || t.min_depth > level + 1;
         subtree.first = earlier.first;
@@ -278,8 +280,7 @@ struct Kernels {
       return false;
     }
 
-    const int adopted = -int{uniform(t, 1) * t.tree_weight < t.subtree_weight};
-    t.draw ^= (t.draw ^ t.candidate) & adopted;
+    t.draw = choose(uniform(t, 1) * t.tree_weight < t.subtree_weight, t.candidate, t.draw);
     t.tree_weight += t.subtree_weight;
     ++t.depth;
     double* near_end = t.end_momentum[t.side];

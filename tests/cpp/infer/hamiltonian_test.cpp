@@ -12,7 +12,8 @@
 #include "allocations.hpp"
 #include "infer/hamiltonian/chain.hpp"
 #include "infer/hamiltonian/spectrum.hpp"
-#include "worldfork/core/error.hpp"
+#include "worldfork/dist/dist.hpp"
+#include "worldfork/graph/compile.hpp"
 
 namespace worldfork::hamiltonian {
 namespace {
@@ -41,7 +42,9 @@ double spread_normal(std::span<const double> x, std::span<double> gradient) {
 class Driven {
  public:
   Driven(std::size_t size, const HamiltonianSettings& settings, Key key)
-      : size_(size), request_(size + kPadding, 1), gradient_(size + kPadding, kNaN),
+      : size_(size),
+        request_(size + kPadding, 1),
+        gradient_(size + kPadding, kNaN),
         chain(settings, {{request_.data(), size}, evaluate(), {gradient_.data(), size}}, 10, key) {}
 
   const Transition& step(std::vector<Vector>* requests = nullptr) {
@@ -66,15 +69,16 @@ class Driven {
 TEST(Hmc, OneLeapfrogStepMatchesArithmeticByHand) {
   Rows memory(13, 1);
   const Metric unit(Vector{1});
-  Trajectory t{.dimension = 1,
-               .stride = memory.stride(),
-               .metric = unit.view(),
-               .points = {{memory[0], memory[1], memory[2], -0.5}, {memory[3], memory[4], memory[5]}},
-               .end_momentum = {memory[6], memory[7]},
-               .momentum_sum = memory[8],
-               .half_momentum = memory[9],
-               .step_size = 0.5,
-               .fixed_steps = 1};
+  Trajectory t{
+      .dimension = 1,
+      .stride = memory.stride(),
+      .metric = unit.view(),
+      .points = {{memory[0], memory[1], memory[2], -0.5}, {memory[3], memory[4], memory[5]}},
+      .end_momentum = {memory[6], memory[7]},
+      .momentum_sum = memory[8],
+      .half_momentum = memory[9],
+      .step_size = 0.5,
+      .fixed_steps = 1};
   t.points[0].position[0] = 1;
   t.points[0].gradient[0] = -1;
   double* request = memory[10];
@@ -156,7 +160,8 @@ TEST(Nuts, TreesStopWhereTheRecursionDoes) {
         int depth = 0;
         for (double signed_step = step; depth < 10;) {
           ASSERT_LT(twin.steps, requests.size());
-          const Vector miss = plus(Twin::leapfrog(tree.last, signed_step).position, requests[twin.steps], -1);
+          const Vector miss =
+              plus(Twin::leapfrog(tree.last, signed_step).position, requests[twin.steps], -1);
           if (dot(miss, miss) > 1e-16) {
             signed_step = -signed_step;
             std::swap(tree.first, tree.last);
@@ -227,6 +232,16 @@ TEST(Spectrum, IsExactForAGaussianFromPointsThatAreNotItsDraws) {
   }
 }
 
+TEST(Nuts, TakesACompiledGenericModel) {
+  const auto model = [](auto& c) {
+    const auto mu = c.sample("mu", Normal{0.0, 1.0});
+    for (int i = 0; i < 2; ++i) c.observe({"y", i}, Normal{mu, 1.0}, 1.0 + 2 * i);
+  };
+  const Posterior posterior = nuts(compile(model), {.seed = 1});
+  const double effective_draws = 0.25 * static_cast<double>(posterior.size());
+  EXPECT_NEAR(posterior.mean("mu"), 4. / 3, 4 * std::sqrt(1 / (3 * effective_draws)));
+}
+
 TEST(Nuts, TakesADensityCallbackWithBounds) {
   const Block gamma{.size = 1,
                     .value_and_gradient =
@@ -242,7 +257,8 @@ TEST(Nuts, TakesADensityCallbackWithBounds) {
 
 TEST(Nuts, AnExceptionOnAnyThreadEndsTheRunOrKeepsTheDraws) {
   std::atomic<int> calls = 0;
-  const Block block{.size = 2, .value_and_gradient = [&](Block::Vector x, std::span<double> gradient) {
+  const Block block{.size = 2,
+                    .value_and_gradient = [&](Block::Vector x, std::span<double> gradient) {
                       if (++calls == 200'000) throw std::domain_error("enough");
                       return spread_normal(x, gradient);
                     }};
