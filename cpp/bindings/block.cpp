@@ -18,7 +18,9 @@ class Callback {
           Py_DECREF(object);
         }) {}
 
-  nb::object operator()(const auto& argument) const { return nb::handle(function_.get())(argument); }
+  nb::object operator()(const auto& argument) const {
+    return nb::handle(function_.get())(argument);
+  }
   nb::object at(Block::Vector x) const { return (*this)(from_array(Array(x))); }
 
   double number(nb::handle result) const {
@@ -67,7 +69,8 @@ Law block_law(std::size_t size, nb::handle log_density, nb::handle gradient,
               .high = to_expr(high).array(),
               .concurrent = false};
   if (!gradient.is_none()) {
-    block.gradient = [call = Callback("gradient", gradient)](Block::Vector x, std::span<double> out) {
+    block.gradient = [call = Callback("gradient", gradient)](Block::Vector x,
+                                                             std::span<double> out) {
       const Detached detached;
       call.copy_vector(call.at(x), out);
     };
@@ -77,7 +80,8 @@ Law block_law(std::size_t size, nb::handle log_density, nb::handle gradient,
                                    Block::Vector x, std::span<double> out) {
       const Detached detached;
       const nb::object pair = call.at(x);
-      if (!(nb::isinstance<nb::tuple>(pair) || nb::isinstance<nb::list>(pair)) || nb::len(pair) != 2) {
+      if (!(nb::isinstance<nb::tuple>(pair) || nb::isinstance<nb::list>(pair)) ||
+          nb::len(pair) != 2) {
         fail(Cause::Data, "a Block's value_and_gradient must return both, as a pair");
       }
       call.copy_vector(pair[1], out);

@@ -61,7 +61,8 @@ void bind_hamiltonian(nb::module_& m) {
       .def_rw("limits", &Options::limits)
       .def("add_start", [](Options& self, const nb::dict& values) {
         SiteValues& start = self.init.emplace_back();
-        for (const auto& [name, value] : values) start.emplace_back(to_address(name), to_array(value));
+        for (const auto& [name, value] : values)
+          start.emplace_back(to_address(name), to_array(value));
       });
 
   m.def("nuts", &run<nuts>, "model"_a, "options"_a, "progress"_a.none());

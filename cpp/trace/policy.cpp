@@ -29,7 +29,8 @@ Expr given_value(const Site& site, const Expr& given) {
 Expr draw(const Site& site, const Law& law, const Noise& noise) {
   if (!law.is_proper()) {
     fail(Cause::Unsupported, describe(site.address, site.location), ": ", law.name(),
-         " cannot be drawn from; give the site a proper prior or a proposal (a Block needs sample and sample_log_density)");
+         " cannot be drawn from; give the site a proper prior or a proposal (for particles, a "
+         "Block needs sample and sample_log_density)");
   }
   return law.draw(noise.shaped(site.batch_shape())).as(site.law.dtype());
 }

@@ -14,7 +14,13 @@ from worldfork.select import Name
 Columns = dict[str, NDArray[np.float64]]
 
 _LEVELS = {"5%": 0.05, "50%": 0.5, "95%": 0.95}
-_FORMATS = {"mcse_mean": ".2g", "mcse_sd": ".2g", "ess_bulk": ".0f", "ess_tail": ".0f", "r_hat": ".3f"}
+_FORMATS = {
+    "mcse_mean": ".2g",
+    "mcse_sd": ".2g",
+    "ess_bulk": ".0f",
+    "ess_tail": ".0f",
+    "r_hat": ".3f",
+}
 _MOST_ROWS = 12  # shown for one name
 _MOST_NAMES = 40
 

@@ -12,7 +12,8 @@ thread_local std::size_t count = 0;
 void* allocate(std::size_t size, std::size_t alignment = alignof(std::max_align_t)) noexcept {
   ++count;
   void* memory = nullptr;
-  const int failed = posix_memalign(&memory, std::max(alignment, sizeof(void*)), size + (size == 0));
+  const int failed =
+      posix_memalign(&memory, std::max(alignment, sizeof(void*)), size + (size == 0));
   return failed != 0 ? nullptr : memory;
 }
 

@@ -41,7 +41,8 @@ struct HamiltonianOptions {
 
 /// The result's `draw_stats` are lp, acceptance_rate, step_size, n_steps, diverging, energy,
 /// tree_depth and reached_max_treedepth. Its `stats` are divergences, leapfrogs (warm-up included),
-/// missing, rescued (chains moved out of a negligible mode), and each chain's metric as a `MetricKind`.
+/// missing, rescued (chains moved out of a negligible mode), and each chain's metric as a
+/// `MetricKind`.
 Posterior nuts(const Model& model, const HamiltonianOptions& options = {});
 /// The block is the site "theta".
 Posterior nuts(const Block& block, const HamiltonianOptions& options = {});

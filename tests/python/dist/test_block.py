@@ -41,8 +41,15 @@ def guarded(x):
 
 
 SEPARATE = dist.Block(3, guarded, gradient, low=LOW, high=HIGH)
-FUSED = dist.Block(3, value_and_gradient=lambda x: (guarded(x), gradient(x) if x[0] > 0 and x[1] > 2 else x), low=LOW, high=HIGH)
-GUIDED = dist.Block(3, log_density, sample=sample, sample_log_density=sample_log_density, low=LOW, high=HIGH)
+FUSED = dist.Block(
+    3,
+    value_and_gradient=lambda x: (guarded(x), gradient(x) if x[0] > 0 and x[1] > 2 else x),
+    low=LOW,
+    high=HIGH,
+)
+GUIDED = dist.Block(
+    3, log_density, sample=sample, sample_log_density=sample_log_density, low=LOW, high=HIGH
+)
 NORMAL = dist.Block(1, value_and_gradient=lambda x: (-x @ x / 2, -x))
 
 
