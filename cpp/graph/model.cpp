@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "graph/lanes/population.hpp"
+#include "graph/moves/walker.hpp"
 
 namespace worldfork {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 class GraphModel final : public Model {
  public:
   explicit GraphModel(std::shared_ptr<const Graph> graph)
-      : plans_(std::make_shared<lanes::Plans>(std::move(graph))) {}
+      : plans_(std::make_shared<lanes::Plans>(graph)),
+        nets_(std::make_shared<moves::Nets>(std::move(graph))) {}
 
   std::string_view engine() const override { return "graph"; }
   std::unique_ptr<Population> populate(const Launch& launch) const override {
@@ -24,9 +26,13 @@ class GraphModel final : public Model {
     density_ = density->clone();
     return density;
   }
+  std::unique_ptr<Walker> walker(const WalkerOptions& options) const override {
+    return std::make_unique<moves::NetWalker>(nets_->under(options.policy), options);
+  }
 
  private:
   std::shared_ptr<lanes::Plans> plans_;
+  std::shared_ptr<moves::Nets> nets_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<const Density> density_;
 };

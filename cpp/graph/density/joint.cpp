@@ -2,10 +2,10 @@
 // loop over a million rows records each density formula once.
 #include "graph/density/joint.hpp"
 
-#include <utility>
-#include <functional>
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
@@ -20,8 +20,12 @@ using namespace flat;
 struct Reparameterised {
   Reparameterised(const Graph& graph, const Layout& layout)
       : copy(graph.tape), theta(Expr::input(copy.tape(), shape_of(layout.dimension), DType::Real)) {
-    for (const auto& [site, first, size] : layout.latents) {
+    for (const auto& [site, first, size, given] : layout.latents) {
       const Expr share = take(theta, positions(first, size));
+      if (given) {
+        copy.bind(site->value.node(), given(share));
+        continue;
+      }
       const Constrained constrained =
           constrain(site->law.map(std::ref(copy)).support(), share, site->shape);
       copy.bind(site->value.node(), broadcast_to(constrained.value, site->shape));
@@ -50,26 +54,6 @@ bool note_law(const Law& law, Signature& signature) {
   return law.family().use_count() == 0 && std::ranges::all_of(law.parts(), [&](const Law& part) {
            return note_law(part, signature);
          });
-}
-
-/// Sets of sites with one event each and laws of one form; any other site is a set by itself.
-std::vector<std::vector<const Site*>> find_alike(std::span<const Site> sites) {
-  std::vector<std::vector<const Site*>> sets;
-  std::map<Signature, std::size_t> numbers;
-  Signature signature;
-  for (const Site& site : sites) {
-    const bool all_missing = site.present && site.missing == site.present->size();
-    if (site.kind == SiteKind::Deterministic || all_missing) continue;
-    signature = {static_cast<std::intptr_t>(site.kind), site.present ? 1 : 0};
-    note_shape(site.value, signature);
-    const bool stacks = site.law && note_law(site.law, signature) &&
-                        (site.shape.rank() == 0 || site.batch_shape().rank() == 0);
-    const std::size_t number =
-        stacks ? numbers.try_emplace(signature, sets.size()).first->second : sets.size();
-    if (number == sets.size()) sets.emplace_back();
-    sets[number].push_back(&site);
-  }
-  return sets;
 }
 
 bool identical(const Expr& a, const Expr& b) {
@@ -114,7 +98,27 @@ Law stacked(std::span<const Law* const> laws, Copier& copy) {
   return {first.family(), std::move(parameters), std::move(parts)};
 }
 
-/// One site, on the new tape, that scores what all of these do.
+}  // namespace
+
+std::vector<std::vector<const Site*>> find_alike(std::span<const Site> sites) {
+  std::vector<std::vector<const Site*>> sets;
+  std::map<Signature, std::size_t> numbers;
+  Signature signature;
+  for (const Site& site : sites) {
+    const bool all_missing = site.present && site.missing == site.present->size();
+    if (site.kind == SiteKind::Deterministic || all_missing) continue;
+    signature = {static_cast<std::intptr_t>(site.kind), site.present ? 1 : 0};
+    note_shape(site.value, signature);
+    const bool stacks = site.law && note_law(site.law, signature) &&
+                        (site.shape.rank() == 0 || site.batch_shape().rank() == 0);
+    const std::size_t number =
+        stacks ? numbers.try_emplace(signature, sets.size()).first->second : sets.size();
+    if (number == sets.size()) sets.emplace_back();
+    sets[number].push_back(&site);
+  }
+  return sets;
+}
+
 Site merged(std::span<const Site* const> sites, Copier& copy) {
   const Site& first = *sites[0];
   if (sites.size() == 1) {
@@ -134,8 +138,6 @@ Site merged(std::span<const Site* const> sites, Copier& copy) {
   }
   return site;
 }
-
-}  // namespace
 
 Layout::Layout(const Graph& graph) {
   Copier copy(graph.tape);

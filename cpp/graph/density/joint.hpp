@@ -1,6 +1,7 @@
 // A graph's sites as formulas in the unconstrained vector θ.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -15,14 +16,23 @@ struct Layout {
     const Site* site;
     std::size_t first;
     std::size_t size;
+    /// If set, the latent is held fixed, and this makes its value from its share of θ.
+    std::function<Expr(const Expr&)> given;
   };
 
+  Layout() = default;
   /// An `Unsupported` error names a latent that is not continuous.
   explicit Layout(const Graph& graph);
 
   std::vector<Latent> latents;
   std::size_t dimension = 0;
 };
+
+/// Sets of sites with one event each and laws of one form; any other site is a set by itself.
+/// Sites that score nothing are in none.
+std::vector<std::vector<const Site*>> find_alike(std::span<const Site> sites);
+/// One site, on the copier's tape, that scores what all of such a set do.
+Site merged(std::span<const Site* const> sites, flat::Copier& copy);
 
 /// The log density of some sites at θ, as two outputs: the samples with the Jacobians, and the
 /// rest. It is -inf where a parameter is invalid.

@@ -4,11 +4,11 @@
 // Nodes of one role lie at one depth below the outputs, so none needs another, and they become one
 // array operation. A recurrent chain counts as a single node: it stays as it is, while what feeds
 // it and what reads it is packed.
-#include <utility>
-#include <tuple>
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/density/loops.hpp"
 #include "graph/density/passes.hpp"
@@ -53,9 +53,8 @@ std::vector<std::vector<NodeId>> find_packs(const Tape& tape, const Views& views
       }
       if (node.operand_count == 0 || views.is_view(id)) continue;
       const bool alone = recurrent || node.size == 0 || node.size > kLongestMember ||
-                         (node.op == Op::Call && !intrinsic<LogSumExp>(tape, id)) ||
-                         node.op == Op::Gather;
-      const Dims dims = node.op == Op::Call
+                         (node.op == Op::Call && !intrinsic<LogSumExp>(tape, id));
+      const Dims dims = node.op == Op::Call || node.op == Op::Gather
                             ? Dims{static_cast<std::int32_t>(tape[tape.operands(id)[0]].size),
                                    static_cast<std::int32_t>(node.size)}
                             : node.dims;
@@ -169,6 +168,13 @@ class Packer {
       return;
     }
 
+    const std::int64_t entries =
+        node.op == Op::Gather ? old_[old_.operands(members[0])[0]].size : 0;
+    if (!same[0] && std::cmp_greater(entries, kLongestMember)) {
+      for (const NodeId member : members) emit_alone(member);
+      return;
+    }
+
     std::size_t size = 0;
     for (const NodeId member : members) size += old_[member].size;
     const auto operand = [&](std::size_t k) {
@@ -179,8 +185,14 @@ class Packer {
     const auto rows = static_cast<std::int64_t>(size);
     Expr result;
     if (node.op == Op::Call) {
-      const Expr entries = stacked(members, 0);
-      result = row_log_sum_exp(entries, entries.size() / size);
+      const Expr addends = stacked(members, 0);
+      result = row_log_sum_exp(addends, addends.size() / size);
+    } else if (node.op == Op::Gather && same[0]) {
+      result = gather(operand(0), stacked(members, 1));
+    } else if (node.op == Op::Gather) {
+      const std::int64_t tables = std::ssize(members);
+      result = pick(stacked(members, 0).reshaped({tables, 1, entries}),
+                    stacked(members, 1).reshaped({tables, rows / tables}));
     } else if (one_product && same[1]) {
       result =
           matmul(stacked(members, 0).reshaped({rows / n, inner}), operand(1).reshaped({inner, n}));

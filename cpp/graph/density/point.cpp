@@ -1,8 +1,8 @@
 #include "graph/density/point.hpp"
 
-#include <functional>
-#include <cmath>
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
@@ -88,11 +88,16 @@ bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span
   return true;
 }
 
+std::vector<std::optional<Array>> named_values(const Layout& layout, const SiteValues& values) {
+  std::vector<std::optional<Array>> given(layout.latents.size());
+  for (const auto& [name, value] : values) distribute(layout, name, value, given);
+  return given;
+}
+
 void assign(const Graph& graph, const Layout& layout, const SiteValues& values,
             std::span<double> theta) {
   if (values.empty()) return;
-  std::vector<std::optional<Array>> given(layout.latents.size());
-  for (const auto& [name, value] : values) distribute(layout, name, value, given);
+  const std::vector<std::optional<Array>> given = named_values(layout, values);
   walk(graph, layout, [&](const Layout::Latent& latent, const Law& law) {
     const std::optional<Array>& wanted = given[&latent - layout.latents.data()];
     if (wanted) store(latent, law, *wanted, theta);

@@ -15,6 +15,9 @@ bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span
 void assign(const Graph& graph, const Layout& layout, const SiteValues& values,
             std::span<double> theta);
 
+/// What `values` give to each latent of the layout.
+std::vector<std::optional<Array>> named_values(const Layout& layout, const SiteValues& values);
+
 /// Each site at θ, concrete and with its value.
 std::vector<Site> sites_at(const Graph& graph, const Layout& layout, std::span<const double> theta);
 /// What is wrong with a concrete site, if its term is not finite.

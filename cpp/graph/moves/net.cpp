@@ -1,0 +1,233 @@
+// Every site's log density is recorded event by event over one input, the state, and loops are
+// re-rolled. Sites of a loop and elements of an array then look alike.
+#include "graph/moves/net.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/density/joint.hpp"
+#include "graph/moves/terms.hpp"
+#include "worldfork/dist/formula.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::moves {
+
+using namespace flat;
+
+std::vector<Role> roles_under(const Graph& graph, const Policy* policy) {
+  std::vector<Role> roles(graph.sites.size());
+  for (std::size_t i = 0; policy != nullptr && i < roles.size(); ++i) {
+    const Rule* rule = policy->rule_for(graph.sites[i].address, graph.sites[i].kind);
+    if (rule == nullptr || rule->action > Action::Constrain) continue;
+    roles[i] = rule->action == Action::Constrain ? Role::Constrained : Role::Unscored;
+  }
+  return roles;
+}
+
+bool Variable::admits(std::span<const double> elements) const {
+  return std::ranges::all_of(elements, [this](double x) {
+    return std::abs(x) < kInfinity &&
+           (!is_whole() || (x >= low && x <= high && x == std::floor(x)));
+  });
+}
+
+Expr Variable::seen(const Expr& elements) const {
+  // Rounding and clipping also tell `simplify` not to reorder arithmetic on the value, which may
+  // sit exactly on a threshold.
+  if (role == Role::Plain && is_whole()) {
+    const Expr whole = floor(elements);
+    const Expr above = low > -kInfinity ? maximum(whole, low) : whole;
+    return high < kInfinity ? minimum(above, high) : above;
+  }
+  const bool has_atoms = kind == Support::Kind::Mixed || kind == Support::Kind::Point;
+  return role != Role::Plain || has_atoms ? minimum(elements, formula::kLargest / 2) : elements;
+}
+
+Lists::Lists(std::size_t keys, const std::vector<std::pair<std::uint32_t, std::uint32_t>>& entries)
+    : starts_(keys + 2), items_(entries.size()) {
+  for (const auto& [key, item] : entries) ++starts_[key + 2];
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  for (const auto& [key, item] : entries) items_[starts_[key + 1]++] = item;
+}
+
+struct Net::Builder {
+  explicit Builder(Net& built)
+      : net(built),
+        copy(net.graph().tape),
+        state(Expr::input(copy.tape(), shape_of(net.state_size_), DType::Real)),
+        variable_of_site(net.graph().sites.size()) {}
+
+  std::uint32_t add_operand(const Expr& x) {
+    operands.push_back(x);
+    return std::exchange(operand_count, operand_count + x.size());
+  }
+
+  void add_variable(const Site& site, std::uint32_t first) {
+    const Role role = net.roles_[net.index_of(&site)];
+    const Support support = site.law.map(std::ref(copy)).support();
+    Variable variable{&site, first, static_cast<std::uint32_t>(site.shape.size()), role,
+                      support.kind};
+    if (support.kind == Support::Kind::Integer) {
+      const auto least = [](const Expr& x) {
+        return x.size() == 0 ? 0 : std::ranges::min(x.array().elements());
+      };
+      if (support.low.is_concrete()) variable.low = least(support.low);
+      if (support.high.is_concrete()) variable.high = -least(-support.high);
+    }
+    variable.fixed_bounds = support.low.is_concrete() && support.high.is_concrete();
+    for (const Expr& bound : {support.low, support.high}) {
+      if (bound.is_concrete() || role != Role::Plain) continue;
+      std::ranges::copy(positions(add_operand(bound), bound.size()), std::back_inserter(bounds));
+    }
+    variable.guide = operand_count;
+    if (site.proposal) site.proposal.map([&](const Expr& x) { return add_operand(copy(x)); });
+    copy.bind(site.value.node(), variable.seen(take(state, positions(first, variable.size))));
+
+    variable_of_site[net.index_of(&site)] = net.variables_.size();
+    if (role == Role::Plain) {
+      net.ids_.emplace(site.address, net.latents_.size());
+      net.variable_of_.push_back(net.variables_.size());
+      net.latents_.push_back({site.address, site.location, site.batch_shape(),
+                              site.law.event_shape(), site.law.dtype(), support.kind,
+                              site.law.is_proper()});
+    }
+    net.variables_.push_back(variable);
+  }
+
+  void add_block(std::vector<const Site*> sites) {
+    std::erase_if(
+        sites, [&](const Site* site) { return net.roles_[net.index_of(site)] == Role::Unscored; });
+    if (sites.empty()) return;
+    const auto number = static_cast<std::uint32_t>(net.blocks_.size());
+    Block block{.first_term = static_cast<std::uint32_t>(net.terms_.size())};
+    const Site site = joint::merged(sites, copy);
+    terms.push_back(terms_of_site(site));
+    if (site.law) {
+      block.law = site.law;
+      block.batch = site.batch_shape();
+      site.law.map([&](const Expr& x) { return block.parameters.emplace_back(add_operand(x)); });
+      block.value = add_operand(site.value);
+      if (site.present) block.present = add_operand(broadcast_to(*site.present, block.batch));
+    }
+    for (std::size_t i = 0; i < terms.back().size(); ++i) {
+      net.terms_.push_back({{}, number, net.index_of(sites[sites.size() == 1 ? 0 : i])});
+    }
+    for (std::uint32_t i = 0; site.kind == SiteKind::Sample && i < sites.size(); ++i) {
+      Variable& variable = net.variables_[variable_of_site[net.index_of(sites[i])]];
+      variable.block = number;
+      variable.member = i;
+    }
+    block.sites = std::move(sites);
+    net.blocks_.push_back(std::move(block));
+  }
+
+  Net& net;
+  Copier copy;
+  Expr state;
+  Indices variable_of_site;
+  std::vector<Expr> terms, operands;
+  std::uint32_t operand_count = 0;
+  Indices bounds;  // among the operands
+};
+
+Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
+    : graph_(std::move(graph)), roles_(std::move(roles)) {
+  for (const Site& site : graph_->sites)
+    state_size_ += site.kind == SiteKind::Sample ? site.shape.size() : 0;
+  state_size_ = std::max<std::size_t>(state_size_, 1);
+  Builder builder(*this);
+  for (std::uint32_t first = 0; const Site& site : graph_->sites) {
+    if (site.kind == SiteKind::Sample)
+      builder.add_variable(site, std::exchange(first, first + site.shape.size()));
+  }
+  for (auto& alike : joint::find_alike(graph_->sites)) builder.add_block(std::move(alike));
+
+  // The passes that fuse chains and rows into calls are left for later: they hide dependencies.
+  const joint::Formula formula = joint::simplified(
+      joint::pack({builder.state, {join(builder.terms), join(builder.operands)}}));
+  Tape& tape = *formula.tape();
+  const NodeId all_terms = formula.outputs[0].node_on(tape);
+  operands_ = formula.outputs[1].node_on(tape);
+  wiring_.emplace(formula.tape());
+  for (std::uint32_t i = 0; i < terms_.size(); ++i)
+    terms_[i].element = wiring_->views().source({all_terms, i});
+  for (const Tape* each : {builder.copy.tape().get(), graph_->tape.get()}) {
+    for (NodeId id = 0; id < each->size(); ++id) {
+      concurrent_ = concurrent_ && ((*each)[id].op != Op::Call || each->function(id)->concurrent());
+    }
+  }
+  connect(builder.bounds);
+}
+
+void Net::connect(const Indices& bounds) {
+  using Set = Dependence::Set;
+  std::vector<Set> labels(state_size_);
+  for (LatentId id = 0; id < latents(); ++id) {
+    std::fill_n(labels.begin() + variable(id).first, variable(id).size, id + 1);
+  }
+  const Dependence& sets = dependence_.emplace(
+      *wiring_, latents(), [&](Element input) { return labels[input.position]; });
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> entries;
+  for (Set set = 0; set < sets.sets(); ++set) {
+    for (const Set part : sets.parts(set)) entries.emplace_back(part, set);
+  }
+  unions_ = Lists(sets.sets(), entries);
+  entries.clear();
+  for (std::uint32_t i = 0; i < terms_.size(); ++i)
+    entries.emplace_back(sets.of(terms_[i].element), i);
+  terms_of_ = Lists(sets.sets(), entries);
+
+  std::vector<Set> of_bounds;
+  for (const std::uint32_t bound : bounds) of_bounds.push_back(sets.of(operand(bound)));
+  bounding_.resize(latents());
+  SetSearch search;
+  for (const Set set : search(sets.sets(), of_bounds, [&](Set of) { return sets.parts(of); })) {
+    if (set != 0 && set <= latents()) bounding_[set - 1] = true;
+  }
+}
+
+const Variable& Net::variable_at(std::uint32_t place) const {
+  return *std::prev(std::ranges::upper_bound(variables_, place, {}, &Variable::first));
+}
+
+std::optional<LatentId> Net::id_of(const Address& address) const {
+  const auto found = ids_.find(address);
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::uint32_t Net::own_term(LatentId id) const {
+  return blocks_[variable(id).block].first_term + variable(id).member;
+}
+
+joint::Formula Net::formula_of(std::span<const Expr> values) const {
+  Copier copy(graph_->tape);
+  const Expr state = Expr::input(copy.tape(), shape_of(state_size_), DType::Real);
+  std::vector<NodeId> roots;
+  for (const Expr& value : values) {
+    if (!value.is_concrete()) roots.push_back(value.node());
+  }
+  const std::vector<std::uint32_t> uses = use_counts(*graph_->tape, roots);
+  for (const Variable& variable : variables_) {
+    const NodeId node = variable.site->value.node();
+    if (node < uses.size() && uses[node] > 0)
+      copy.bind(node, variable.seen(take(state, positions(variable.first, variable.size))));
+  }
+  std::vector<Expr> copies;
+  copies.reserve(values.size());
+  for (const Expr& value : values) copies.push_back(copy(value));
+  return joint::rerolled({state, {join(copies)}});
+}
+
+std::shared_ptr<const Net> Nets::under(const Policy* policy) {
+  std::vector<Role> roles = roles_under(*graph_, policy);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (last_ && last_->roles() == roles) return last_;
+  }
+  // Building may call the model's own code, so it holds no lock.
+  auto net = std::make_shared<const Net>(graph_, std::move(roles));
+  const std::scoped_lock lock(mutex_);
+  return last_ = std::move(net);
+}
+
+}  // namespace worldfork::moves

@@ -1,0 +1,145 @@
+// Only the terms that depend on an edited latent differ between the two runs (Pearl 1987).
+#include "graph/moves/proposal.hpp"
+
+#include <algorithm>
+
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::moves {
+
+Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chance& chance) {
+  const bool untouched = last_version_ == run_.version() && last_end_ == run_.end();
+  stranded_ = stranded;
+  chance_ = &chance;
+  outcome_ = {.log_target = -kInfinity};
+  edits_.clear();
+  ids_.clear();
+  others_.clear();
+  order_.clear();
+  for (const Change& change : changes) order_.push_back(&change);
+  std::ranges::sort(order_, {}, &Change::latent);
+  if (!std::ranges::all_of(order_, [this](const Change* change) { return apply(*change); }))
+    return outcome_;
+
+  const auto is_possible = [this] {
+    after_ = run_.total(ids_);
+    return std::isfinite(after_.tempered(run_.temperature));
+  };
+  if (!is_possible() && !(settle(run_.end()) && is_possible())) return outcome_;
+
+  const bool known = untouched && ids_ == last_ids_;
+  bool reversible = true;
+  if (!known || std::ranges::any_of(edits_, &Edit::drawn)) {
+    exchange();
+    if (!known) before_ = run_.total(ids_);
+    reversible = count_reverse();
+    exchange();
+  }
+  last_ids_ = ids_;
+  last_end_ = run_.end();
+  if (reversible)
+    outcome_.log_target = after_.tempered(run_.temperature) - before_.tempered(run_.temperature);
+  return outcome_;
+}
+
+void Proposal::accept() {
+  before_ = after_;
+  last_version_ = run_.version();
+  edits_.clear();
+}
+
+void Proposal::reject() {
+  exchange();
+  last_version_ = outcome_.possible() ? run_.version() : 0;
+  edits_.clear();
+}
+
+bool Proposal::apply(const Change& change) {
+  const Site* site = change.latent < net_.latents() ? net_.variable(change.latent).site : nullptr;
+  const bool reached = site != nullptr && net_.index_of(site) < run_.end();
+  if (change.kind == Change::Kind::Release && !reached) return true;
+  if (change.kind == Change::Kind::Redraw && reached)
+    return settle(net_.index_of(site)) && draw(change.latent, false);
+  if (change.kind == Change::Kind::Set && reached && change.value.shape() == site->shape) {
+    return edit(change.latent, change.value, false, false);
+  }
+  outcome_.unmet = change.latent;
+  return false;
+}
+
+bool Proposal::edit(LatentId id, const Array& value, bool drawn, bool stranded) {
+  const Variable& variable = net_.variable(id);
+  if (!variable.admits(value.elements())) return false;
+  edits_.push_back({id, others_.size(), drawn, stranded});
+  ids_.push_back(id);
+  const std::span<const double> old = run_.values(variable);
+  others_.insert(others_.end(), old.begin(), old.end());
+  run_.write(id, value.elements());
+  return true;
+}
+
+bool Proposal::draw(LatentId id, bool stranded) {
+  const Law guide = run_.guide(id);
+  if (!edits_.empty() && (all(guide.valid()) && all(run_.law(id).valid())).item() == 0) {
+    outcome_.invalid = true;
+    return false;
+  }
+  const Array value = chance_->draw(guide, net_.latent(id).batch);
+  outcome_.log_forward += sum(guide.log_prob(value)).item();
+  outcome_.restructured |= stranded;
+  return edit(id, value, true, stranded);
+}
+
+bool Proposal::settle(std::size_t end) {
+  const auto site_of = [this](std::uint32_t term) { return net_.terms()[term].site; };
+  // Those of the first edit come first, and are the likeliest to be at fault.
+  const auto first_fault = [&](std::size_t from) -> std::optional<std::uint32_t> {
+    terms_ = run_.blanket(ids_);
+    if (!std::ranges::is_sorted(terms_, {}, site_of)) std::ranges::stable_sort(terms_, {}, site_of);
+    std::optional<std::uint32_t> fault;
+    for (const std::uint32_t term : terms_) {
+      if (site_of(term) >= end || (fault && site_of(term) > site_of(*fault))) break;
+      if (site_of(term) < from) continue;
+      const double x = run_.read(net_.terms()[term].element);
+      if (!(x < kInfinity)) return term;
+      if (x == -kInfinity && (run_.temperature != 0 || !net_.is_likelihood(term))) fault = term;
+    }
+    return fault;
+  };
+  for (std::size_t from = 0; const std::optional<std::uint32_t> fault = first_fault(from);) {
+    const Site& site = net_.graph().sites[site_of(*fault)];
+    outcome_.invalid = run_.read(net_.terms()[*fault].element) != -kInfinity;
+    if (outcome_.invalid || stranded_ == Stranded::Reject || site.kind != SiteKind::Sample)
+      return false;
+    const std::optional<LatentId> id = net_.id_of(site.address);
+    if (!id || std::ranges::find(ids_, *id) != ids_.end()) return false;
+    if (!(site.proposal || site.law.is_proper()) || !draw(*id, true)) return false;
+    from = site_of(*fault);
+  }
+  return true;
+}
+
+void Proposal::exchange() {
+  for (const Edit& edit : edits_) {
+    const std::span<const double> current = run_.values(net_.variable(edit.latent));
+    spare_.assign(current.begin(), current.end());
+    const std::span<double> other = std::span(others_).subspan(edit.other, current.size());
+    run_.write(edit.latent, other);
+    std::ranges::copy(spare_, other.begin());
+  }
+}
+
+bool Proposal::count_reverse() {
+  return std::ranges::all_of(edits_, [this](const Edit& edit) {
+    if (!edit.drawn) return true;
+    const Variable& variable = net_.variable(edit.latent);
+    const Shape& shape = variable.site->shape;
+    outcome_.log_reverse +=
+        sum(run_.guide(edit.latent).log_prob(Array(run_.values(variable), shape))).item();
+    if (!edit.stranded) return true;
+    const Array replacement({others_.data() + edit.other, variable.size}, shape);
+    return sum(run_.law(edit.latent).log_prob(replacement)).item() == -kInfinity;
+  });
+}
+
+}  // namespace worldfork::moves

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/moves/run.hpp"
+
+namespace worldfork::moves {
+
+/// The general move on a run, as `Walker::propose` describes it.
+class Proposal {
+ public:
+  explicit Proposal(Run& run) : run_(run), net_(run.net()) {}
+
+  Outcome make(std::span<const Change> changes, Stranded stranded, Chance& chance);
+  void accept();
+  void reject();
+
+ private:
+  struct Edit {
+    LatentId latent;
+    std::size_t other;  // where `others_` has the value that the run does not
+    bool drawn;
+    bool stranded;
+  };
+
+  bool apply(const Change& change);
+  bool edit(LatentId id, const Array& value, bool drawn, bool stranded);
+  bool draw(LatentId id, bool stranded);
+  /// Whether the sites before `end` have positive density, once stranded latents are drawn again.
+  bool settle(std::size_t end);
+  void exchange();
+  /// Adds the way back, while the run has its old values.
+  bool count_reverse();
+
+  Run& run_;
+  const Net& net_;
+  Stranded stranded_ = Stranded::Reject;
+  Chance* chance_ = nullptr;
+  Outcome outcome_;
+  std::vector<const Change*> order_;
+  std::vector<Edit> edits_;
+  std::vector<LatentId> ids_;  // of the edits
+  std::vector<double> others_, spare_;
+  Indices terms_;
+
+  // The last move's blanket is often the next one's.
+  std::vector<LatentId> last_ids_;
+  std::uint64_t last_version_ = 0;
+  std::size_t last_end_ = 0;
+  Total before_, after_;
+};
+
+}  // namespace worldfork::moves

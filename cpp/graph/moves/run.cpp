@@ -1,0 +1,245 @@
+#include "graph/moves/run.hpp"
+
+#include <algorithm>
+
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::moves {
+namespace {
+
+/// In elements computed: a blanket that takes `kLarge` of them at a time is compiled once it has
+/// taken `kWorthCompiling` in all.
+constexpr std::size_t kLarge = 40;
+constexpr std::size_t kWorthCompiling = 8000;
+constexpr std::size_t kMostHabits = 1024;
+/// After this many writes with no read, it is quicker to forget everything.
+constexpr std::size_t kMostWritten = 64;
+
+Extract compile_totals(const Net& net, Indices terms) {
+  std::ranges::sort(terms);
+  const Cone cone(net.wiring(), elements_of(net, terms));
+  return {joint::optimised(totals(net, Slice(cone), terms)), cone.places()};
+}
+
+}  // namespace
+
+Elements elements_of(const Net& net, const Indices& terms) {
+  Elements elements;
+  elements.reserve(terms.size());
+  for (const std::uint32_t term : terms) elements.push_back(net.terms()[term].element);
+  return elements;
+}
+
+joint::Formula totals(const Net& net, const Slice& slice, const Indices& terms) {
+  std::array<Indices, 2> kinds;
+  for (const std::uint32_t term : terms) kinds[net.is_likelihood(term) ? 1 : 0].push_back(term);
+  joint::Formula formula{slice.row(), {}};
+  for (const Indices& kind : kinds)
+    formula.outputs.push_back(kind.empty() ? 0.0 : sum(slice(elements_of(net, kind))));
+  return formula;
+}
+
+Run::Run(std::shared_ptr<const Net> net)
+    : net_(std::move(net)),
+      wiring_(net_->wiring()),
+      end_(net_->graph().sites.size()),
+      state_(net_->state_size()),
+      memory_(wiring_.slots()),
+      computed_(wiring_.slots()),
+      changed_(net_->dependence().sets()) {}
+
+void Run::set_end(std::size_t end) {
+  if (std::exchange(end_, end) == end) return;
+  habits_.clear();
+  whole_.reset();
+}
+
+void Run::write(LatentId id, std::span<const double> values) {
+  std::ranges::copy(values, state_.begin() + net_->variable(id).first);
+  ++version_;
+  if (written_.empty() || written_.back() != id) written_.push_back(id);
+  if (written_.size() > kMostWritten) rewrite();
+}
+
+std::span<double> Run::rewrite() {
+  rewritten_ = ++version_;
+  written_.clear();
+  return state_;
+}
+
+std::span<const Dependence::Set> Run::sets_with(std::span<const LatentId> ids) {
+  labels_.clear();
+  for (const LatentId id : ids) labels_.push_back(id + 1);
+  return search_(changed_.size(), labels_,
+                 [this](Dependence::Set set) { return net_->unions_of(set); });
+}
+
+void Run::expire() {
+  for (const Dependence::Set set : sets_with(written_)) changed_[set] = version_;
+  written_.clear();
+}
+
+bool Run::is_known(Element element) const {
+  if (wiring_.node(element.node).operand_count == 0 && wiring_.node(element.node).op != Op::Call)
+    return true;
+  const std::uint64_t when = computed_[wiring_.slot(element)];
+  return when >= rewritten_ && when >= changed_[net_->dependence().of(element)];
+}
+
+double Run::known(Element element) const {
+  const Op op = wiring_.node(element.node).op;
+  if (op == Op::Constant) return wiring_.constant(element);
+  return op == Op::Input ? state_[element.position] : memory_[wiring_.slot(element)];
+}
+
+double Run::read(Element element) {
+  if (!written_.empty()) expire();
+  for (pending_.assign(1, element); !pending_.empty();) {
+    if (is_known(pending_.back()) || compute(pending_.back())) pending_.pop_back();
+  }
+  return known(element);
+}
+
+/// False if it had to put some of the element's sources first.
+bool Run::compute(Element element) {
+  const std::size_t depth = pending_.size();
+  const auto fetch = [this](Element source) {
+    if (is_known(source)) return numbers_.push_back(known(source));
+    pending_.push_back(source);
+  };
+  numbers_.clear();
+  wiring_.for_each_source(element, fetch);
+  if (pending_.size() > depth) return false;
+
+  const auto [id, position] = element;
+  const Node& node = wiring_.node(id);
+  const auto size_of = [&, id = id](std::size_t k) {
+    return wiring_.node(wiring_.tape()->operands(id)[k]).size;
+  };
+  double& result = memory_[wiring_.slot(element)];
+  if (node.op == Op::Gather) {
+    const bool inside = flat::are_positions(numbers_, size_of(0));
+    if (inside) fetch(wiring_.operand(id, 0, static_cast<std::size_t>(numbers_[0])));
+    if (pending_.size() > depth) return false;
+    result = inside ? numbers_[1] : kNaN;
+  } else if (node.op == Op::MatMul) {
+    result = 0;
+    for (std::size_t k = 0; k < numbers_.size(); k += 2) result += numbers_[k] * numbers_[k + 1];
+  } else {
+    const std::size_t problems = is_elementwise(node.op) ? 0 : wiring_.problems(id);
+    const std::size_t width = problems == 0 ? 1 : node.size / problems;
+    spans_.clear();
+    for (std::size_t k = 0, first = 0; position % width == 0 && k < node.operand_count; ++k) {
+      first +=
+          spans_.emplace_back(numbers_.data() + first, problems == 0 ? 1 : size_of(k) / problems)
+              .size();
+    }
+    if (position % width == 0 && node.op == Op::Call) {
+      wiring_.tape()->function(id)->evaluate(spans_, {&result, width});
+    } else if (position % width == 0) {
+      worldfork::evaluate(node.op, node.dims, spans_, {&result, width});
+    }
+  }
+  work_ += 1 + numbers_.size() / 4;
+  computed_[wiring_.slot(element)] = version_;
+  return true;
+}
+
+Array Run::operands(std::size_t first, const Expr& like) {
+  if (like.is_concrete()) return like.array();
+  Array array = Array::uninitialised(like.shape(), like.dtype());
+  for (double& element : array.fill_span()) element = read(net_->operand(first++));
+  return array;
+}
+
+Law Run::law(const Block& block, std::span<const std::uint32_t> members) {
+  std::vector<std::size_t> sizes;  // of one site's parameters
+  block.sites[0]->law.map([&](const Expr& x) { return sizes.emplace_back(x.size()); });
+  std::size_t k = 0;
+  return block.law.map([&](const Expr& all) -> Expr {
+    const std::size_t first = block.parameters[k];
+    const std::size_t size = sizes[k++];
+    if (all.size() == size) return operands(first, all);
+    const Shape shape = Shape{std::ssize(members)} + all.shape().slice(1, all.shape().rank());
+    Array rows = Array::uninitialised(shape, all.dtype());
+    for (std::size_t i = 0; double& element : rows.fill_span()) {
+      element = read(net_->operand(first + members[i / size] * size + i % size));
+      ++i;
+    }
+    return rows;
+  });
+}
+
+Law Run::law(LatentId id) {
+  const Variable& variable = net_->variable(id);
+  const Block& block = net_->blocks()[variable.block];
+  std::vector<std::size_t> sizes;  // of the block's parameters
+  block.law.map([&](const Expr& x) { return sizes.emplace_back(x.size()); });
+  std::size_t k = 0;
+  return variable.site->law.map([&](const Expr& own) -> Expr {
+    const std::size_t row = sizes[k] == own.size() ? 0 : variable.member;
+    return operands(block.parameters[k++] + row * own.size(), own);
+  });
+}
+
+Law Run::guide(LatentId id) {
+  const Variable& variable = net_->variable(id);
+  if (!variable.site->proposal) return law(id);
+  std::size_t first = variable.guide;
+  return variable.site->proposal.map([&](const Expr& own) -> Expr {
+    return operands(std::exchange(first, first + own.size()), own);
+  });
+}
+
+const Indices& Run::blanket(std::span<const LatentId> ids) {
+  blanket_.clear();
+  for (const Dependence::Set set : sets_with(ids)) {
+    for (const std::uint32_t term : net_->terms_of(set)) {
+      if (net_->terms()[term].site < end_) blanket_.push_back(term);
+    }
+  }
+  return blanket_;
+}
+
+Total Run::interpret(const Indices& terms) {
+  Total total;
+  for (const std::uint32_t term : terms) {
+    (net_->is_likelihood(term) ? total.likelihood : total.prior) +=
+        read(net_->terms()[term].element);
+  }
+  return total;
+}
+
+Total Run::evaluate(Extract& compiled) const {
+  compiled.load(state_);
+  compiled.evaluate();
+  return {*compiled.output(0), *compiled.output(1)};
+}
+
+Total Run::total(std::span<const LatentId> ids) {
+  key_.assign(ids.begin(), ids.end());
+  const auto found = habits_.find(key_);
+  if (found != habits_.end() && found->second.compiled) return evaluate(*found->second.compiled);
+  work_ = 0;
+  const Total total = interpret(blanket(ids));
+  if (work_ < kLarge) return total;
+  if (found == habits_.end() && habits_.size() == kMostHabits) {
+    std::erase_if(habits_, [](const auto& entry) { return !entry.second.compiled; });
+    if (2 * habits_.size() > kMostHabits) habits_.clear();
+  }
+  Habit& habit = habits_[key_];
+  if ((habit.work += work_) >= std::max(kWorthCompiling, 4 * work_))
+    habit.compiled = compile_totals(*net_, blanket_);
+  return total;
+}
+
+Total Run::total() {
+  if (!whole_) {
+    Indices terms = flat::positions(0, net_->terms().size());
+    std::erase_if(terms, [this](std::uint32_t term) { return net_->terms()[term].site >= end_; });
+    whole_ = compile_totals(*net_, std::move(terms));
+  }
+  return evaluate(*whole_);
+}
+
+}  // namespace worldfork::moves
