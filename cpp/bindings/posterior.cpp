@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/convert.hpp"
+#include "bindings/draws_state.hpp"
 #include "worldfork/infer/posterior.hpp"
 #include "worldfork/infer/resampling.hpp"
 
@@ -44,8 +45,18 @@ nb::class_<Class> bind_named(nb::module_& m, const char* name) {
 }  // namespace
 
 void bind_posterior(nb::module_& m) {
-  bind_named<Filtered>(m, "Filtered");
+  bind_named<Filtered>(m, "Filtered")
+      .def("__getstate__",
+           [](const Filtered& self) {
+             return nb::make_tuple(state_of(self.means()), state_of(self.sds()));
+           })
+      .def("__setstate__", [](Filtered& self, const nb::tuple& state) {
+        new (&self) Filtered(draws_from(state[0]), draws_from(state[1]));
+      });
   bind_named<Draws>(m, "Draws")
+      .def("__getstate__", state_of)
+      .def("__setstate__",
+           [](Draws& self, const nb::tuple& state) { new (&self) Draws(draws_from(state)); })
       .def_static("of",
                   [](nb::handle name, nb::handle values, nb::handle weights) {
                     return Draws::of(to_address(name), to_array(values), to_vector(weights));

@@ -6,9 +6,11 @@
 namespace worldfork {
 namespace {
 
-Posterior run(std::string method, const Model& model, const SmcOptions& options) {
+Posterior run(std::string method, const Model& model, const SmcOptions& options,
+              bool stops_at_barriers) {
   Monitor monitor(options.progress);
   Sweep sweep(model, options, Key::from_seed(options.seed), monitor);
+  if (!stops_at_barriers) sweep.skip_barriers();
   while (sweep.advance()) sweep.resample_if_degenerate();
   return sweep.finish(std::move(method));
 }
@@ -19,7 +21,7 @@ Posterior smc(const Model& model, const SmcOptions& options) {
   if (options.resample_threshold == 0 && options.resampling != SmcOptions().resampling) {
     fail(Cause::Option, "resampling would be ignored, since resample_threshold is 0");
   }
-  return run("smc", model, options);
+  return run("smc", model, options, true);
 }
 
 Posterior importance(const Model& model, const SmcOptions& options) {
@@ -30,7 +32,7 @@ Posterior importance(const Model& model, const SmcOptions& options) {
   }
   SmcOptions never = options;
   never.resample_threshold = 0;
-  return run("importance", model, never);
+  return run("importance", model, never, false);
 }
 
 }  // namespace worldfork

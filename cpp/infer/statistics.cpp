@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <vector>
 
 #include "worldfork/core/error.hpp"
@@ -31,7 +32,10 @@ double weighted_sum(std::span<const double> values, std::span<const double> weig
 
 Moments weighted_moments(std::span<const double> values, std::span<const double> weights) {
   const double total = weighted_sum(values, weights, [](double) { return 1.0; });
-  const double mean = weighted_sum(values, weights, [](double x) { return x; }) / total;
+  double mean = weighted_sum(values, weights, [](double x) { return x; }) / total;
+  if (std::isfinite(mean)) {  // takes out the rounding, so that a constant has no spread
+    mean += weighted_sum(values, weights, [mean](double x) { return x - mean; }) / total;
+  }
   const auto square = [mean](double x) { return (x - mean) * (x - mean); };
   return {mean, sqrt(weighted_sum(values, weights, square) / total)};
 }
@@ -58,8 +62,13 @@ void weighted_quantiles(std::span<const double> values, std::span<const double> 
   std::ranges::sort(entries, {}, &Entry::value);
   double total = 0;
   for (Entry& entry : entries) entry.weight = total += entry.weight;
+  // With equal weights a level often falls on a step, and rounding must not pick the side.
+  const double slack =
+      static_cast<double>(entries.size() + 4) * std::numeric_limits<double>::epsilon();
   std::ranges::transform(levels, result.begin(), [&](double level) {
-    return std::ranges::lower_bound(entries, level * total, {}, &Entry::weight)->value;
+    if (level == 1) return entries.back().value;
+    return std::ranges::lower_bound(entries, level * total * (1 - slack), {}, &Entry::weight)
+        ->value;
   });
 }
 

@@ -58,9 +58,12 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
   monitor.progress = {.total = population_->stats().barriers};
 }
 
+void Sweep::skip_barriers() { to_end_ = !filter_log_ && monitor_.progress.total == 0; }
+
 bool Sweep::advance() {
   const bool at_barrier = population_->advance({
       .policy = &policy_,
+      .to_end = to_end_,
       .log_weight = log_weights_,
       .sink = filter_log_ ? static_cast<Sink*>(&*filter_log_) : &paths_,
   });

@@ -15,6 +15,9 @@ class Sweep {
  public:
   Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor);
 
+  /// For a sweep that never resamples: each run goes to its end before the next starts, and so none
+  /// waits in memory. Barriers stay if they are summarised, or are counted as progress of a total.
+  void skip_barriers();
   /// Runs to the next barrier and reweights; false once every run has finished.
   bool advance();
   /// Resamples if the effective sample size is below the threshold.
@@ -38,6 +41,7 @@ class Sweep {
   Ancestry paths_;
   std::optional<FilterLog> filter_log_;
   std::unique_ptr<Population> population_;
+  bool to_end_ = false;
 
   std::vector<double> log_weights_;  // since the last resampling
   std::vector<double> weights_;      // the same, on the scale of sums_

@@ -5,6 +5,7 @@ with statsmodels. Otherwise: filter_series.py FILE.csv COLUMN, with one row a st
 """
 
 import argparse
+import sys
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,10 @@ def nile() -> pd.Series:
 
 def read_series(args: argparse.Namespace) -> pd.Series:
     """One numeric column. An empty cell is a missing observation."""
-    table = pd.read_csv(args.file, sep=args.sep, decimal=args.decimal, skipinitialspace=True)
+    form = {"sep": args.sep, "decimal": args.decimal, "skipinitialspace": True}
+    table = pd.read_csv(args.file, **form)
+    if len(table.columns) == 1:  # there, an empty cell is a blank line
+        table = pd.read_csv(args.file, skip_blank_lines=False, **form)
     table.columns = table.columns.str.strip()
     if args.column not in table:
         raise ValueError(
@@ -40,6 +44,9 @@ def read_series(args: argparse.Namespace) -> pd.Series:
         )
     if not isinstance(table.index, pd.RangeIndex):
         raise ValueError("the rows have more fields than the header")
+    if len(table.columns) > 1 and (empty := table.isna().all(axis="columns")).any():
+        print(f"{args.file}: rows with no values are not steps: {empty.sum()}", file=sys.stderr)
+        table = table[~empty]
     return pd.to_numeric(table[args.column])
 
 

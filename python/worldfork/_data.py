@@ -23,6 +23,8 @@ def clean(value: object) -> tuple[NDArray[np.float64], int] | list[Any] | Any:
     array = np.asarray(value)
     if array.dtype.kind in _DTYPES:
         return np.asarray(array, np.float64, order="C"), _DTYPES[array.dtype.kind]
+    if array.dtype.kind in "mM":
+        raise DataError(f"expected numbers, but found {array.dtype}; convert it to days or seconds")
     if array.dtype.kind != "O":
         raise DataError(_not_numeric(array.flat[0].item() if array.size else value))
     if any(isinstance(element, _core.Expr) for element in array.flat):

@@ -1,7 +1,8 @@
 """Keeps a model from changing its arguments.
 
 The model gets the caller's own objects, so identities and aliases hold. The guard saves the
-contents of everything that they lead to, and later puts back whatever differs.
+contents of everything that they lead to, and later puts back whatever differs, unless another
+thread may have made the change.
 """
 
 from __future__ import annotations
@@ -11,6 +12,9 @@ import functools
 import inspect
 import operator
 import sys
+import sysconfig
+import threading
+import traceback
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -41,11 +45,15 @@ class Guard:
     """Watches the arguments of `model(*args)`, with those bound by a partial or a method.
 
     As a context manager it checks on the way out. A changed argument is reported in place of any
-    other error, which it may well have caused.
+    other error, which it may well have caused. With `read_only` it also watches arrays that the
+    model cannot write to, but whose owner can.
     """
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], *, read_only: bool = False
+    ) -> None:
         self.model, self.args = model, args
+        self._alone = not _other_threads_at_work()
         self._saved: list[tuple[str, Saved]] = []
         forget_unused()
         seen: dict[int, Any] = {}
@@ -60,7 +68,7 @@ class Guard:
                     f"the argument '{path}' is an iterator, which the first particle would use up; "
                     "pass a list"
                 )
-            for saved, children in _parts(obj):
+            for saved, children in _parts(obj, read_only):
                 if saved is not None:
                     self._saved.append((path, saved))
                 pending.extend((_extended(path, step), child) for step, child in children)
@@ -70,29 +78,53 @@ class Guard:
         return all(saved.intact() for _, saved in self._saved)
 
     def restore(self) -> list[str]:
-        """Undo every change, and return the paths of the objects that had one."""
+        """Undo the model's changes, and return the paths of the objects that had one."""
         changed = [(path, saved) for path, saved in self._saved if not saved.intact()]
-        for _, saved in changed:
-            saved.restore()
+        self._alone = self._alone and not _other_threads_at_work()
+        if self._alone:
+            for _, saved in changed:
+                saved.restore()
         return [path for path, _ in changed]
 
     def check(self) -> None:
-        """Undo every change, and raise an error that names the first."""
+        """Undo the model's changes, and raise an error that names the first."""
         if changed := self.restore():
+            fate = (
+                "has been undone" if self._alone else "stays, since another thread may have made it"
+            )
             raise ModelError(
                 f"the model changed its argument '{changed[0]}', which all particles share; the "
-                "change has been undone. Change a copy made inside the model, or pass "
+                f"change {fate}. Change a copy made inside the model, or pass "
                 "wf.shared(...) if it is a cache or a client"
             )
 
     def __enter__(self) -> Guard:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if error is None or isinstance(error, Exception):
             self.check()
         else:
             self.restore()
+
+
+def _other_threads_at_work() -> bool:
+    """Whether there is another thread, apart from daemons that are running only installed code."""
+    others = [t for t in threading.enumerate() if t is not threading.current_thread()]
+    if not others or not all(thread.daemon for thread in others):
+        return bool(others)
+    stacks = sys._current_frames()
+    return any(
+        not frame.f_code.co_filename.startswith(_installed_paths())
+        for thread in others
+        if thread.ident in stacks
+        for frame, _ in traceback.walk_stack(stacks[thread.ident])
+    )
+
+
+@functools.cache
+def _installed_paths() -> tuple[str, ...]:
+    return ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def _extended(path: str, step: str) -> str:
@@ -117,7 +149,7 @@ def _is_builtin_iterator(kind: type) -> bool:
     return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__")
 
 
-def _parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
+def _parts(obj: Any, read_only: bool) -> Iterator[tuple[Saved | None, Children]]:
     """The contents of `obj`, and the objects in them."""
     module = str(type(obj).__module__)
     if type(obj) in (tuple, list, dict):
@@ -125,7 +157,7 @@ def _parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
     elif isinstance(obj, _NOT_DATA):
         return
     elif isinstance(obj, np.ndarray):
-        yield from _array_parts(obj)
+        yield from _array_parts(obj, read_only)
     elif is_table(obj):
         backup = obj.clone() if hasattr(type(obj), "clone") else obj.copy()
         yield _save_table(obj, backup), ()
@@ -185,9 +217,9 @@ def _same_bits(a: Any, b: Any) -> object:
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
-def _array_parts(obj: Any) -> Iterator[tuple[Saved | None, Children]]:
+def _array_parts(obj: Any, read_only: bool) -> Iterator[tuple[Saved | None, Children]]:
     data = np.asarray(obj)
-    if data.flags.writeable:
+    if data.flags.writeable or (read_only and not isinstance(obj, np.memmap)):
         backup = data.copy()
         yield Saved(lambda: _same_bits(data, backup), lambda: np.copyto(data, backup)), ()
     if data.dtype == object:

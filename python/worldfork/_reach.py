@@ -18,6 +18,9 @@ _GENERATOR_MAKERS = frozenset(
     {"default_rng", "Generator", "RandomState", "SeedSequence", "Random", "SystemRandom"}
     | {"urandom", "secrets", "randbelow", "randbits", "uuid4"}
 )
+_ARITHMETIC_ERRORS = frozenset(
+    {"ArithmeticError", "FloatingPointError", "LinAlgError", "OverflowError", "ZeroDivisionError"}
+)
 _CURE = "a recording would freeze its draws; draw with wf.sample instead"
 
 
@@ -37,6 +40,21 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
+def _caught_arithmetic_error(code: types.CodeType) -> str | None:
+    """The place and the name of the first that an `except` clause of `code` names."""
+    if _ARITHMETIC_ERRORS.isdisjoint(code.co_names):
+        return None
+    found = None
+    for step in dis.get_instructions(code):
+        if step.opname == "CHECK_EXC_MATCH" and found:
+            return found
+        if step.opcode in dis.hasname and step.argval in _ARITHMETIC_ERRORS and step.positions:
+            found = f"{code.co_filename}:{step.positions.lineno}: the model catches {step.argval}"
+        elif not step.opname.startswith(("LOAD_", "BUILD_TUPLE")):
+            found = None
+    return None
+
+
 def _contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -52,6 +70,7 @@ class Reach:
         """Each global, closure variable and default that the code names: a getter and the value."""
         self._objects: dict[int, Any] = {}
         self._making_lines: dict[types.CodeType, set[int | None]] = {}
+        self._catching: dict[types.CodeType, str] = {}
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
             obj = pending.popleft()
@@ -105,6 +124,8 @@ class Reach:
 
         makers = _GENERATOR_MAKERS | {name for name, value in found if _is_maker(value)}
         for code in codes:
+            if caught := _caught_arithmetic_error(code):
+                self._catching[code] = caught
             if not makers.isdisjoint(code.co_names + code.co_freevars):
                 self._making_lines[code] = {
                     step.positions.lineno
@@ -137,9 +158,18 @@ class Reach:
         return enumerate((o for o in found if not _is_maker(o)), 1)
 
     @contextmanager
-    def forbid_randomness(self) -> Iterator[None]:
-        """Raise a `RecordingError` at the end of a block that made or advanced a generator."""
+    def forbid_unrecordable(self) -> Iterator[None]:
+        """Raise a `RecordingError` at the end of a block that made or advanced a generator.
+
+        So does a call of a function that catches arithmetic errors: a graph raises none.
+        """
         made: list[str] = []
+        caught: set[str] = set()
+
+        def on_call(frame: types.FrameType, *_: Any) -> Any:
+            if frame.f_code in self._catching:
+                caught.add(self._catching[frame.f_code])
+            return on_line if frame.f_code in self._making_lines else None
 
         def on_line(frame: types.FrameType, event: str, _: Any) -> Any:
             if event == "line" and frame.f_lineno in self._making_lines[frame.f_code]:
@@ -147,13 +177,18 @@ class Reach:
             return None if made else on_line
 
         before, tracer = self._generator_states(), sys.gettrace()
-        if self._making_lines:
-            sys.settrace(lambda frame, *_: on_line if frame.f_code in self._making_lines else None)
+        if self._making_lines or self._catching:
+            sys.settrace(on_call)
         try:
             yield
         finally:
-            if self._making_lines:
+            if self._making_lines or self._catching:
                 sys.settrace(tracer)
+        if caught:
+            raise RecordingError(
+                f"{min(caught)}, where a graph would go on with NaN or an infinity; "
+                "test the value with np.where instead"
+            )
         if made:
             raise RecordingError(f"{made[0]}: the model makes a random generator, and {_CURE}")
         after = self._generator_states()

@@ -67,7 +67,7 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
 def _attempt(
     recording: _core.Recording, model: Model, args: tuple[Any, ...], reach: Reach
 ) -> Recorded:
-    with reach.forbid_randomness():
+    with reach.forbid_unrecordable():
         leaves, layout = split(recording.call(model, args))
         graph = recording.finish(leaves)
 
@@ -77,7 +77,7 @@ def _attempt(
             raise ModelError("a return value of another form")
         return leaves
 
-    with reach.forbid_randomness():
+    with reach.forbid_unrecordable():
         graph.check(run)
     return Recorded(graph, layout)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 from worldfork import _core, _returns
+from worldfork._frames.outside import Outside
 from worldfork._guard import Guard
 from worldfork._options import Engine
-from worldfork._reach import Reach
 from worldfork._recording import Recorded, record
 from worldfork._worlds import explain_forks, worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
@@ -52,19 +52,11 @@ class _Inputs:
     """Remembers the arguments of a model and the variables that it names."""
 
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self._variables = Reach(model, args).variables
-        self._guards = [Guard(model, args), *self._guard_variables()]
-
-    def _guard_variables(self) -> Iterator[Guard]:
-        for value in {id(value): value for _, value in self._variables}.values():
-            try:
-                yield Guard(_Inputs, (value,))
-            except ModelError:  # it holds an iterator, whose contents cannot be saved
-                continue
+        self._outside = Outside(model, args)
+        self._guard = Guard(model, args, read_only=True)
 
     def unchanged(self) -> bool:
-        same = all(get() is value for get, value in self._variables)
-        return same and all(guard.intact() for guard in self._guards)
+        return self._guard.intact() and self._outside.unchanged()
 
 
 class Compiled:

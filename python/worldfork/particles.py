@@ -111,6 +111,8 @@ def _run(
     if (filtered := options.get("filtered")) is not None:
         native.filtered = to_selector(filtered)
     if (limits := options.get("limits")) is not None:
+        if not isinstance(limits, _core.Limits):
+            raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
         native.limits = limits
     if (threads := options.get("threads")) is not None:
         count("threads", threads)

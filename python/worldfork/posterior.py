@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +14,7 @@ from worldfork import _core, _tree
 from worldfork._convergence import Diagnostics, diagnose, warnings_of
 from worldfork._options import Seed, count
 from worldfork.errors import DataError, InferenceWarning, UnknownSiteError, UnsupportedError
-from worldfork.select import Name
+from worldfork.select import Name, is_name
 from worldfork.summary import Summary, summarise
 
 _RETURN = "return"
@@ -75,11 +75,17 @@ class Posterior:
     _draw_stats: tuple[str, ...]  # the statistics that have an entry for each draw
     _diagnosed: dict[Name, Diagnostics] = field(default_factory=dict, init=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"returns": self.returns, "_returns": None}
+
     def __len__(self) -> int:
         return len(self._draws)
 
     def __contains__(self, name: Name) -> bool:
         return name in self._draws
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a posterior is not iterable: loop over its `names`, or over post[name]")
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         values, present = self._draws.values(_known(self._draws, name, "keep"))
@@ -160,13 +166,13 @@ class Posterior:
             _returns=lambda: self._each_returned(lambda values: values[lanes]),
         )
 
-    def summary(self, names: Sequence[Name] | str | None = None) -> Summary:
+    def summary(self, names: Sequence[Name] | Name | None = None) -> Summary:
         """Means, standard deviations and quantiles of these names, by default of all.
 
         Chains add the Monte Carlo errors of the mean and sd, the bulk and tail effective sample
         sizes, and the rank-normalised split R-hat.
         """
-        chosen = self.names if names is None else [names] if isinstance(names, str) else names
+        chosen: Any = self.names if names is None else [names] if is_name(names) else names
         chosen = [_known(self._draws, name, "keep") for name in chosen]
         blocks = [summarise(self._draws, name, self._diagnostics(name)) for name in chosen]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:

@@ -113,9 +113,10 @@ class Session:
         """
         native = self._open()
         try:
-            outcomes = native.run()
-        except BaseException as error:
-            self.__exit__(type(error), error, None)
+            with self._watch():
+                outcomes = native.run()
+        except BaseException:
+            self.close()
             raise
         for message in native.warnings[self._warned :]:
             self._warned += 1
@@ -136,9 +137,15 @@ class Session:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._native is not None:
-            self._open().close()
-            self._native = None  # the collector cannot see the model through it
-            self._guard.__exit__(kind, error, traceback)
+            with self._watch():
+                self._open().close()
+                self._native = None  # the collector cannot see the model through it
+
+    def _watch(self) -> Guard:
+        """Between steps the arguments are the caller's to change."""
+        if not self._guard.intact():
+            self._guard = Guard(self._guard.model, self._guard.args)
+        return self._guard
 
     def _open(self) -> _core.Session:
         if self._native is None:

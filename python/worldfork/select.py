@@ -1,12 +1,14 @@
 """Selectors: sets of sites, combined with `|`, `&` and `~`."""
 
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from types import EllipsisType
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeGuard
 
 from worldfork import _core
 from worldfork._core import Selector
 from worldfork._options import choice
+from worldfork.errors import OptionError
 
 __all__ = ["Selector", "addresses", "all", "kind", "name", "none", "pattern", "prefix", "where"]
 
@@ -54,15 +56,21 @@ def where(predicate: Callable[[Name, str], bool]) -> Selector:
     return Selector.where(lambda address, kind: predicate(address, kind.name))
 
 
+def is_name(sites: object) -> TypeGuard[Name]:
+    """Whether it is one name, not several. A tuple with an integer in it is one address."""
+    return isinstance(sites, str) or (
+        isinstance(sites, tuple) and any(isinstance(part, Integral) for part in sites)
+    )
+
+
 def to_selector(sites: Sites) -> Selector:
     """A selector from an option: a selector, True or False, one name, or several."""
     if isinstance(sites, Selector):
         return sites
     if isinstance(sites, bool):
         return all() if sites else none()
-    # A tuple with an integer in it is one address, not a list of names.
-    if isinstance(sites, str) or (
-        isinstance(sites, tuple) and any(isinstance(part, int) for part in sites)
-    ):
+    if is_name(sites):
         return name(sites)
+    if not isinstance(sites, Iterable):
+        raise OptionError(f"sites are chosen by names or a selector, not by {sites!r}")
     return name(*sites)

@@ -334,3 +334,33 @@ def test_returns_have_one_form(returned):
 
     graph, worlds = (wf.smc(model, particles=3, engine=engine).returns for engine in ENGINES)
     assert form(graph) == form(worlds)
+
+
+def test_a_compiled_model_follows_class_attributes_and_read_only_views():
+    class Base:
+        offset = 10.0
+
+    class Settings(Base):
+        def __call__(self, data):
+            return self.offset + data[0]
+
+    owner = np.array([1.0])
+    compiled = wf.compile(Settings(), np.broadcast_to(owner, 1), engine="graph")
+    owner[0] = 2
+    assert wf.smc(compiled, particles=1).mean() == 12
+    Base.offset = 20.0
+    assert wf.smc(compiled, particles=1).mean() == 22
+    Settings.offset = 30.0
+    assert wf.smc(compiled, particles=1).mean() == 32
+
+
+def test_a_model_may_catch_a_rare_division_by_zero():
+    def model():
+        k = wf.sample("k", dist.Binomial(900, 0.5)) - 450
+        try:
+            return abs(1 / k)
+        except (KeyError, ZeroDivisionError):
+            return 2.0
+
+    assert "catches ZeroDivisionError" in wf.explain(model)
+    assert wf.smc(model, seed=1).returns.max() == 2

@@ -46,3 +46,16 @@ def test_filter_example_reads_a_csv_with_a_gap(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         run_script(EXAMPLES / "filter_series.py", monkeypatch, str(file), "Flow")
     assert "no column 'Flow'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text", ["flow\n10.5\n\n12\n11\n", "year,flow\n1,10.5\n,\n2,\n3,12\n4,11\n,\n"]
+)
+def test_filter_example_tells_a_gap_from_an_empty_row(text, tmp_path, monkeypatch, capsys):
+    file = tmp_path / "flow.csv"
+    file.write_text(text)
+    run_script(EXAMPLES / "filter_series.py", monkeypatch, str(file), "flow")
+    printed = capsys.readouterr().out
+    assert "not scored: 1" in printed
+    assert "level[3]" in printed
+    assert "level[4]" not in printed

@@ -3,6 +3,7 @@ import functools
 import logging
 import pathlib
 import pickle
+import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
@@ -179,3 +180,32 @@ def test_reading_is_no_change_and_identity_holds():
 
     post = wf.smc(model, settings, frame, *tools, dist.Normal(0, 1), particles=3, engine="worlds")
     assert all(post.returns)
+
+
+def test_the_callers_change_between_steps_stays():
+    values = [1.0]
+    with wf.savepoint.Session(sum, values) as session:
+        for total in (1, 2):
+            session.start()
+            assert session.run()[0].value == total
+            values.append(1.0)
+    assert values == [1.0] * 3
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_another_threads_change_stays(daemon):
+    values, started = [], threading.Event()
+
+    def feed():
+        started.wait()
+        values.append(1.0)
+
+    def model(values):
+        started.set()
+        feeder.join()
+
+    feeder = threading.Thread(target=feed, daemon=daemon)
+    feeder.start()
+    with pytest.raises(wf.ModelError, match="'values'.*another thread"):
+        wf.smc(model, values, particles=2, engine="worlds")
+    assert values == [1.0]

@@ -197,3 +197,9 @@ def test_progress_goes_to_stderr(engine, capsys):
     printed = capsys.readouterr()
     assert "smc" in printed.err
     assert printed.out == ""
+
+
+def test_importance_keeps_no_run_waiting(engine):
+    post = wf.importance(walk, YS, particles=50, limits=wf.Limits(fibers=3), engine=engine)
+    terms = stats.norm.logpdf(YS, post["x"]).sum(axis=1)
+    assert post.log_evidence == pytest.approx(np.log(np.mean(np.exp(terms))))

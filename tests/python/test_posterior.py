@@ -1,6 +1,7 @@
 """Reading a posterior."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -108,3 +109,37 @@ def test_what_is_not_there_is_explained():
         post.filtered.mean("x")
     with pytest.raises(wf.OptionError, match="from 0 to 1"):
         post.quantile("x", 95)
+
+
+@pytest.mark.parametrize("particles", [20, 100, 1000, 4000])
+def test_equal_weights_give_order_statistics_and_exact_constants(particles):
+    def model():
+        wf.deterministic("constant", 0.3)
+        return wf.sample("x", dist.Normal(0, 1))
+
+    post = wf.smc(model, particles=particles, seed=1)
+    twentieths = np.arange(1, 21)
+    expected = np.sort(post["x"])[twentieths * particles // 20 - 1]
+    assert np.array_equal(post.quantile("x", twentieths / 20), expected)
+    assert np.array_equal(post.quantile(twentieths / 20), expected)
+    assert (post.mean("constant"), post.sd("constant")) == (0.3, 0)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_a_posterior_survives_pickling(ragged):
+    def model():
+        for t in range(30):
+            x = wf.sample(("x", t), dist.Normal(0, 1), shape=2)
+            if not ragged or x[0] > 0:
+                wf.sample(("k", t), dist.Poisson(2), shape=3)
+            wf.observe(("y", t), dist.Normal(x[1], 1), 1.0)
+        return {"last": x}
+
+    post = wf.smc(model, particles=200, filtered=True, seed=1)
+    twin = pickle.loads(pickle.dumps(post))
+    assert repr(twin) == repr(post)
+    assert twin["k"].tolist() == post["k"].tolist()
+    assert twin["k"].dtype == post["k"].dtype
+    assert np.array_equal(twin.filtered.sd("x"), post.filtered.sd("x"))
+    assert np.array_equal(twin.resample(seed=1).returns["last"], post.resample(seed=1)["x", 29])
+    assert twin.summary(("x", 3)).labels == ["x[3,0]", "x[3,1]"]

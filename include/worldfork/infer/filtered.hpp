@@ -20,6 +20,8 @@ class Filtered {
   const std::vector<Address>& names() const { return means_.names(); }
   Array mean(const Address& name) const { return means_.values(name).values.row(0); }
   Array sd(const Address& name) const { return sds_.values(name).values.row(0); }
+  const Draws& means() const { return means_; }
+  const Draws& sds() const { return sds_; }
 
  private:
   Draws means_;  // as one run, to stack families in the same way

@@ -17,26 +17,26 @@ struct HamiltonianOptions {
   std::size_t draws = 1000;  ///< For each chain, after its warm-up.
   std::size_t warmup = HamiltonianSettings().warmup;
   std::size_t chains = 4;
-  std::optional<std::uint64_t> seed;
+  std::optional<std::uint64_t> seed{};
   /// At most this many; by default, the processors that this one may run on. The draws are the same
   /// with any number.
-  std::optional<std::size_t> threads;
+  std::optional<std::size_t> threads{};
   /// Starting values: one set for all chains, or one each. Other latents start at random.
-  std::vector<SiteValues> init;
+  std::vector<SiteValues> init{};
   Selector keep = Selector::all();  ///< The sites whose values the result holds.
 
-  std::optional<int> max_depth;         ///< Of NUTS's trees; 10 by default.
-  std::optional<std::size_t> steps;     ///< In each transition of plain HMC; 10 by default.
-  std::optional<double> target_accept;  ///< As in `HamiltonianSettings`.
-  std::optional<double> step_size;      ///< Given, it is not tuned.
+  std::optional<int> max_depth{};         ///< Of NUTS's trees; 10 by default.
+  std::optional<std::size_t> steps{};     ///< In each transition of plain HMC; 10 by default.
+  std::optional<double> target_accept{};  ///< As in `HamiltonianSettings`.
+  std::optional<double> step_size{};      ///< Given, it is not tuned.
   MetricKind metric = HamiltonianSettings().metric;
   Schedule schedule = HamiltonianSettings().schedule;
 
-  Limits limits;
-  OnProgress progress;  ///< Of transitions, warm-up included.
+  Limits limits{};
+  OnProgress progress{};  ///< Of transitions, warm-up included.
   /// Asked about an exception that stops the chains. If it says true and there are draws, they are
   /// the result, cut to one length; otherwise the exception goes on.
-  std::function<bool(const std::exception_ptr&)> is_interruption;
+  std::function<bool(const std::exception_ptr&)> is_interruption{};
 };
 
 /// The result's `draw_stats` are lp, acceptance_rate, step_size, n_steps, diverging, energy,

@@ -14,20 +14,20 @@ namespace worldfork {
 
 struct SmcOptions {
   std::size_t particles = 1000;
-  std::optional<std::uint64_t> seed;
+  std::optional<std::uint64_t> seed{};
   /// Resample when the effective sample size falls below this share of the particles.
   double resample_threshold = 0.5;
   Resampling resampling = Resampling::Systematic;
   /// The sites whose values the result holds.
   Selector keep = Selector::all();
   /// The sites to summarise given the data so far.
-  Selector filtered;
+  Selector filtered{};
   /// Constraints, interventions, proposals and a kernel.
-  Policy policy;
+  Policy policy{};
   /// Run the code before the first site once, not once a particle. It must not be random.
   bool share_prefix = false;
-  Limits limits;
-  OnProgress progress;
+  Limits limits{};
+  OnProgress progress{};
 };
 
 Posterior smc(const Model& model, const SmcOptions& options = {});

@@ -56,7 +56,7 @@ def _same(space: Any, before: dict[str, Any]) -> bool:
 def _guard(value: Any) -> Guard | None:
     """None for an iterator, of which it cannot be told."""
     try:
-        return None if isinstance(value, Iterator) else Guard(_guard, (value,))
+        return None if isinstance(value, Iterator) else Guard(_guard, (value,), read_only=True)
     except ModelError:
         return None
 
