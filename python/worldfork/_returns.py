@@ -96,31 +96,25 @@ def _gathered(structure: Structure, columns: Iterator[tuple[Any, Any]], runs: in
 
 
 def stack(values: Sequence[Any]) -> Any:
-    """The return values of runs on the worlds engine, where a run that died has None."""
-    live = [value for value in values if value is not None]
-    if not live:
+    """The return values of runs on the worlds engine. A masked entry becomes NaN, as on a graph."""
+    kinds = set(map(type, values))
+    if not values or type(None) in kinds:
         return _objects(values)
-    first = live[0]
-    if all(type(value) is type(first) for value in live):
+    first = values[0]
+    if len(kinds) == 1:
         keys: Any = None
-        if type(first) is dict and all(value.keys() == first.keys() for value in live):
+        if type(first) is dict and all(value.keys() == first.keys() for value in values):
             keys = first.keys()
-        elif isinstance(first, tuple) and all(len(value) == len(first) for value in live):
+        elif isinstance(first, tuple) and all(len(value) == len(first) for value in values):
             keys = range(len(first))
         if keys is not None:
-            parts = [stack([None if v is None else v[key] for v in values]) for key in keys]
+            parts = [stack([value[key] for value in values]) for key in keys]
             if type(first) is dict:
                 return dict(zip(keys, parts, strict=True))
             return getattr(first, "_make", tuple)(parts)
-    if _shape(live) is None or any(isinstance(value, tuple) for value in live):
+    if _shape(list(values)) is None or any(issubclass(kind, tuple) for kind in kinds):
         return _objects(values)
-    array = np.array(live)
-    if array.dtype == object:
-        array = np.array(array.tolist())
-    if len(live) == len(values):
-        return array
-    padded = np.full(
-        (len(values), *array.shape[1:]), np.nan if array.dtype.kind == "f" else 0, array.dtype
-    )
-    padded[[value is not None for value in values]] = array
-    return padded
+    if any(hasattr(kind, "filled") for kind in kinds):
+        values = [np.ma.asarray(value, float).filled(np.nan) for value in values]
+    array = np.array(values)
+    return np.array(array.tolist()) if array.dtype == object else array

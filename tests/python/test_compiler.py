@@ -9,6 +9,7 @@ import traceback
 from collections import namedtuple
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import scipy.special
@@ -364,3 +365,14 @@ def test_a_model_may_catch_a_rare_division_by_zero():
 
     assert "catches ZeroDivisionError" in wf.explain(model)
     assert wf.smc(model, seed=1).returns.max() == 2
+
+
+@pytest.mark.parametrize("hold", [pd.Series, np.asarray])
+def test_a_missing_category_does_not_pick_the_last_group(hold):
+    def model(codes):
+        return wf.sample("effects", dist.Normal(0, 1), shape=2)[codes]
+
+    codes = hold(pd.Categorical(["a", None, "b"]).codes)
+    with pytest.raises(wf.ModelError, match="missing category"):
+        wf.smc(model, codes)
+    assert wf.smc(model, codes.astype(int), engine="graph").returns.shape == (1000, 3)

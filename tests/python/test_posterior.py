@@ -143,3 +143,19 @@ def test_a_posterior_survives_pickling(ragged):
     assert np.array_equal(twin.filtered.sd("x"), post.filtered.sd("x"))
     assert np.array_equal(twin.resample(seed=1).returns["last"], post.resample(seed=1)["x", 29])
     assert twin.summary(("x", 3)).labels == ["x[3,0]", "x[3,1]"]
+
+
+def test_a_run_that_returns_none_is_not_a_zero():
+    def model():
+        return 5 if wf.sample("b", dist.Bernoulli(0.5)) else None
+
+    post = wf.smc(model, particles=50, seed=1)
+    assert set(post.returns) == {5, None}
+    with pytest.raises(wf.UnsupportedError, match="None"):
+        post.mean()
+
+
+@pytest.mark.parametrize("engine", ["auto", "worlds"])
+def test_a_masked_return_value_hides_what_is_under_the_mask(engine):
+    post = wf.smc(lambda: np.ma.array([1, 99], mask=[0, 1]), particles=3, engine=engine)
+    assert np.array_equal(post.mean(), [1, np.nan], equal_nan=True)

@@ -91,8 +91,8 @@ def _transform(tree: ast.FunctionDef, function: FunctionType) -> object:
     variables = local_names(tree)
     value_of = functools.partial(global_value, function=function, shadowed=variables)
     callees = [value_of(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)]
-    if any(callee is reader for callee in callees for reader in (locals, eval, exec)):
-        raise NotRewritable("it uses locals, eval or exec")
+    if any(callee is reader for callee in callees for reader in (locals, eval, exec, id)):
+        raise NotRewritable("it uses locals, eval, exec or id")
     _simplify(tree, function)
     histories = mark_histories(tree, variables, value_of)
     variables = local_names(tree)

@@ -16,12 +16,24 @@ from worldfork._symbolic.base import (
     implements,
     ops,
 )
+from worldfork.errors import ModelError
+
+
+def _refuse_missing_category(part: Any) -> None:
+    """pandas gives a missing category the code -1, in the narrowest type that holds the codes."""
+    narrow = getattr(part, "dtype", None) in (np.dtype(np.int8), np.dtype(np.int16))
+    if narrow and np.ndim(part) > 0 and np.any(part == -1):
+        raise ModelError(
+            "an index holds -1, the code of a missing category, which would pick the last entry: "
+            "drop those rows, or give them a category; if the last is meant, use .astype(int)"
+        )
 
 
 def _parts(key: Any) -> list[Any]:
     """The parts of an index, with containers of latents stacked."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for i, part in enumerate(parts):
+        _refuse_missing_category(part)
         boxed = isinstance(part, np.ndarray) and part.dtype == object
         if boxed or (isinstance(part, list | tuple) and first_symbolic(part) is not None):
             parts[i] = as_array(part)

@@ -376,3 +376,17 @@ def test_in_a_script_and_in_a_notebook(home, tmp_path, monkeypatch):
     path.write_text("\n".join(CELLS) if home == "script" else notebook)
     done = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["0", "True"]
+
+
+def test_a_table_keyed_by_identity_follows_its_objects():
+    def model():
+        node = []
+        counts = {id(node): 0}
+        for t in range(5):
+            bit = wf.sample(("bit", t), dist.Bernoulli(0.5))
+            wf.factor(("w", t), bit, barrier=True)
+            counts[id(node)] = counts.get(id(node), 0) + bit
+        return counts[id(node)]
+
+    post = wf.smc(model, particles=50, resample_threshold=1, engine="worlds", seed=1)
+    assert np.array_equal(post.returns, post["bit"].sum(axis=1))
