@@ -195,7 +195,9 @@ nb::object Copier::instance(nb::handle object, nb::handle slots) {
   remember(object, copy);
   if (type->tp_dictoffset != 0) {
     const nb::object attributes = checked(PyObject_GenericGetDict(object.ptr(), nullptr));
-    check(PyObject_GenericSetDict(copy.ptr(), (*this)(attributes).ptr(), nullptr));
+    // Not PyObject_GenericSetDict, which corrupts such an object on Python 3.13.
+    static const nb::handle dict_name = PyUnicode_InternFromString("__dict__");
+    check(PyObject_GenericSetAttr(copy.ptr(), dict_name.ptr(), (*this)(attributes).ptr()));
   }
   for (const nb::handle slot : nb::borrow<nb::tuple>(slots)) {
     const nb::object value = nb::steal(PyMemberDescr_Type.tp_descr_get(slot.ptr(), object.ptr(), nullptr));

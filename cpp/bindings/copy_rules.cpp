@@ -86,7 +86,7 @@ bool CopyRules::is_shared(nb::handle object) {
   }
   if (PyFunction_Check(object.ptr())) {
     const auto* code = reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(object.ptr()));
-    return (code->co_flags & CO_NESTED) == 0;
+    return (static_cast<unsigned>(code->co_flags) & unsigned{CO_NESTED}) == 0;
   }
   return rule(object).kind == Kind::Shared;
 }

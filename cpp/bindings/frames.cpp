@@ -23,8 +23,14 @@ std::vector<int> integers(nb::handle list) {
 }
 
 /// As `Template.bind`, which is too slow for every call.
-nb::object bind(const Routine& routine, PyObject* original) {
+nb::object bind(Routine& routine, PyObject* original) {
   const auto* from = reinterpret_cast<PyFunctionObject*>(original);
+  if (const auto* last = reinterpret_cast<PyFunctionObject*>(routine.bound.ptr())) {
+    if (last->func_globals == from->func_globals && last->func_defaults == from->func_defaults &&
+        last->func_kwdefaults == from->func_kwdefaults) {
+      return routine.bound;
+    }
+  }
   nb::object function = checked(PyFunction_New(routine.code.ptr(), from->func_globals));
   auto* to = reinterpret_cast<PyFunctionObject*>(function.ptr());
   const Py_ssize_t size = PyTuple_GET_SIZE(routine.closure.ptr());
@@ -36,6 +42,7 @@ nb::object bind(const Routine& routine, PyObject* original) {
   }
   to->func_defaults = Py_XNewRef(from->func_defaults);
   to->func_kwdefaults = Py_XNewRef(from->func_kwdefaults);
+  if (from->func_closure == nullptr) routine.bound = function;
   return function;
 }
 

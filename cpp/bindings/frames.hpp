@@ -25,6 +25,7 @@ struct Routine {
   nb::object original;  ///< The code object.
   nb::object code;      ///< Null if it has no resumable form.
   nb::object closure;
+  nb::object bound;  ///< The last function made from `code`, if its original has no closure.
   std::vector<Point> points;
   std::vector<int> temporaries;
   std::vector<int> histories;
