@@ -74,7 +74,8 @@ nb::object Copier::by_rule(nb::handle object, const CopyRules::Rule& rule) {
     case BuiltinMethod: {
       const nb::handle self = PyCFunction_GET_SELF(object.ptr());
       const nb::object owner = self.is_valid() ? (*this)(self) : nb::object();
-      return owner.is(self) ? nb::borrow(object) : nb::getattr(owner, nb::getattr(object, "__name__"));
+      return owner.is(self) ? nb::borrow(object)
+                            : nb::getattr(owner, nb::getattr(object, "__name__"));
     }
     case Iterator:
       return iterator(object);
@@ -152,13 +153,15 @@ nb::object Copier::set(nb::handle object) {
 nb::object Copier::cell(nb::handle object) {
   nb::object copy = checked(PyCell_New(nullptr));
   remember(object, copy);
-  if (PyObject* value = PyCell_GET(object.ptr())) PyCell_SET(copy.ptr(), (*this)(value).release().ptr());
+  if (PyObject* value = PyCell_GET(object.ptr()))
+    PyCell_SET(copy.ptr(), (*this)(value).release().ptr());
   return copy;
 }
 
 nb::object Copier::bare_function(nb::handle original) {
   const auto* from = reinterpret_cast<PyFunctionObject*>(original.ptr());
-  return checked(PyFunction_NewWithQualName(from->func_code, from->func_globals, from->func_qualname));
+  return checked(
+      PyFunction_NewWithQualName(from->func_code, from->func_globals, from->func_qualname));
 }
 
 nb::object Copier::function(nb::handle object) {
@@ -166,10 +169,10 @@ nb::object Copier::function(nb::handle object) {
   remember(object, copy);
   const auto* from = reinterpret_cast<PyFunctionObject*>(object.ptr());
   auto* to = reinterpret_cast<PyFunctionObject*>(copy.ptr());
-  for (const auto field :
-       {&PyFunctionObject::func_closure, &PyFunctionObject::func_defaults,
-        &PyFunctionObject::func_kwdefaults, &PyFunctionObject::func_dict, &PyFunctionObject::func_name,
-        &PyFunctionObject::func_doc, &PyFunctionObject::func_module}) {
+  for (const auto field : {&PyFunctionObject::func_closure, &PyFunctionObject::func_defaults,
+                           &PyFunctionObject::func_kwdefaults, &PyFunctionObject::func_dict,
+                           &PyFunctionObject::func_name, &PyFunctionObject::func_doc,
+                           &PyFunctionObject::func_module}) {
     if (from->*field == nullptr) continue;
     PyObject* value = (*this)(from->*field).release().ptr();
     Py_XDECREF(std::exchange(to->*field, value));
@@ -181,7 +184,8 @@ nb::object Copier::function(nb::handle object) {
 nb::object Copier::iterator(nb::handle object) {
   static const nb::handle reduce_name = PyUnicode_InternFromString("__reduce__");
   static const nb::handle set_state_name = PyUnicode_InternFromString("__setstate__");
-  const auto parts = nb::borrow<nb::tuple>(checked(PyObject_CallMethodNoArgs(object.ptr(), reduce_name.ptr())));
+  const auto parts =
+      nb::borrow<nb::tuple>(checked(PyObject_CallMethodNoArgs(object.ptr(), reduce_name.ptr())));
   nb::object copy = checked(PyObject_CallObject(parts[0].ptr(), tuple(parts[1]).ptr()));
   if (parts.size() > 2 && !parts[2].is_none()) {
     checked(PyObject_CallMethodOneArg(copy.ptr(), set_state_name.ptr(), parts[2].ptr()));
@@ -200,7 +204,8 @@ nb::object Copier::instance(nb::handle object, nb::handle slots) {
     check(PyObject_GenericSetAttr(copy.ptr(), dict_name.ptr(), (*this)(attributes).ptr()));
   }
   for (const nb::handle slot : nb::borrow<nb::tuple>(slots)) {
-    const nb::object value = nb::steal(PyMemberDescr_Type.tp_descr_get(slot.ptr(), object.ptr(), nullptr));
+    const nb::object value =
+        nb::steal(PyMemberDescr_Type.tp_descr_get(slot.ptr(), object.ptr(), nullptr));
     if (value.is_valid()) {
       check(PyMemberDescr_Type.tp_descr_set(slot.ptr(), copy.ptr(), (*this)(value).ptr()));
     } else {

@@ -26,8 +26,9 @@ std::vector<PyObject*> referents(nb::handle object) {
 /// Whether it owns the memory of an array that a site returned.
 bool is_site_memory(nb::handle owner) {
   if (PyMemoryView_Check(owner.ptr())) owner = PyMemoryView_GET_BASE(owner.ptr());
-  return owner.is_valid() && (PyCapsule_CheckExact(owner.ptr()) ||
-                              std::string_view(Py_TYPE(owner.ptr())->tp_name).ends_with("nb_ndarray"));
+  return owner.is_valid() &&
+         (PyCapsule_CheckExact(owner.ptr()) ||
+          std::string_view(Py_TYPE(owner.ptr())->tp_name).ends_with("nb_ndarray"));
 }
 
 }  // namespace
@@ -41,7 +42,8 @@ bool is_plain_array(nb::handle array) {
          nb::getattr(nb::getattr(array, dtype_name), hasobject_name).is(Py_False);
 }
 
-CopyRules::CopyRules(nb::handle plan) : plan_(nb::borrow(plan)), marked_(plan.attr("shared_objects")) {
+CopyRules::CopyRules(nb::handle plan)
+    : plan_(nb::borrow(plan)), marked_(plan.attr("shared_objects")) {
   for (const nb::handle object : plan.attr("outside_objects")) outside_.insert(object.ptr());
 }
 
@@ -94,8 +96,9 @@ bool CopyRules::is_shared(nb::handle object) {
 bool CopyRules::is_constant(nb::handle object, int depth) {
   if (is_shared(object)) return true;
   if (depth > kDeepestItem || rule(object).kind != Kind::Tuple) return false;
-  return std::ranges::all_of(referents(object),
-                             [&](PyObject* item) { return PyType_Check(item) || is_constant(item, depth + 1); });
+  return std::ranges::all_of(referents(object), [&](PyObject* item) {
+    return PyType_Check(item) || is_constant(item, depth + 1);
+  });
 }
 
 bool CopyRules::is_sealed(nb::handle object, int depth) {
@@ -103,8 +106,9 @@ bool CopyRules::is_sealed(nb::handle object, int depth) {
   if (depth > kDeepestItem || Py_REFCNT(object.ptr()) > 1) return false;
   const Kind kind = rule(object).kind;
   if (kind == Kind::Array) return is_plain_array(object);
-  const bool holds_only_referents = kind == Kind::List || kind == Kind::Tuple || kind == Kind::Dict ||
-                                    kind == Kind::Set || kind == Kind::Instance;
+  const bool holds_only_referents = kind == Kind::List || kind == Kind::Tuple ||
+                                    kind == Kind::Dict || kind == Kind::Set ||
+                                    kind == Kind::Instance;
   return holds_only_referents && std::ranges::all_of(referents(object), [&](PyObject* item) {
            return PyType_Check(item) || is_sealed(item, depth + 1);
          });
