@@ -206,6 +206,6 @@ def test_another_threads_change_stays(daemon):
 
     feeder = threading.Thread(target=feed, daemon=daemon)
     feeder.start()
-    with pytest.raises(wf.ModelError, match="'values'.*another thread"):
+    with pytest.raises(wf.ModelError, match=r"'values'.*another thread"):
         wf.smc(model, values, particles=2, engine="worlds")
     assert values == [1.0]

@@ -203,3 +203,13 @@ def test_importance_keeps_no_run_waiting(engine):
     post = wf.importance(walk, YS, particles=50, limits=wf.Limits(fibers=3), engine=engine)
     terms = stats.norm.logpdf(YS, post["x"]).sum(axis=1)
     assert post.log_evidence == pytest.approx(np.log(np.mean(np.exp(terms))))
+
+
+def test_importance_reports_a_share_of_its_work(engine):
+    def report(done, total):
+        if 0 < done < total:
+            raise TimeoutError
+
+    ys, particles = np.zeros(1000), {"graph": 10**6, "worlds": 2000}[engine]
+    with pytest.raises(TimeoutError):
+        wf.importance(walk, ys, particles=particles, keep=(), progress=report, engine=engine)

@@ -79,7 +79,8 @@ class Runs final : public Population {
       heirs_.assign(size(), kUnclaimed);
       for (Lane lane = 0; lane < ancestors.size(); ++lane) heirs_.at(ancestors[lane]) = lane;
       list_lanes(childless_, size(), [&](Lane lane) { return heirs_[lane] == kUnclaimed; });
-      list_lanes(forks_, ancestors.size(), [&](Lane lane) { return heirs_[ancestors[lane]] != lane; });
+      list_lanes(forks_, ancestors.size(),
+                 [&](Lane lane) { return heirs_[ancestors[lane]] != lane; });
 
       // Each spare ends just before its fork is made, so there are never more runs than lanes.
       const std::size_t spares = std::min(childless_.size(), forks_.size());
@@ -87,7 +88,8 @@ class Runs final : public Population {
       next_.resize(ancestors.size() + 1);  // the last entry takes what no lane does
       const Key keys = next_keys();
       for (std::size_t i = 0; i < forks_.size(); ++i) {
-        prefetch_ahead<Pass::Select>(i, forks_.size(), [&](std::size_t k) { return ancestors[forks_[k]]; });
+        prefetch_ahead<Pass::Select>(i, forks_.size(),
+                                     [&](std::size_t k) { return ancestors[forks_[k]]; });
         prefetch_ahead<Pass::Select>(i, spares, [&](std::size_t k) { return childless_[k]; });
         const Lane lane = forks_[i];
         next_[lane] = engine_->fork(*runs_[ancestors[lane]], keys.split(lane),
@@ -166,9 +168,14 @@ class Runs final : public Population {
   bool advance_lanes(const Step& step, bool densities) {
     Engine& engine = *engine_;
     const std::size_t count = step.subset.empty() ? size() : step.subset.size();
-    const auto lane_at = [subset = step.subset](std::size_t i) { return subset.empty() ? static_cast<Lane>(i) : subset[i]; };
+    const auto lane_at = [subset = step.subset](std::size_t i) {
+      return subset.empty() ? static_cast<Lane>(i) : subset[i];
+    };
     bool any_waiting = false;
     Lane next_audit = 0;
+    // Whole runs are the progress of an algorithm that counts nothing else.
+    Progress& progress = engine.monitor().progress;
+    const bool counted = step.to_end && progress.total == 0 && progress.done == 0;
     engine.take_terms();
     for (std::size_t i = 0; i < count; ++i) {
       const Lane lane = lane_at(i);
@@ -197,6 +204,7 @@ class Runs final : public Population {
         }
         run.world.forget();
       }
+      if (counted) progress = {.done = i + 1, .total = count};
       engine.monitor().poll(kStepWork);
     }
     return any_waiting;
