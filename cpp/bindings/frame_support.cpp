@@ -22,7 +22,8 @@ struct Helper {
 };
 
 template <Body kBody>
-PyObject* entry(PyObject* /*self*/, PyObject* const* args, std::size_t flags, PyObject* keywords) noexcept {
+PyObject* entry(PyObject* /*self*/, PyObject* const* args, std::size_t flags,
+                PyObject* keywords) noexcept {
   try {
     const Run* run = Run::current();
     if (run != nullptr && run->frames != nullptr) {
@@ -38,24 +39,29 @@ PyObject* entry(PyObject* /*self*/, PyObject* const* args, std::size_t flags, Py
 }
 
 PyObject* call(Frames& frames, PyObject* const* args, std::size_t count, PyObject* keywords) {
-  return frames.call(static_cast<int>(PyLong_AsLong(args[0])), args[1], args + 2, count - 2, keywords);
+  return frames.call(static_cast<int>(PyLong_AsLong(args[0])), args[1], args + 2, count - 2,
+                     keywords);
 }
 
-PyObject* reenter(Frames& frames, PyObject* const* /*args*/, std::size_t /*count*/, PyObject* /*keywords*/) {
+PyObject* reenter(Frames& frames, PyObject* const* /*args*/, std::size_t /*count*/,
+                  PyObject* /*keywords*/) {
   return frames.reenter();
 }
 
-PyObject* whole(Frames& frames, PyObject* const* args, std::size_t /*count*/, PyObject* /*keywords*/) {
+PyObject* whole(Frames& frames, PyObject* const* args, std::size_t /*count*/,
+                PyObject* /*keywords*/) {
   frames.histories().restore(args[0], frames.rules());
   return Py_NewRef(args[0]);
 }
 
-PyObject* length(Frames& frames, PyObject* const* args, std::size_t /*count*/, PyObject* /*keywords*/) {
+PyObject* length(Frames& frames, PyObject* const* args, std::size_t /*count*/,
+                 PyObject* /*keywords*/) {
   const Py_ssize_t size = PyObject_Length(args[0]);
   return size < 0 ? nullptr : PyLong_FromSize_t(size + frames.histories().missing(args[0]));
 }
 
-PyObject* item(Frames& frames, PyObject* const* args, std::size_t /*count*/, PyObject* /*keywords*/) {
+PyObject* item(Frames& frames, PyObject* const* args, std::size_t /*count*/,
+               PyObject* /*keywords*/) {
   PyObject* list = args[0];
   const auto missing = static_cast<Py_ssize_t>(frames.histories().missing(list));
   if (missing > 0 && PyLong_CheckExact(args[1])) {
@@ -73,17 +79,19 @@ PyObject* item(Frames& frames, PyObject* const* args, std::size_t /*count*/, PyO
 }
 
 nb::dict helpers() {
-  static std::array members{
-      PyMemberDef{"__vectorcalloffset__", T_PYSSIZET, offsetof(Helper, vectorcall), READONLY, nullptr},
-      PyMemberDef{}};
+  static std::array members{PyMemberDef{"__vectorcalloffset__", T_PYSSIZET,
+                                        offsetof(Helper, vectorcall), READONLY, nullptr},
+                            PyMemberDef{}};
   std::array slots{PyType_Slot{Py_tp_members, members.data()},
-                   PyType_Slot{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)}, PyType_Slot{}};
+                   PyType_Slot{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                   PyType_Slot{}};
   PyType_Spec spec{"worldfork._core.FrameHelper", sizeof(Helper), 0,
                    Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
   const nb::object type = checked(PyType_FromSpec(&spec));
   nb::dict all;
   const auto add = [&](const char* name, vectorcallfunc function) {
-    const nb::object helper = checked(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+    const nb::object helper =
+        checked(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
     reinterpret_cast<Helper*>(helper.ptr())->vectorcall = function;
     all[name] = helper;
   };

@@ -1,6 +1,7 @@
-// The older items of lists that a model appends to. They are moved out of the list at a fork, so that
-// worlds share them, and moved back when the model asks for more than the newest. Only a list that
-// one variable alone holds is split, and worldfork._frames.histories rewrites each use of that variable.
+// The older items of lists that a model appends to. They are moved out of the list at a fork, so
+// that worlds share them, and moved back when the model asks for more than the newest. Only a list
+// that one variable alone holds is split, and worldfork._frames.histories rewrites each use of that
+// variable.
 #pragma once
 
 #include <cstddef>

@@ -24,7 +24,8 @@ class Probe final : public Runtime {
     if (barrier || done) coroutine->suspend();
     return value;
   }
-  std::any effect(const std::function<std::any()>& /*action*/, const Location& /*location*/) override {
+  std::any effect(const std::function<std::any()>& /*action*/,
+                  const Location& /*location*/) override {
     done = true;
     coroutine->suspend();
     return {};

@@ -184,7 +184,9 @@ class Grammar:
             lambda: [f"{self.pick('a', 'b', 'c')} = {value()}"],
             lambda: [f"{self.pick('a', 'c', 'total')} {self.pick('+=', '-=')} {value()}"],
             lambda: [f"a, c = {value()}, {value()}"],
-            lambda: [f"{self.pick('out[0]', 'out[1]', 'view[1]')} {self.pick('=', '+=')} {value()}"],
+            lambda: [
+                f"{self.pick('out[0]', 'out[1]', 'view[1]')} {self.pick('=', '+=')} {value()}"
+            ],
             lambda: [f"k = wf.sample({self.key()}, dist.Categorical([0.2, 0.5, 0.3]))"],
             lambda: [f"wf.observe({self.key()}, dist.Normal({value()}, 1.0), data[1])"],
             lambda: [f"wf.factor({self.key()}, {value()}, barrier={self.pick('True', 'False')})"],
@@ -193,9 +195,18 @@ class Grammar:
             options.append(lambda: [f"history.append({value()})"])
             options.append(lambda: [f"state[{self.pick('u', 'v')!r}] += {value()}"])
         if not self.recordable:
-            options.append(lambda: [f"out[wf.sample({self.key()}, dist.Bernoulli(0.5))] += {value()}"])
+            options.append(
+                lambda: [f"out[wf.sample({self.key()}, dist.Bernoulli(0.5))] += {value()}"]
+            )
         if depth > 0:
-            compound = [self.branch, self.branch, self.loop, self.loop, self.latent_loop, self.scope]
+            compound = [
+                self.branch,
+                self.branch,
+                self.loop,
+                self.loop,
+                self.latent_loop,
+                self.scope,
+            ]
             compound += [] if self.masked and self.recordable else [self.scan, self.cleanup]
             compound += [] if self.recordable else [self.handler, self.match, self.open_loop]
             options += [lambda make=make: make(depth - 1) for make in compound]
@@ -240,7 +251,11 @@ class Grammar:
     def open_loop(self, depth):
         index = self.fresh("i")
         with self.inside(index):
-            lines = [f"{index} = 0", f"while {index} < 2 and {self.condition()}:", f"    {index} += 1"]
+            lines = [
+                f"{index} = 0",
+                f"while {index} < 2 and {self.condition()}:",
+                f"    {index} += 1",
+            ]
             lines += self.block(depth)
         return [*lines, "else:", *self.block(depth)]
 
