@@ -169,8 +169,14 @@ PyObject* Frames::reenter() {
   return from_expr(dynamic_cast<Shortcut&>(plan_->runtime).answer()).release().ptr();
 }
 
+void Frames::set_result(nb::object result) {
+  if (calls_.empty() || calls_.back().routine != nullptr) return;
+  calls_.back().callee = Callee::OtherSite;
+  calls_.back().subject = std::move(result);
+}
+
 bool Frames::prepare_to_park() {
-  if (calls_.empty()) return false;
+  if (calls_.empty() || midway_) return false;
   if (calls_.back().routine != nullptr) {
     for (const Call& call : calls_) {
       if (call.routine != nullptr) call.routine->leads_to_site = true;

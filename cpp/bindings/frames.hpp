@@ -64,6 +64,11 @@ class Frames {
   /// In a copy on its way back: goes on with the call that the innermost frame was making.
   PyObject* reenter();
 
+  /// The site function that is running has further sites to visit, or no longer has.
+  void set_midway(bool midway) { midway_ = midway; }
+  /// The site function that is running returns `result`, whatever the engine answers.
+  void set_result(nb::object result);
+
   /// Called by the run before it parks. Whether every frame is resumable.
   bool prepare_to_park();
   /// Whether some frame is inside a `try` or a `with`.
@@ -97,6 +102,7 @@ class Frames {
   std::size_t entered_ = 0;  // how many calls a copy has gone back into
   bool left_ = false;
   std::size_t sites_ = 0;
+  bool midway_ = false;
   Histories histories_;
 };
 

@@ -22,6 +22,8 @@ NB_MODULE(_core, m) {
   bind_probe(m);
   bind_trace(m);
   bind_savepoint(m);
+  bind_exact(m);
+  bind_alteration(m);
   bind_smc(m);
   bind_hamiltonian(m);
   bind_block(m);

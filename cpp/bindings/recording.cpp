@@ -11,6 +11,7 @@
 
 #include "bindings/convert.hpp"
 #include "bindings/expr.hpp"
+#include "bindings/recording.hpp"
 #include "bindings/run.hpp"
 #include "graph/density/density.hpp"
 #include "worldfork/core/error.hpp"
@@ -21,10 +22,6 @@
 
 namespace worldfork::bindings {
 namespace {
-
-struct SharedGraph {
-  std::shared_ptr<const Graph> graph;
-};
 
 std::vector<Expr> to_exprs(nb::handle values) {
   std::vector<Expr> result;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,12 +14,16 @@
 
 namespace worldfork::bindings {
 
+struct Alteration;
+
 /// Turns the names that a model writes into addresses: scopes, then the name, then scan steps.
 struct Naming {
   Address prefix;
   std::vector<Address> outer_prefixes;
   std::vector<std::int64_t> steps;  ///< Of the enclosing scans, outermost first.
   Visits occurrences;
+  /// The innermost `condition`, `fix` or `do` that the run is in.
+  std::shared_ptr<const Alteration> alteration;
 
   /// `None` gives a structural name: the file and line, and how often the run has been there.
   Address resolve(nb::handle name, const Location& location);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "bindings/alteration.hpp"
 #include "bindings/convert.hpp"
 #include "bindings/law.hpp"
 #include "bindings/run.hpp"
@@ -34,8 +35,24 @@ nb::object in_run(const char* what, const Body& body) {
 
 /// Where a site is, and the conversion of its arguments with errors that say so.
 struct Place {
-  Place(Run& run, nb::handle name)
-      : location(caller_location()), address(run.naming.resolve(name, location)) {}
+  Place(Run& run, nb::handle name, nb::handle parents = Py_None)
+      : location(caller_location()), address(run.naming.resolve(name, location)) {
+    if (!parents.is_none()) declare(run.naming, parents);
+  }
+
+  void declare(const Naming& naming, nb::handle parents) const {
+    if (!nb::isinstance<nb::list>(parents)) {
+      fail(Cause::Model, describe(address, location), ": parents must be a list of names, not ",
+           nb::repr(parents).c_str());
+    }
+    nb::list names;
+    nb::list steps;
+    for (const nb::handle name : parents) names.append(from_address(read(to_address, name)));
+    for (const std::int64_t step : naming.steps) steps.append(step);
+    nb::module_::import_("worldfork._declared")
+        .attr("declare")(from_address(address), names, from_address(naming.prefix),
+                         nb::tuple(steps));
+  }
 
   template <class Result>
   Result read(Result (*convert)(nb::handle), nb::handle argument) const {
@@ -53,32 +70,39 @@ struct Place {
   Address address;
 };
 
-nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal) {
+Expr visit(Run& run, Site site) {
+  std::optional<Expr> given = visit_altered(run, site);
+  return given ? std::move(*given) : run.visit(std::move(site));
+}
+
+nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal,
+                  nb::handle parents) {
   return in_run("sample", [&](Run& run) {
-    Place at(run, name);
+    Place at(run, name, parents);
     Law law = at.read(to_law, d);
     Law guide = proposal.is_none() ? Law() : at.read(to_law, proposal);
     const auto batch = shape.is_none() ? std::nullopt : std::optional(at.read(to_shape, shape));
-    return from_expr(run.visit(
-        sample_site(std::move(at.address), at.location, std::move(law), batch, std::move(guide))));
+    return from_expr(visit(run, sample_site(std::move(at.address), at.location, std::move(law),
+                                            batch, std::move(guide))));
   });
 }
 
-nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle mask, bool barrier) {
+nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle mask, bool barrier,
+                   nb::handle parents) {
   return in_run("observe", [&](Run& run) {
-    Place at(run, name);
+    Place at(run, name, parents);
     Law law = at.read(to_law, d);
     const Expr datum = at.read(to_expr, value);
     const auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
-    run.visit(
-        observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));
+    visit(run,
+          observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));
     return nb::none();
   });
 }
 
-nb::object factor(nb::handle name, nb::handle log_weight, bool barrier) {
+nb::object factor(nb::handle name, nb::handle log_weight, bool barrier, nb::handle parents) {
   return in_run("factor", [&](Run& run) {
-    Place at(run, name);
+    Place at(run, name, parents);
     const Expr value = at.read(to_expr, log_weight);
     run.visit(factor_site(std::move(at.address), at.location, value, barrier));
     return nb::none();
@@ -94,11 +118,13 @@ nb::object require(nb::handle condition) {
   });
 }
 
-nb::object deterministic(nb::handle name, nb::handle value) {
+nb::object deterministic(nb::handle name, nb::handle value, nb::handle parents) {
   return in_run("deterministic", [&](Run& run) {
-    Place at(run, name);
+    Place at(run, name, parents);
     const Expr recorded = at.read(to_expr, value);
-    run.visit(deterministic_site(std::move(at.address), at.location, recorded));
+    Site site = deterministic_site(std::move(at.address), at.location, recorded);
+    if (const std::optional<Expr> given = visit_altered(run, site)) return from_expr(*given);
+    run.visit(std::move(site));
     return nb::borrow(value);
   });
 }
@@ -173,44 +199,53 @@ void leave_step() {
 }
 
 nb::object recorded_scan(nb::handle step, nb::handle init, nb::handle xs) {
-  nb::object result = Run::current_or_forward("scan").scan(step, init, xs);
+  Run& run = Run::current_or_forward("scan");
+  if (run.naming.alteration) return nb::none();  // its steps may differ
+  nb::object result = run.scan(step, init, xs);
   return result.is_valid() ? result : nb::none();
 }
 
 }  // namespace
 
 #define WORLDFORK_NAME "name: str | int | tuple[str | int, ...] | None"
+#define WORLDFORK_PARENTS "parents: list[typing.Any] | None = None"
 
 void bind_sites(nb::module_& m) {
   m.def(
       "sample", sample, "name"_a.none(), "d"_a, nb::kw_only(), "shape"_a = nb::none(),
-      "proposal"_a = nb::none(),
-      nb::sig("def sample(" WORLDFORK_NAME ", d: object, *, "
-              "shape: int | tuple[int, ...] | None = None, proposal: object = None) -> typing.Any"),
+      "proposal"_a = nb::none(), "parents"_a = nb::none(),
+      nb::sig(
+          "def sample(" WORLDFORK_NAME ", d: object, *, "
+          "shape: int | tuple[int, ...] | None = None, proposal: object = None, " WORLDFORK_PARENTS
+          ") -> typing.Any"),
       R"(Draw a latent from the distribution `d`.
 
 `shape` excludes the event dimensions. With a `proposal`, inference draws from that instead and
-corrects the weight. A scalar comes back as a float or an int, an array as a new NumPy array.)");
+corrects the weight. A scalar comes back as a float or an int, an array as a new NumPy array.
+`parents` names the sites that decide whether it is reached and its law, for `wf.gfi` traces.)");
 
   m.def("observe", observe, "name"_a.none(), "d"_a, "value"_a.none(), nb::kw_only(),
-        "mask"_a = nb::none(), "barrier"_a = true,
+        "mask"_a = nb::none(), "barrier"_a = true, "parents"_a = nb::none(),
         nb::sig("def observe(" WORLDFORK_NAME ", d: object, value: object, *, "
-                "mask: object = None, barrier: bool = True) -> None"),
+                "mask: object = None, barrier: bool = True, " WORLDFORK_PARENTS ") -> None"),
         R"(Score the datum `value` under the distribution `d`.
 
 NaN, None, a masked entry, a pandas or polars null and an entry whose `mask` is false are missing,
 and are not scored. Particles may be resampled after a `barrier`.)");
 
   m.def("factor", factor, "name"_a.none(), "log_weight"_a, nb::kw_only(), "barrier"_a = false,
+        "parents"_a = nb::none(),
         nb::sig("def factor(" WORLDFORK_NAME ", log_weight: object, *, "
-                "barrier: bool = False) -> None"),
+                "barrier: bool = False, " WORLDFORK_PARENTS ") -> None"),
         "Add `log_weight`, or the sum of an array of them, to the run's log weight.");
 
   m.def("require", require, "condition"_a.none(), nb::sig("def require(condition: object) -> None"),
         "Give the run zero weight unless `condition`, or every entry of it, is true.");
 
-  m.def("deterministic", deterministic, "name"_a.none(), "value"_a.none(),
-        nb::sig("def deterministic(" WORLDFORK_NAME ", value: object) -> typing.Any"),
+  m.def("deterministic", deterministic, "name"_a.none(), "value"_a.none(), nb::kw_only(),
+        "parents"_a = nb::none(),
+        nb::sig("def deterministic(" WORLDFORK_NAME ", value: object, *, " WORLDFORK_PARENTS
+                ") -> typing.Any"),
         "Record a number or an array under `name` without scoring it, and return it.");
 
   m.def("rng", rng, nb::sig("def rng() -> numpy.random.Generator"),

@@ -7,6 +7,7 @@
 #include "worldfork/expr/lu.hpp"
 #include "worldfork/graph/compile.hpp"
 #include "worldfork/graph/odeint.hpp"
+#include "worldfork/infer/exact.hpp"
 #include "worldfork/infer/hamiltonian.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/callable.hpp"

@@ -1,17 +1,12 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import dist, select
-from worldfork._core import Limits
-from worldfork import savepoint
-from worldfork._core import deterministic, factor, observe, require, rng, sample, scope
+from worldfork import dist, math, savepoint, select
+from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
-from worldfork import math
 from worldfork.compiler import Compiled, compile, explain
-from worldfork.ode import odeint
-from worldfork.hamiltonian import hmc, nuts
-from worldfork.particles import importance, smc
-from worldfork.posterior import Posterior
+from worldfork.conditioning import condition, do, fix
+from worldfork.enumeration import exact
 from worldfork.errors import (
     DataError,
     Error,
@@ -26,17 +21,15 @@ from worldfork.errors import (
     UnsupportedError,
     ZeroWeightError,
 )
+from worldfork.hamiltonian import hmc, nuts
+from worldfork.nonparametric import ChineseRestaurant, memo
+from worldfork.ode import odeint
+from worldfork.particles import importance, smc
+from worldfork.posterior import Posterior
 
 __all__ = [
+    "ChineseRestaurant",
     "Compiled",
-    "compile",
-    "explain",
-    "math",
-    "importance",
-    "smc",
-    "hmc",
-    "nuts",
-    "Posterior",
     "DataError",
     "Error",
     "InferenceWarning",
@@ -45,16 +38,28 @@ __all__ = [
     "ModelError",
     "NumericalError",
     "OptionError",
+    "Posterior",
     "RecordingError",
+    "Slot",
     "StateError",
     "UnknownSiteError",
     "UnsupportedError",
     "ZeroWeightError",
-    "dist",
-    "Slot",
+    "compile",
+    "condition",
     "deterministic",
+    "dist",
+    "do",
     "effect",
+    "exact",
+    "explain",
     "factor",
+    "fix",
+    "hmc",
+    "importance",
+    "math",
+    "memo",
+    "nuts",
     "observe",
     "odeint",
     "require",
@@ -63,7 +68,8 @@ __all__ = [
     "savepoint",
     "scan",
     "scope",
+    "select",
     "shared",
     "slot",
-    "select",
+    "smc",
 ]

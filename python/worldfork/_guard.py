@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from worldfork._changed import Changed
 from worldfork._state import Slot, forget_unused, is_shared
 from worldfork.errors import ModelError
 
@@ -134,7 +135,10 @@ def _extended(path: str, step: str) -> str:
 
 def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
     keywords: dict[str, Any] = {}
-    while isinstance(model, functools.partial):
+    while isinstance(model, functools.partial | Changed):
+        if isinstance(model, Changed):
+            model = model.__wrapped__
+            continue
         model, args, keywords = model.func, model.args + args, model.keywords | keywords
     try:
         bound = inspect.signature(model).bind_partial(*args, **keywords)

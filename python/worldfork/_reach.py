@@ -157,6 +157,21 @@ class Reach:
         found = (o for o in self._objects.values() if issubclass(type(o), tuple(kinds)))
         return enumerate((o for o in found if not _is_maker(o)), 1)
 
+    @property
+    def makes_generators(self) -> bool:
+        """Whether the code names something that makes a random generator."""
+        return any(self._making_lines.values())
+
+    def watch_generators(self) -> Callable[[], str | None]:
+        """A function that describes a generator which has advanced since this call, if any has."""
+        before = self._generator_states()
+
+        def advanced() -> str | None:
+            after = self._generator_states()
+            return next((n for n, state in before.items() if after.get(n, state) != state), None)
+
+        return advanced
+
     @contextmanager
     def forbid_unrecordable(self) -> Iterator[None]:
         """Raise a `RecordingError` at the end of a block that made or advanced a generator.
@@ -176,7 +191,7 @@ class Reach:
                 made.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
             return None if made else on_line
 
-        before, tracer = self._generator_states(), sys.gettrace()
+        advanced, tracer = self.watch_generators(), sys.gettrace()
         if self._making_lines or self._catching:
             sys.settrace(on_call)
         try:
@@ -191,10 +206,8 @@ class Reach:
             )
         if made:
             raise RecordingError(f"{made[0]}: the model makes a random generator, and {_CURE}")
-        after = self._generator_states()
-        for name, state in before.items():
-            if after.get(name, state) != state:
-                raise RecordingError(f"the model draws from {name}, and {_CURE}")
+        if name := advanced():
+            raise RecordingError(f"the model draws from {name}, and {_CURE}")
 
 
 def _is_maker(value: Any) -> bool:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from worldfork import _core
+from worldfork._changed import Changed
 from worldfork._frames import support
 from worldfork._frames.expressions import Expressions, Point
 from worldfork._frames.histories import mark_histories
@@ -23,6 +24,7 @@ from worldfork._frames.statements import Statements
 from worldfork._frames.syntax import SUPPORT, TARGET, load, store
 from worldfork._reach import is_library
 from worldfork._scan import scan
+from worldfork.nonparametric import ChineseRestaurant, Memo
 from worldfork.rewrite import NotRewritable, Rewriter
 from worldfork.rewrite.build import SAME_NAME
 from worldfork.rewrite.names import global_value, local_names, own_nodes
@@ -33,6 +35,8 @@ INDIRECTLY = (
     "by something other than a plain call, such as a generator, map, a constructor, an operator "
     "or a finally block"
 )
+# The library functions that reach sites.
+_FRAMED = (scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -77,7 +81,7 @@ def is_body(code: object) -> bool:
 def _may_reach_site(callee: object) -> bool:
     """A wrong no costs a replay, and never a site."""
     if isinstance(callee, FunctionType):
-        return callee is scan or not is_library(callee.__globals__.get("__name__"))
+        return callee in _FRAMED or not is_library(callee.__globals__.get("__name__"))
     if isinstance(callee, type | BuiltinFunctionType | np.ufunc):
         return False
     return _is_site(callee) or type(callee) not in (type(np.sum), type(_core.rng))
