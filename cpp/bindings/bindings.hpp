@@ -18,6 +18,7 @@ void bind_hamiltonian(nb::module_& m);
 void bind_selector(nb::module_& m);
 void bind_density(nb::module_& m);
 void bind_model(nb::module_& m);
+void bind_walker(nb::module_& m);
 void bind_posterior(nb::module_& m);
 void bind_smc(nb::module_& m);
 void bind_exact(nb::module_& m);

@@ -12,6 +12,7 @@ NB_MODULE(_core, m) {
   bind_selector(m);
   bind_density(m);
   bind_model(m);
+  bind_walker(m);
   bind_recording(m);
   bind_odeint(m);
   bind_posterior(m);

@@ -11,8 +11,7 @@ namespace {
 class GraphModel final : public Model {
  public:
   explicit GraphModel(std::shared_ptr<const Graph> graph)
-      : plans_(std::make_shared<lanes::Plans>(graph)),
-        nets_(std::make_shared<moves::Nets>(std::move(graph))) {}
+      : plans_(std::make_shared<lanes::Plans>(std::move(graph))) {}
 
   std::string_view engine() const override { return "graph"; }
   std::unique_ptr<Population> populate(const Launch& launch) const override {
@@ -27,12 +26,11 @@ class GraphModel final : public Model {
     return density;
   }
   std::unique_ptr<Walker> walker(const WalkerOptions& options) const override {
-    return std::make_unique<moves::NetWalker>(nets_->under(options.policy), options);
+    return std::make_unique<moves::NetWalker>(plans_->nets().under(options.policy), options);
   }
 
  private:
   std::shared_ptr<lanes::Plans> plans_;
-  std::shared_ptr<moves::Nets> nets_;
   mutable std::mutex mutex_;
   mutable std::unique_ptr<const Density> density_;
 };

@@ -37,6 +37,7 @@ struct Needs {
   std::vector<bool> watched;  ///< By site.
   bool densities = false;
   bool barriers = true;
+  bool paths = false;  ///< Whether every sample is carried to the end.
   bool operator==(const Needs&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #include "graph/lanes/plan.hpp"
 
 #include <string_view>
+#include "graph/moves/net.hpp"
 
 namespace worldfork::lanes {
 namespace {
@@ -20,7 +21,7 @@ const T& keep(std::vector<T>& kept, T item) {
 Plan::Plan(std::shared_ptr<const Graph> graph, Needs needs)
     : graph_(std::move(graph)),
       needs_(std::move(needs)),
-      schedule_(*graph_, needs_.watched, needs_.barriers),
+      schedule_(*graph_, needs_.watched, needs_.barriers, needs_.paths),
       substitution_(graph_->tape),
       routines_(schedule_.stages()) {}
 
@@ -65,7 +66,8 @@ Lowered Plan::probe(std::size_t stage, const Situation& situation) {
   return lower(*graph_, schedule_.stage(stage), needs_, situation, substitution_, true);
 }
 
-Plans::Plans(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {
+Plans::Plans(std::shared_ptr<const Graph> graph)
+    : graph_(std::move(graph)), nets_(std::make_shared<moves::Nets>(graph_)) {
   for (const Site& site : graph_->sites) {
     stats_.barriers += site.barrier ? 1 : 0;
     stats_.missing += site.missing;

@@ -9,6 +9,10 @@
 
 #include "graph/lanes/lowering.hpp"
 
+namespace worldfork::moves {
+class Nets;
+}
+
 namespace worldfork::lanes {
 
 /// One stage in one situation.
@@ -56,9 +60,11 @@ class Plans {
   /// What is known without running the graph.
   const PopulationStats& stats() const { return stats_; }
   std::shared_ptr<Plan> plan(const Needs& needs);
+  moves::Nets& nets() const { return *nets_; }
 
  private:
   std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<moves::Nets> nets_;
   PopulationStats stats_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Plan>> plans_;

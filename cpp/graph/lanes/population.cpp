@@ -4,6 +4,7 @@
 #include <deque>
 #include <numeric>
 
+#include "graph/lanes/mover.hpp"
 #include "graph/lanes/runner.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -69,26 +70,40 @@ class Relay final : public Sink {
 class LanePopulation final : public Population {
  public:
   LanePopulation(std::shared_ptr<Plans> plans, const Launch& launch, Incident last_zero = {})
-      : plans_(std::move(plans)), launch_(launch), runner_(launch, std::move(last_zero)) {}
+      : plans_(std::move(plans)),
+        launch_(launch),
+        runner_(launch, std::move(last_zero)),
+        mover_(plans_, launch),
+        alive_(is_movable() ? launch.size : 0, true) {}
 
   std::size_t size() const override { return launch_.size; }
 
   bool advance(const Step& step) override {
     check(step);
-    if (!plan_) start(!step.to_end || !step.subset.empty());
-    const bool whole = step.subset.empty() || step.subset.size() == size();
-    if (whole && cohorts_.size() == 1) return runner_.advance(*plan_, cohorts_[0], step, size());
-
-    std::vector<bool> chosen(size(), whole);
-    for (const Lane lane : step.subset) chosen[lane] = true;
-    split(chosen);
-    Relay relay;
-    bool stopped = false;
-    for (Cohort& cohort : cohorts_) {
-      if (chosen[cohort.members[0]]) stopped |= advance_part(cohort, step, relay);
+    const bool stopped = advance_cohorts(step);
+    for (std::size_t lane = 0; is_movable() && lane < step.log_weight.size(); ++lane) {
+      alive_[lane] = alive_[lane] && step.log_weight[lane] > -kInfinity;
     }
-    if (step.sink != nullptr) relay.deliver(*step.sink);
     return stopped;
+  }
+
+  void revise(const Revision& revision) override {
+    if (!is_movable()) return Population::revise(revision);
+    check({.subset = revision.subset});
+    std::vector<bool> chosen = revision.subset.empty() ? alive_ : std::vector<bool>(size());
+    for (const Lane lane : revision.subset) chosen[lane] = alive_[lane];
+    if (plan_) mover_.revise(*plan_, cohorts_, revision, chosen);
+  }
+
+  void paths(Sink& sink) override {
+    if (!is_movable()) return Population::paths(sink);
+    if (cohorts_.size() == 1) return mover_.paths(*plan_, cohorts_[0], sink);
+    Relay relay;
+    for (Cohort& cohort : cohorts_) {
+      relay.begin(cohort.members);
+      mover_.paths(*plan_, cohort, relay);
+    }
+    relay.deliver(sink);
   }
 
   void select(std::span<const Lane> ancestors) override {
@@ -99,6 +114,9 @@ class LanePopulation final : public Population {
       select_parts(ancestors);
     }
     launch_.size = ancestors.size();
+    if (!is_movable()) return;
+    const std::vector<bool> parents = std::exchange(alive_, {});
+    for (const Lane ancestor : ancestors) alive_.push_back(parents[ancestor]);
   }
 
   std::unique_ptr<Population> fork(Key key) override {
@@ -106,6 +124,7 @@ class LanePopulation final : public Population {
     launch.key = key;
     auto copy = std::make_unique<LanePopulation>(plans_, launch, runner_.last_zero());
     copy->plan_ = plan_;
+    copy->alive_ = alive_;
     for (Cohort& cohort : cohorts_) {
       copy->cohorts_.push_back(
           {cohort.stage, cohort.columns.copy(all_lanes(cohort.columns.lanes())), cohort.members});
@@ -119,7 +138,8 @@ class LanePopulation final : public Population {
     std::size_t doubles = 0;
     for (std::size_t k = 0; const Expr& x : plans_->graph()->returns) {
       check_memory(doubles += size() * x.size(), launch_.limits.memory);
-      Array leaf = Array::uninitialised(Shape{static_cast<std::int64_t>(size())} + x.shape(), x.dtype());
+      Array leaf =
+          Array::uninitialised(Shape{static_cast<std::int64_t>(size())} + x.shape(), x.dtype());
       for (Cohort& cohort : cohorts_) collect(cohort, x, plan_->schedule().returns()[k], leaf);
       result.leaves.push_back(std::move(leaf));
       if (launch_.monitor != nullptr) launch_.monitor->poll(size() * x.size());
@@ -139,15 +159,37 @@ class LanePopulation final : public Population {
   }
 
  private:
+  bool is_movable() const { return !launch_.movable.is_none(); }
+
+  bool advance_cohorts(const Step& step) {
+    if (!plan_) start(!step.to_end || !step.subset.empty());
+    const bool whole = step.subset.empty() || step.subset.size() == size();
+    if (whole && cohorts_.size() == 1) return runner_.advance(*plan_, cohorts_[0], step, size());
+
+    std::vector<bool> chosen(size(), whole);
+    for (const Lane lane : step.subset) chosen[lane] = true;
+    split(chosen);
+    Relay relay;
+    bool stopped = false;
+    for (Cohort& cohort : cohorts_) {
+      if (chosen[cohort.members[0]]) stopped |= advance_part(cohort, step, relay);
+    }
+    if (step.sink != nullptr) relay.deliver(*step.sink);
+    return stopped;
+  }
+
   void check(const Step& step) const {
     if (step.policy != nullptr && step.policy->kernel) {
       fail(Cause::Unsupported,
-           "a site kernel needs concrete values, which the graph engine lacks: use the worlds engine");
+           "a site kernel needs concrete values, which the graph engine lacks: use the worlds "
+           "engine");
     }
     const bool terms =
         !step.log_prior.empty() || !step.log_likelihood.empty() || !step.log_proposal.empty();
-    if (terms && !launch_.densities) fail(Cause::Option, "the population was made without densities");
-    for (const auto span : {step.log_weight, step.log_prior, step.log_likelihood, step.log_proposal}) {
+    if (terms && !launch_.densities)
+      fail(Cause::Option, "the population was made without densities");
+    for (const auto span :
+         {step.log_weight, step.log_prior, step.log_likelihood, step.log_proposal}) {
       if (span.empty() || span.size() == size()) continue;
       fail(Cause::Option, "a population of ", size(), " was given ", span.size(), " log weights");
     }
@@ -161,7 +203,7 @@ class LanePopulation final : public Population {
   /// A population that goes straight to its end needs no stage boundary at its barriers.
   void start(bool barriers) {
     const std::vector<Site>& sites = plans_->graph()->sites;
-    Needs needs{std::vector<bool>(sites.size()), launch_.densities, barriers};
+    Needs needs{std::vector<bool>(sites.size()), launch_.densities, barriers, is_movable()};
     for (std::size_t i = 0; i < sites.size() && !launch_.watch.is_none(); ++i) {
       const SiteKind kind = sites[i].kind;
       needs.watched[i] = (kind == SiteKind::Sample || kind == SiteKind::Deterministic) &&
@@ -250,6 +292,8 @@ class LanePopulation final : public Population {
   std::shared_ptr<Plans> plans_;
   Launch launch_;
   Runner runner_;
+  Mover mover_;
+  std::vector<bool> alive_;     // of movable lanes
   std::shared_ptr<Plan> plan_;  // chosen by the first call that needs it
   std::vector<Cohort> cohorts_;
 };

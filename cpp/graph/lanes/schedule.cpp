@@ -82,7 +82,7 @@ void Schedule::cut(bool barriers) {
   starts_.push_back({.site = sites_.size()});
 }
 
-Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers)
+Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths)
     : sites_(graph.sites) {
   cut(barriers);
   const auto last = static_cast<std::uint32_t>(stages() - 1);
@@ -108,6 +108,9 @@ Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool ba
   for (const Use& use : uses) until[use.source] = use.stage;
   for (const Expr& x : graph.returns) {
     if (!x.is_concrete()) until[x.node()] = kForever;
+  }
+  for (const Site& site : sites_) {
+    if (paths && site.kind == SiteKind::Sample) until[site.value.node()] = kForever;
   }
   std::vector<NodeId> carried;
   for (NodeId id = 0; id < until.size(); ++id) {

@@ -32,8 +32,9 @@ struct Stage {
 /// model's own variables did. Operations that nothing needs are in none.
 class Schedule {
  public:
-  /// `watched` has an entry for each site. Without `barriers`, stages run through them.
-  Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers);
+  /// `watched` has an entry for each site. Without `barriers`, stages run through them. With
+  /// `paths`, every sample keeps its slot for ever.
+  Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths = false);
 
   std::size_t stages() const { return starts_.size() - 1; }
   Stage stage(std::size_t index) const;

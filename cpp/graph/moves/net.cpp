@@ -209,8 +209,9 @@ joint::Formula Net::formula_of(std::span<const Expr> values) const {
   const std::vector<std::uint32_t> uses = use_counts(*graph_->tape, roots);
   for (const Variable& variable : variables_) {
     const NodeId node = variable.site->value.node();
-    if (node < uses.size() && uses[node] > 0)
-      copy.bind(node, variable.seen(take(state, positions(variable.first, variable.size))));
+    if (node >= uses.size() || uses[node] == 0) continue;
+    const Expr elements = take(state, positions(variable.first, variable.size));
+    copy.bind(node, variable.is_whole() ? floor(elements) : variable.seen(elements));
   }
   std::vector<Expr> copies;
   copies.reserve(values.size());

@@ -37,6 +37,7 @@ NetWalker::NetWalker(std::shared_ptr<const Net> net, WalkerOptions options)
 }
 
 void NetWalker::confine(std::size_t end, std::vector<LatentId> latents) {
+  if (end == run_.end() && latents == latents_) return;
   run_.set_end(end);
   latents_ = std::move(latents);
   ++structure_;

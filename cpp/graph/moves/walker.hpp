@@ -18,6 +18,8 @@ class NetWalker final : public Walker {
   Run& run() { return run_; }
   /// Ends the target before site `end`, and lets only these latents be listed.
   void confine(std::size_t end, std::vector<LatentId> latents);
+  /// Groups and conditionals hold for one end, so a walker whose end will change must give none.
+  void allow_groups(bool allowed) { steady_ = allowed; }
 
   std::optional<std::string> start(Key key, const SiteValues& given) override;
 
@@ -38,10 +40,10 @@ class NetWalker final : public Walker {
   void reject() override { proposal_.reject(); }
 
   std::vector<std::unique_ptr<Group>> groups(std::span<const LatentId> ids) override {
-    return groups_of(run_, ids);
+    return steady_ ? groups_of(run_, ids) : Walker::groups(ids);
   }
   std::unique_ptr<Conditional> conditional(std::span<const LatentId> ids) override {
-    return conditional_of(run_, ids);
+    return steady_ ? conditional_of(run_, ids) : nullptr;
   }
   Reach reach(LatentId /*id*/) override { return Reach::Blanket; }
 
@@ -68,6 +70,7 @@ class NetWalker final : public Walker {
   Proposal proposal_;
   std::vector<LatentId> latents_;
   std::uint64_t structure_ = 0;
+  bool steady_ = true;
   std::optional<DrawLog> log_;
 };
 
