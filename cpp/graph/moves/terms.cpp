@@ -1,6 +1,7 @@
 #include "graph/moves/terms.hpp"
 
 #include "graph/flat.hpp"
+#include "graph/moves/rows.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/guard.hpp"
 
@@ -56,7 +57,9 @@ Expr terms_of_site(const Site& site) {
     take_apart(site.value, addends);
     return join(addends);
   }
-  const Expr terms = where(site.law.valid(), site.law.log_prob(site.value), kNaN);
+  const std::optional<Expr> by_row = terms_by_row(site);
+  const Expr terms =
+      by_row ? *by_row : where(site.law.valid(), site.law.log_prob(site.value), kNaN);
   return flatten(
       broadcast_to(site.present ? where(*site.present, terms, 0.0) : terms, site.batch_shape()));
 }

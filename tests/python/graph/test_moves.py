@@ -195,6 +195,8 @@ def test_moves_agree_with_a_random_model(seed):
     [
         (mixture, [1, 3, 12]),
         (mixture_loop, [1, 3, 12]),
+        (topics, [3, 4, 12]),
+        (topics_loop, [3, 4, 12]),
         (hierarchy, [1, 4, 1, 1, 1]),
         (matrices, [4, 4, 1, 1, 1, 1, 1, 1, 4, 4, 4]),
     ],
