@@ -1,10 +1,14 @@
+// Python code that a graph calls without recording it: blocks, and elementwise functions.
 #include "worldfork/dist/block.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <vector>
 
 #include "bindings/convert.hpp"
 #include "bindings/custom_law.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -97,6 +101,54 @@ Law block_law(std::size_t size, nb::handle log_density, nb::handle gradient,
   return block.law();
 }
 
+/// A pure elementwise function of a list of equally long vectors, with slopes from one-sided
+/// differences. Hamiltonian chains stay exact, since they accept on the values alone.
+class Differenced final : public Function {
+ public:
+  explicit Differenced(nb::handle function) : call_("function", function) {}
+
+  std::string_view name() const override { return "SciPy"; }
+  bool concurrent() const override { return false; }
+  void evaluate(Operands operands, std::span<double> result) const override {
+    const Detached detached;
+    nb::list arguments;
+    for (const auto operand : operands) arguments.append(from_array(Array(operand)));
+    call_.copy_vector(call_(arguments), result);
+  }
+
+  void pull_back(Operands operands, std::span<const double> result,
+                 std::span<const double> result_adjoint,
+                 std::span<const std::span<double>> adjoints) const override {
+    constexpr double kStep = 0x1p-26;  // relative, and towards zero, so that the sign is kept
+    std::vector<double> moved(result.size());
+    std::vector<double> there(result.size());
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (adjoints[k].empty()) continue;
+      std::ranges::transform(operands[k], moved.begin(),
+                             [](double x) { return x == 0 ? kStep : x * (1 - kStep); });
+      std::vector<std::span<const double>> changed(operands.begin(), operands.end());
+      changed[k] = moved;
+      evaluate(changed, there);
+      for (std::size_t i = 0; i < result.size(); ++i) {
+        const double slope = (there[i] - result[i]) / (moved[i] - operands[k][i]);
+        if (std::isfinite(slope)) adjoints[k][i] += result_adjoint[i] * slope;
+      }
+    }
+  }
+
+ private:
+  Callback call_;
+};
+
+nb::object call_elementwise(nb::handle function, const nb::list& arguments) {
+  std::vector<Expr> operands;
+  Shape shape;
+  for (const nb::handle argument : arguments)
+    shape = broadcast(shape, operands.emplace_back(to_expr(argument)).shape());
+  for (Expr& operand : operands) operand = broadcast_to(operand, shape);
+  return from_expr(call(std::make_shared<Differenced>(function), operands, shape));
+}
+
 }  // namespace
 
 void bind_block(nb::module_& m) {
@@ -104,6 +156,7 @@ void bind_block(nb::module_& m) {
   m.def("block_law", &block_law, "size"_a, "log_density"_a.none(), "gradient"_a.none(),
         "value_and_gradient"_a.none(), "sample"_a.none(), "sample_log_density"_a.none(), "low"_a,
         "high"_a);
+  m.def("call_elementwise", &call_elementwise, "function"_a, "arguments"_a);
 }
 
 }  // namespace worldfork::bindings

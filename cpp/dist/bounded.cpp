@@ -155,6 +155,7 @@ class CensoredFamily final : public Bounded {
   }
   Expr log_prob(const Law& law, const Expr& x) const override {
     const Window window(law);
+    // A tail is taken at its bound, which many rows may share.
     const auto at_bound = [&](bool bounded, const Expr& bound, const Expr& point, Tail tail,
                               const Expr& otherwise) {
       if (!bounded) return otherwise;
@@ -162,9 +163,10 @@ class CensoredFamily final : public Bounded {
           x == bound, [&] { return window.base.log_tail(point, tail); }, [&] { return otherwise; });
     };
     const Expr up_to_high =
-        at_bound(window.has_low(), window.low, x, Tail::Lower, window.base.log_prob(x));
-    return unless(window.excludes(x), at_bound(window.has_high(), window.high, window.before(x),
-                                               Tail::Upper, up_to_high));
+        at_bound(window.has_low(), window.low, window.low, Tail::Lower, window.base.log_prob(x));
+    return unless(window.excludes(x),
+                  at_bound(window.has_high(), window.high, window.before(window.high), Tail::Upper,
+                           up_to_high));
   }
   Expr draw(const Law& law, const Noise& noise) const override {
     const Window window(law);

@@ -70,6 +70,14 @@ def test_a_funnel_warns_of_divergences():
     assert post.stats["divergences"] == post.stats["diverging"].sum() > 0
 
 
+def test_divergences_where_the_model_has_no_density_name_the_site():
+    def model():
+        wf.factor("logarithm", np.log(wf.sample("x", dist.Normal(0, 1))))
+
+    with pytest.warns(wf.InferenceWarning, match="divergence.*'logarithm'.*NaN"):
+        wf.nuts(model, seed=1)
+
+
 def test_sampling_does_not_import_arviz():
     code = (
         "import sys, worldfork as wf;"

@@ -129,6 +129,23 @@ std::vector<Site> sites_at(const Graph& graph, const Layout& layout,
   return sites;
 }
 
+namespace {
+
+/// Where a site with many events first has a term that is not finite.
+std::string first_bad_event(const Site& site) {
+  if (!site.law) return "";
+  const Expr all = site.law.log_prob(site.value);
+  const Array terms = (site.present ? where(*site.present, all, 0.0) : all).array();
+  const auto elements = terms.elements();
+  const auto bad = std::ranges::find_if(elements, [](double x) { return !std::isfinite(x); });
+  if (terms.size() == 1 || bad == elements.end()) return "";
+  const auto position = static_cast<std::size_t>(bad - elements.begin());
+  if (site.value.size() != terms.size()) return text(", first for event ", position);
+  return text(", first for entry ", position, ", which is ", site.value.array()[position]);
+}
+
+}  // namespace
+
 std::string describe_with_value(const Site& site) {
   return site.kind == SiteKind::Sample ? text(describe(site), ", at ", site.value) : describe(site);
 }
@@ -142,7 +159,8 @@ std::optional<std::string> find_fault(const Site& site) {
     return text(describe_with_value(site), ": the log density is ",
                 std::isnan(term) ? "NaN"
                 : term > 0       ? "+inf"
-                                 : "-inf");
+                                 : "-inf",
+                first_bad_event(site));
   } catch (const Error& error) {
     return error.what();
   }

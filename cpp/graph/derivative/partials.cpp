@@ -1,10 +1,11 @@
-#include <limits>
 #include <algorithm>
 #include <boost/math/special_functions/trigamma.hpp>
+#include <limits>
 #include <numbers>
 
 #include "expr/boost_policy.hpp"
 #include "graph/derivative/rules.hpp"
+#include "graph/flat.hpp"
 #include "graph/intrinsics.hpp"
 
 namespace worldfork::derivative {
@@ -22,6 +23,16 @@ class Trigamma final : public Intrinsic {
   }
 };
 
+/// A root's infinite slope at zero counts as none. Data hold an operand there, as on the diagonal
+/// of a distance matrix, and ∞ · 0 would be NaN. Any other operand is almost never zero.
+Expr flat_at_zero(const Expr& x, const Expr& slope) { return where(x == 0.0, 0.0, slope); }
+
+Expr power_slope(const Expr& base, const Expr& exponent) {
+  const Expr slope = exponent * pow(base, where(exponent == 0.0, 0.0, exponent - 1.0));
+  if (flat::uniform_value(exponent < 1.0) == 0.0) return slope;
+  return where(exponent < 1.0, flat_at_zero(base, slope), slope);
+}
+
 std::optional<Scaled> unary(Op op, const Expr& x, const Expr& y) {
   switch (op) {
     case Op::Negate:
@@ -29,9 +40,9 @@ std::optional<Scaled> unary(Op op, const Expr& x, const Expr& y) {
     case Op::Abs:
       return Scaled{1.0, sign(x)};
     case Op::Sqrt:
-      return Scaled{0.5, 1.0 / y};
+      return Scaled{0.5, flat_at_zero(y, 1.0 / y)};
     case Op::Cbrt:
-      return Scaled{1.0 / 3, 1.0 / (y * y)};
+      return Scaled{1.0 / 3, flat_at_zero(y, 1.0 / (y * y))};
     case Op::Exp:
       return Scaled{1.0, y};
     case Op::Expm1:
@@ -98,7 +109,7 @@ std::optional<Scaled> binary(Op op, bool first, const Expr& a, const Expr& b, co
     case Op::Divide:
       return first ? Scaled{1.0, 1.0 / b} : Scaled{-1.0, y * (1.0 / b)};
     case Op::Pow:
-      return Scaled{1.0, first ? b * pow(a, where(b == 0.0, 0.0, b - 1.0)) : xlogy(y, a)};
+      return Scaled{1.0, first ? power_slope(a, b) : xlogy(y, a)};
     case Op::Mod:
       return first ? Scaled{} : Scaled{-1.0, floor_divide(a, b)};
     case Op::Minimum:
@@ -108,7 +119,7 @@ std::optional<Scaled> binary(Op op, bool first, const Expr& a, const Expr& b, co
     case Op::Atan2:
       return Scaled{first ? 1.0 : -1.0, other / (a * a + b * b)};
     case Op::Hypot:
-      return Scaled{1.0, own / y};
+      return Scaled{1.0, flat_at_zero(y, own / y)};
     case Op::LogAddExp:
       return Scaled{1.0, exp(own - maximum(y, std::numeric_limits<double>::lowest()))};
     case Op::Xlogy:

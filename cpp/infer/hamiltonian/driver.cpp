@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <future>
 #include <mutex>
 #include <utility>
@@ -93,7 +94,7 @@ class Driver {
       for (std::size_t k = 0; k < count; ++k) {
         Record& record = *batch.chains[k].record;
         if (!record.chain.answer(log_densities[k], gradients + k * d, positions + k * d)) continue;
-        keep(record);
+        keep(record, log_densities[k], {gradients + k * d, d});
         if (finished(record)) {
           steps_left = 0;
         } else {
@@ -104,13 +105,20 @@ class Driver {
     }
   }
 
-  void keep(Record& record) const {
+  // Given the last answer of the transition that has just ended.
+  void keep(Record& record, double log_density, std::span<const double> gradient) const {
     record.done.store(record.chain.transitions(), std::memory_order_relaxed);
     if (record.chain.transitions() <= plan_.warmup) return;
     if (record.transitions.size() == record.transitions.capacity()) make_room(record);
     const std::span<const double> position = record.chain.position();
     record.positions.insert(record.positions.end(), position.begin(), position.end());
     record.transitions.push_back(record.chain.last_transition());
+
+    const auto finite = [](double x) { return std::isfinite(x); };
+    if (!record.transitions.back().diverged) return;
+    if (finite(log_density) && std::ranges::all_of(gradient, finite)) return;
+    const std::span<const double> point = record.chain.request();
+    if (record.faults++ == 0) record.fault.assign(point.begin(), point.end());
   }
 
   void make_room(Record& record) const {

@@ -18,6 +18,8 @@ struct Record {
   Chain chain;
   std::vector<double> positions;
   std::vector<Transition> transitions;
+  std::size_t faults = 0;  ///< Draws that diverged at a point with no finite density or gradient.
+  std::vector<double> fault;          ///< The first such point.
   std::atomic<std::size_t> done = 0;  ///< The chain's transitions, for other threads to read.
 };
 

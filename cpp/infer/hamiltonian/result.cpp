@@ -73,8 +73,25 @@ void add_statistics(Posterior& posterior, std::span<Record* const> chains, bool 
   posterior.stats["metric"] = Array(metrics).as(DType::Int);
 }
 
-void add_warnings(Posterior& posterior, std::span<const double> positions,
-                  const HamiltonianSettings& settings, const HamiltonianOptions& options) {
+// No smaller step cures divergences at a place where the model has no density.
+std::string cure_for_divergences(Density& density, std::span<Record* const> chains,
+                                 double divergences, const HamiltonianSettings& settings) {
+  std::size_t faults = 0;
+  for (const Record* record : chains) faults += record->faults;
+  if (2 * static_cast<double>(faults) > divergences) {
+    const Record* worst = *std::ranges::max_element(chains, {}, &Record::faults);
+    if (const std::string fault = density.diagnose(worst->fault); !fault.empty()) {
+      return text("most stepped to where the model has no finite density or gradient, as at ",
+                  fault, ". Bound the latents so that they cannot go there, or reparameterise");
+    }
+  }
+  return text(settings.step_size ? "lower step_size" : "raise target_accept towards 1",
+              ", or reparameterise (non-centre a hierarchical model)");
+}
+
+void add_warnings(Posterior& posterior, Density& density, std::span<Record* const> chains,
+                  std::span<const double> positions, const HamiltonianSettings& settings,
+                  const HamiltonianOptions& options) {
   const auto warn = [&](const auto&... pieces) { posterior.warnings.push_back(text(pieces...)); };
   const std::size_t size = posterior.size();
   const std::size_t draws = size / posterior.chains;
@@ -85,8 +102,7 @@ void add_warnings(Posterior& posterior, std::span<const double> positions,
   if (const double divergences = posterior.stats["divergences"].item(); divergences > 0) {
     warn(divergences, " of ", size,
          " draws ended in a divergence, so part of the posterior may be ",
-         "missed: ", settings.step_size ? "lower step_size" : "raise target_accept towards 1",
-         ", or reparameterise (non-centre a hierarchical model)");
+         "missed: ", cure_for_divergences(density, chains, divergences, settings));
   }
   const double exhausted =
       settings.steps == 0 ? total(posterior.draw_stats["reached_max_treedepth"]) : 0;
@@ -132,7 +148,7 @@ Posterior assemble(Density& density, std::deque<Record>& records,
                       .chains = chains.size()};
   posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
   add_statistics(posterior, chains, settings.steps == 0);
-  add_warnings(posterior, positions, settings, options);
+  add_warnings(posterior, density, chains, positions, settings, options);
   return posterior;
 }
 

@@ -99,6 +99,18 @@ def _equals(value: Value, number: float) -> bool:
     return isinstance(value, int | float) and value == number
 
 
+def _elementwise(function: Callable[..., Value], *arguments: Value) -> Value:
+    """`function(*arguments)`. Given latents, it is a call that a graph makes and differences."""
+    if not any(isinstance(argument, _core.Expr) for argument in arguments):
+        return function(*arguments)
+
+    def quietly(vectors: list[Value]) -> Value:
+        with np.errstate(all="ignore"):
+            return function(*vectors)
+
+    return _core.call_elementwise(quietly, list(arguments))
+
+
 class ScipyDistribution(Distribution):
     """A frozen `rv_continuous` or `rv_discrete`."""
 
@@ -113,22 +125,33 @@ class ScipyDistribution(Distribution):
         values = {name: getattr(self, name) for name in self.names}
         return getattr(self.family, method)(*arguments, **values, **options)
 
+    def _at(self, method: str, value: Value) -> Value:
+        parameters = (getattr(self, name) for name in self.names)
+        return _elementwise(getattr(self.family, method), value, *parameters)
+
     def log_prob(self, value: Value, /) -> Value:
-        return self._call("logpmf" if self.discrete else "logpdf", value)
+        return self._at("logpmf" if self.discrete else "logpdf", value)
 
     def sample(self, seed: Any = None, shape: Any = None) -> Value:
         size = self.batch_shape if shape is None else shape
         return self._call("rvs", size=size, random_state=_core.law_generator(seed))
 
     def cdf(self, value: Value, /) -> Value:
-        return self._call("cdf", value)
+        return self._at("cdf", value)
 
     def quantile(self, probability: Value, /) -> Value:
-        return self._call("ppf", probability)
+        return self._at("ppf", probability)
 
     @property
     def support(self) -> Support:  # type: ignore[override]
-        return _support(self.discrete, *self._call("support"))
+        values = {name: getattr(self, name) for name in self.names}
+        if not any(isinstance(value, _core.Expr) for value in values.values()):
+            return _support(self.discrete, *self._call("support"))
+        loc, scale = values.pop("loc"), values.pop("scale", 1)
+        # The public method also checks the shape parameters, which would branch on latents.
+        ends = self.family._get_support(*values.values())
+        low, high = (end if np.all(np.isinf(end)) else loc + scale * end for end in ends)
+        return Support("integer" if self.discrete else "real", low, high)
 
     @property
     def mean(self) -> Value:
@@ -149,17 +172,17 @@ class ScipyVariable(Distribution):
         self.batch_shape = np.shape(variable.support()[0])
 
     def log_prob(self, value: Value, /) -> Value:
-        return self.variable.logpmf(value) if self.discrete else self.variable.logpdf(value)
+        return _elementwise(self.variable.logpmf if self.discrete else self.variable.logpdf, value)
 
     def sample(self, seed: Any = None, shape: Any = None) -> Value:
         size = self.batch_shape if shape is None else shape
         return self.variable.icdf(_core.law_generator(seed).random(size))
 
     def cdf(self, value: Value, /) -> Value:
-        return self.variable.cdf(value)
+        return _elementwise(self.variable.cdf, value)
 
     def quantile(self, probability: Value, /) -> Value:
-        return self.variable.icdf(probability)
+        return _elementwise(self.variable.icdf, probability)
 
     @property
     def mean(self) -> Value:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import worldfork as wf
+from densities import assert_gradient, both_densities
 from worldfork import dist
 
 ENGINES = ["graph", "worlds"]
@@ -235,13 +236,38 @@ def test_scipy_distributions(frozen):
     assert_allclose(dist.Mixture([1.0], [frozen]).log_prob(x), expected)
 
 
-@pytest.mark.parametrize(("loc", "engine"), [(0, "graph"), (1, "worlds")])
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("loc", [0, 1])
 def test_scipy_distributions_take_latents(loc, engine):
     def model():
         rate = wf.sample("rate", stats.expon())
         wf.observe("y", dist.from_scipy(stats.poisson(rate, loc=loc)), 2 + loc)
         return rate
 
-    post = wf.importance(model, particles=400, seed=1)
-    assert post.engine == engine
+    post = wf.importance(model, particles=400, engine=engine, seed=1)
     assert_estimates(post, 1.5, math.log(1 / 8))
+
+
+def test_scipy_distributions_without_a_native_family_have_gradients():
+    y = np.array([0.5, 2.0, 0.0])
+
+    def model():
+        a = wf.sample("a", stats.skewnorm(4))
+        b = wf.sample("b", stats.gamma(2, loc=a))
+        wf.observe("y", stats.skewnorm(a, loc=b * y, scale=b), y)
+
+    def log_joint(a, gap):
+        b = a + np.exp(gap)
+        prior = stats.skewnorm.logpdf(a, 4) + stats.gamma.logpdf(b - a, 2) + gap
+        return prior + stats.skewnorm.logpdf(y, a, b * y, b).sum()
+
+    for density in both_densities(model):
+        assert_allclose(density.gradient([0.7, -0.2])[0], log_joint(0.7, -0.2))
+        assert_gradient(density, np.array([0.7, -0.2]))
+
+
+def test_nuts_on_a_scipy_distribution():
+    skewed = stats.skewnorm(2)
+    post = wf.nuts(lambda: wf.sample("x", skewed), chains=1, warmup=200, target_accept=0.95, seed=1)
+    row = post.summary()["x"]
+    assert abs(row["mean"] - skewed.mean()) < 4 * row["mcse_mean"] < 0.3

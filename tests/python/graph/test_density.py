@@ -104,6 +104,14 @@ def test_a_discrete_latent_is_refused_by_name():
         both_densities(model)
 
 
+def test_diagnosis_names_the_entry_of_a_long_site():
+    def model():
+        a = wf.sample("a", dist.HalfNormal(1))
+        wf.observe("y", dist.Beta(2, a), np.r_[np.nan, np.full(49, 0.5), 0, 0.5])
+
+    assert "entry 50, which is 0" in both_densities(model)[0].diagnose([0.0])
+
+
 @pytest.mark.parametrize(
     ("x", "message"),
     [
@@ -117,7 +125,7 @@ def test_diagnosis_names_the_first_bad_site(x, message):
     def model():
         x = wf.sample("x", dist.Flat())
         wf.observe("scale", dist.Normal(0, 1 + x), 1.0)
-        wf.factor("cusp", np.cbrt(x))
+        wf.factor("cusp", np.arcsin(np.cos(x)))
         wf.observe("support", dist.Uniform(x, 9), 1.0)
 
     assert re.search(message, both_densities(model)[0].diagnose([x]))

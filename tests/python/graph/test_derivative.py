@@ -161,6 +161,22 @@ def test_what_is_not_selected_leaks_no_nan(name):
         assert_gradient(density, np.array([0.3, -0.4, 0.5, -0.6]))
 
 
+DOSES = np.array([0.0, 1.0, 0.0, 2.0])
+HELD_AT_ZERO = {
+    "distance": lambda x: np.sqrt((DOSES * x[0]) ** 2 + (DOSES * x[1]) ** 2),
+    "hypot": lambda x: np.hypot(DOSES * x[0], DOSES * x[1]),
+    "cube root": lambda x: np.cbrt(DOSES * x),
+    "known power": lambda x: (DOSES * x[0]) ** 0.3,
+    "latent power": lambda x: 1 / (1 + (DOSES / x[0]) ** x[2]),
+}
+
+
+@pytest.mark.parametrize("name", HELD_AT_ZERO)
+def test_a_root_that_data_hold_at_zero_has_a_gradient(name):
+    for density in density_of(HELD_AT_ZERO[name], 4):
+        assert_gradient(density, np.array([0.3, -0.4, 0.5, -0.6]))
+
+
 @pytest.mark.parametrize("isa", ["baseline", "avx2"])
 def test_narrower_instruction_sets(isa):
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not instruction_sets"]
