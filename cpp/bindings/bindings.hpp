@@ -20,6 +20,7 @@ void bind_density(nb::module_& m);
 void bind_model(nb::module_& m);
 void bind_walker(nb::module_& m);
 void bind_posterior(nb::module_& m);
+void bind_mcmc(nb::module_& m);
 void bind_smc(nb::module_& m);
 void bind_exact(nb::module_& m);
 void bind_gfi(nb::module_& m);

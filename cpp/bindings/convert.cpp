@@ -160,4 +160,15 @@ OnProgress to_progress(nb::handle callback) {
   };
 }
 
+bool is_keyboard_interrupt(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const nb::python_error& error) {
+    const nb::gil_scoped_acquire lock;
+    return error.matches(PyExc_KeyboardInterrupt);
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace worldfork::bindings

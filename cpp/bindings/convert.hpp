@@ -27,5 +27,6 @@ nb::object from_expr(const Expr& value);
 
 /// Takes the interpreter lock, lets Ctrl-C through, and calls `callback(done, total)` unless None.
 OnProgress to_progress(nb::handle callback);
+bool is_keyboard_interrupt(const std::exception_ptr& thrown);
 
 }  // namespace worldfork::bindings

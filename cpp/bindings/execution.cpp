@@ -127,6 +127,20 @@ nb::object Execution::effect(nb::handle action, const Location& location) {
   return result.has_value() ? std::any_cast<nb::object>(result) : nb::object();
 }
 
+std::size_t Execution::next_key(std::size_t next, std::size_t keys) {
+  at_site_ = was_suspended_ = false;
+  naming.keyed = true;
+  const std::size_t key = ask_engine("wf.independent", caller_location(),
+                                     [&] { return runtime().next_key(next, keys); });
+  if (was_suspended_) naming.occurrences = {};  // a key that runs again counts its places afresh
+  return key;
+}
+
+// The engine cannot see a Python slot change, so from a region on any use counts as a write.
+void Execution::needs_world(std::string_view feature) {
+  if (naming.keyed && feature == "slot") runtime().writable_store();
+}
+
 nb::object Execution::rng() {
   if (!generator_.is_valid()) {
     Words words{&runtime(), Rng({runtime().random_word()})};
@@ -161,8 +175,9 @@ void Execution::take_turn() {
 }
 
 void Execution::suspend() {
+  was_suspended_ = true;
   if (!stopped()) {
-    resumable_ = frames != nullptr && frames->prepare_to_park();
+    resumable_ = at_site_ && frames != nullptr && frames->prepare_to_park();
     if (frames != nullptr && !resumable_ && at_site_ && inference_.obstacle.empty()) {
       inference_.obstacle = nb::str(inference_.plan->python.attr("describe_stack")()).c_str();
     }

@@ -54,6 +54,8 @@ class Execution final : public Run {
 
   Expr visit(Site site) override;
   nb::object effect(nb::handle action, const Location& location) override;
+  std::size_t next_key(std::size_t next, std::size_t keys) override;
+  void needs_world(std::string_view feature) override;
   nb::object rng() override;
   nb::object raise_abandoned() override;
 
@@ -90,6 +92,7 @@ class Execution final : public Run {
   nb::handle context_;    // of the fiber
   int abandons_ = 0;
   bool at_site_ = false;
+  bool was_suspended_ = false;
   bool resumable_ = false;
   bool waiting_ = false;
   std::optional<Fiber> fiber_;

@@ -7,17 +7,6 @@
 namespace worldfork::bindings {
 namespace {
 
-bool is_keyboard_interrupt(const std::exception_ptr& thrown) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const nb::python_error& error) {
-    const nb::gil_scoped_acquire lock;
-    return error.matches(PyExc_KeyboardInterrupt);
-  } catch (...) {
-    return false;
-  }
-}
-
 template <Posterior (*Method)(const Model&, const HamiltonianOptions&)>
 Posterior run(const Model& model, HamiltonianOptions options, nb::handle progress) {
   options.progress = to_progress(progress);

@@ -26,6 +26,7 @@ NB_MODULE(_core, m) {
   bind_exact(m);
   bind_alteration(m);
   bind_smc(m);
+  bind_mcmc(m);
   bind_hamiltonian(m);
   bind_block(m);
 }

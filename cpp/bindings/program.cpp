@@ -6,7 +6,7 @@
 
 #include "bindings/coroutine.hpp"
 #include "bindings/stack.hpp"
-#include "worldfork/trace/density.hpp"
+#include "worldfork/trace/walker.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -96,6 +96,11 @@ class GuardedPopulation final : public Population {
                                                guard_->explain([&] { return runs_->fork(key); }));
   }
 
+  void revise(const Revision& revision) override {
+    guard_->explain([&] { runs_->revise(revision); });
+  }
+  void paths(Sink& sink) override { runs_->paths(sink); }
+
   Returns returns() override {
     Returns returns = guard_->explain([&] { return runs_->returns(); });
     guard_->check();
@@ -123,6 +128,11 @@ class PythonModel final : public Model {
 
   std::string_view engine() const override { return engine_->engine(); }
   std::unique_ptr<Density> density() const override { return engine_->density(); }
+
+  /// Whoever moves it guards the arguments meanwhile.
+  std::unique_ptr<Walker> walker(const WalkerOptions& options) const override {
+    return engine_->walker(options);
+  }
 
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     const auto guard = std::make_shared<const Guard>(model_, args_);

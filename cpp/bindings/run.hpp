@@ -24,6 +24,7 @@ struct Naming {
   Visits occurrences;
   /// The innermost `condition`, `fix` or `do` that the run is in.
   std::shared_ptr<const Alteration> alteration;
+  bool keyed = false;  ///< Whether an independent region has begun.
 
   /// `None` gives a structural name: the file and line, and how often the run has been there.
   Address resolve(nb::handle name, const Location& location);
@@ -66,6 +67,8 @@ class Run : public Interpreter {
   }
   /// The result of `action()`, which a replay must not call again.
   virtual nb::object effect(nb::handle action, const Location& /*location*/) { return action(); }
+  /// As `Runtime::next_key`.
+  virtual std::size_t next_key(std::size_t next, std::size_t /*keys*/) { return next; }
   /// The run's NumPy generator.
   virtual nb::object rng();
   /// The run's value of each slot that it has used, by slot. Under None are those of the run around

@@ -147,6 +147,11 @@ nb::object perform(nb::handle action, int line, nb::handle file) {
   return result.is_valid() ? result : run->raise_abandoned();
 }
 
+nb::object next_key(std::size_t next, std::size_t keys) {
+  return in_run("independent",
+                [&](Run& run) -> nb::object { return nb::int_(run.next_key(next, keys)); });
+}
+
 nb::object slot_values() {
   if (Run::current() == nullptr) return nb::none();
   Run& run = *Run::current();
@@ -263,6 +268,7 @@ keeps it in a variable.)");
 
   m.def("in_run", [] { return Run::current() != nullptr; });
   m.def("perform", perform, "action"_a, "line"_a, "file"_a);
+  m.def("next_key", next_key, nb::sig("def next_key(next: int, keys: int, /) -> int"));
   m.def("slot_values", slot_values,
         nb::sig("def slot_values() -> dict[object, typing.Any] | None"));
   m.def("enter_step", enter_step, "index"_a);

@@ -132,6 +132,8 @@ std::unique_ptr<Density> block_density(const Block& block) {
   return density_of_sites({sample_site("theta", {}, block.law())});
 }
 
+std::unique_ptr<Density> site_density(Site site) { return density_of_sites({std::move(site)}); }
+
 std::unique_ptr<Density> differentiable_density(const Model& model, const Limits& limits) {
   try {
     return model.density();

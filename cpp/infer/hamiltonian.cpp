@@ -1,17 +1,17 @@
 #include "worldfork/infer/hamiltonian.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cmath>
-#include <thread>
 
+#include "infer/chains.hpp"
 #include "infer/hamiltonian/driver.hpp"
 #include "infer/hamiltonian/rescue.hpp"
 #include "infer/hamiltonian/result.hpp"
 #include "infer/hamiltonian/start.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/dist/transform.hpp"
 #include "worldfork/infer/blocks.hpp"
+#include "worldfork/infer/mcmc.hpp"
 
 namespace worldfork {
 namespace {
@@ -21,12 +21,6 @@ enum class Method { Nuts, Hmc };
 constexpr std::size_t kDefaultSteps = 10;
 constexpr std::size_t kShortestRescueWarmup = 200;
 constexpr std::size_t kMostSteps = std::size_t{1} << unsigned{HamiltonianSettings::kDeepestTree};
-
-std::size_t available_processors() {
-  cpu_set_t allowed;
-  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-  return known ? CPU_COUNT(&allowed) : std::max(1U, std::thread::hardware_concurrency());
-}
 
 template <class... Pieces>
 void require(bool condition, const Pieces&... pieces) {
@@ -43,34 +37,19 @@ HamiltonianSettings validate(Method method, const HamiltonianOptions& options) {
   if (method == Method::Hmc) {
     settings.steps = options.steps.value_or(kDefaultSteps);
     require(!options.max_depth, "hmc builds no tree: it takes steps, not max_depth");
-    require(settings.steps >= 1 && settings.steps <= kMostSteps, "steps must be from 1 to ",
-            kMostSteps, ", not ", settings.steps);
+    require(settings.steps >= 1, "steps must be at least 1");
   } else {
     require(!options.steps, "nuts chooses its own steps: use max_depth, or hmc");
   }
-  require(options.draws > 0 && options.chains > 0 && options.threads != 0,
-          "draws, chains and threads must be at least 1");
-  require(settings.max_depth >= 1 && settings.max_depth <= HamiltonianSettings::kDeepestTree,
-          "max_depth must be from 1 to ", HamiltonianSettings::kDeepestTree, ", not ",
-          settings.max_depth);
-  const double target = options.target_accept.value_or(0.5);
-  require(target > 0 && target < 1, "target_accept must be between 0 and 1, not ", target);
-  const double step_size = options.step_size.value_or(1);
-  require(step_size > 0 && std::isfinite(step_size), "step_size must be positive and finite, not ",
-          step_size);
-  require(!options.target_accept || (!options.step_size && options.warmup > 0),
+  check_chain_counts(options);
+  hamiltonian::check(settings);
+  require(!options.target_accept || options.warmup > 0,
           "target_accept would be ignored, since the step size is not tuned");
-  require(options.init.size() <= 1 || options.init.size() == options.chains, "init has ",
-          options.init.size(), " starts for ", options.chains, " chains");
 
   const bool chosen = options.metric != MetricKind::Auto && options.metric != MetricKind::Unit;
   require(!chosen || options.warmup >= hamiltonian::kShortestMetricWarmup,
           "metric would be ignored: fitting one takes a warmup of at least ",
           hamiltonian::kShortestMetricWarmup);
-  require(options.schedule != Schedule::Stan || options.metric != MetricKind::LowRank,
-          "Stan's schedule fits a diagonal or a dense metric, not a low-rank one");
-  require(options.schedule != Schedule::Stan || options.metric != MetricKind::Unit,
-          "schedule would be ignored, since a unit metric is never fitted");
   return settings;
 }
 
@@ -127,13 +106,66 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& options
   return posterior;
 }
 
+bool has_discrete_latent(const Model& model, const HamiltonianOptions& options) {
+  Monitor monitor(options.progress);
+  const std::unique_ptr<Walker> walker =
+      model.walker({.limits = options.limits, .monitor = &monitor});
+  find_start(*walker, options.init.empty() ? SiteValues{} : options.init[0],
+             Key::from_seed(options.seed));
+  return !std::ranges::all_of(walker->latents(), [&](LatentId id) {
+    return is_transformable({walker->latent(id).support});
+  });
+}
+
+Posterior run_within_gibbs(Method method, const Model& model, const HamiltonianOptions& options) {
+  Posterior posterior = mcmc(model, kernels::hamiltonian_within_gibbs(validate(method, options)),
+                             {.draws = options.draws,
+                              .warmup = options.warmup,
+                              .chains = options.chains,
+                              .seed = options.seed,
+                              .threads = options.threads,
+                              .init = options.init,
+                              .keep = options.keep,
+                              .limits = options.limits,
+                              .progress = options.progress,
+                              .is_interruption = options.is_interruption});
+  posterior.method = method == Method::Nuts ? "nuts" : "hmc";
+  return posterior;
+}
+
 Posterior run(Method method, const Model& model, const HamiltonianOptions& options) {
-  Posterior posterior = run(method, *differentiable_density(model, options.limits), options);
+  std::unique_ptr<Density> density;
+  try {
+    density = differentiable_density(model, options.limits);
+  } catch (const Error& refusal) {
+    if (refusal.cause() != Cause::Unsupported || !has_discrete_latent(model, options)) throw;
+    return run_within_gibbs(method, model, options);
+  }
+  Posterior posterior = run(method, *density, options);
   posterior.engine = model.engine();
   return posterior;
 }
 
 }  // namespace
+
+void hamiltonian::check(const HamiltonianSettings& settings) {
+  require(settings.steps <= kMostSteps, "steps must be from 1 to ", kMostSteps, ", not ",
+          settings.steps);
+  require(settings.max_depth >= 1 && settings.max_depth <= HamiltonianSettings::kDeepestTree,
+          "max_depth must be from 1 to ", HamiltonianSettings::kDeepestTree, ", not ",
+          settings.max_depth);
+  const double target = settings.target_accept.value_or(0.5);
+  require(target > 0 && target < 1, "target_accept must be between 0 and 1, not ", target);
+  const double step_size = settings.step_size.value_or(1);
+  require(step_size > 0 && std::isfinite(step_size), "step_size must be positive and finite, not ",
+          step_size);
+  require(!settings.target_accept || !settings.step_size,
+          "target_accept would be ignored, since the step size is not tuned");
+  require(settings.schedule != Schedule::Stan || settings.metric != MetricKind::LowRank,
+          "Stan's schedule fits a diagonal or a dense metric, not a low-rank one");
+  require(settings.schedule != Schedule::Stan || settings.metric != MetricKind::Unit,
+          "schedule would be ignored, since a unit metric is never fitted");
+}
 
 Posterior nuts(const Model& model, const HamiltonianOptions& options) {
   return run(Method::Nuts, model, options);

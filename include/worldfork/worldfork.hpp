@@ -9,5 +9,6 @@
 #include "worldfork/graph/odeint.hpp"
 #include "worldfork/infer/exact.hpp"
 #include "worldfork/infer/hamiltonian.hpp"
+#include "worldfork/infer/mcmc.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/callable.hpp"

@@ -1,7 +1,8 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import dist, math, savepoint, select
+from worldfork import dist, kernels, math, savepoint, select
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
+from worldfork._independent import independent
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
 from worldfork.compiler import Compiled, compile, explain
@@ -22,6 +23,7 @@ from worldfork.errors import (
     ZeroWeightError,
 )
 from worldfork.hamiltonian import hmc, nuts
+from worldfork.markov import mcmc, mh
 from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
 from worldfork.particles import importance, smc
@@ -57,8 +59,12 @@ __all__ = [
     "fix",
     "hmc",
     "importance",
+    "independent",
+    "kernels",
     "math",
+    "mcmc",
     "memo",
+    "mh",
     "nuts",
     "observe",
     "odeint",

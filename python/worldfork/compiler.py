@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -40,6 +41,10 @@ class Prepared:
     @functools.cached_property
     def native(self) -> _core.Model:
         return self.recorded.graph.model() if self.recorded else worlds_model(self.model, self.args)
+
+    def guard(self) -> contextlib.AbstractContextManager[object]:
+        """Watches the arguments while Markov moves run the function itself."""
+        return contextlib.nullcontext() if self.recorded else Guard(self.model, self.args)
 
     def unpack_returns(self, returns: _core.Returns, lanes: int) -> Any:
         """What the runs returned, in the same form on both engines."""
@@ -148,7 +153,12 @@ class Explanation(str):
 def explain(model: Callable[..., Any], *args: Any) -> Explanation:
     """Say how `model(*args)` will run, why, and what would make it faster."""
     prepared = prepare(model, args)
+    try:
+        with prepared.guard():
+            moves = _core.explain_moves(prepared.native, _core.Limits())
+    except Exception as error:  # the explanation stands even if the model fails
+        moves = f"Markov moves: unknown, since a run from the prior raised {error!r}"
     if prepared.recorded:
-        return Explanation(prepared.recorded.graph.explain())
+        return Explanation(f"{prepared.recorded.graph.explain()}\n{moves}")
     engine = _core.explain_worlds(prepared.refusal or "it was compiled for this engine")
-    return Explanation(f"{engine}\nForks: {explain_forks(prepared.model, prepared.args)}")
+    return Explanation(f"{engine}\nForks: {explain_forks(prepared.model, prepared.args)}\n{moves}")

@@ -1,39 +1,25 @@
 """Markov chains that follow gradients: NUTS and plain Hamiltonian Monte Carlo."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from numbers import Real
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
-
-from numpy.typing import ArrayLike
+from typing import Any, Literal, Unpack
 
 from worldfork import _core
-from worldfork._options import Engine, Seed, choice, count, native_seed
-from worldfork._progress import Progress, ProgressBar
+from worldfork._chains import CommonOptions, configure, refuse_unknown
+from worldfork._options import choice, count
+from worldfork._progress import ProgressBar
 from worldfork.compiler import prepare
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior, deliver
-from worldfork.select import Sites, to_selector
-
-Start: TypeAlias = Mapping[Any, ArrayLike]
 
 
-class ChainOptions(TypedDict, total=False):
+class ChainOptions(CommonOptions, total=False):
     """The options that `nuts` and `hmc` share."""
 
-    draws: int
-    warmup: int
-    chains: int
-    init: Start | Sequence[Start] | None
-    keep: Sites
     target_accept: float | None
     step_size: float | None
     metric: Literal["auto", "diagonal", "low_rank", "dense", "unit"]
     schedule: Literal["overlapping", "stan"]
-    seed: Seed
-    threads: int | None
-    progress: Progress
-    engine: Engine
-    limits: _core.Limits
 
 
 def nuts(
@@ -44,6 +30,8 @@ def nuts(
     **options: Unpack[ChainOptions],
 ) -> Posterior:
     """Samples the continuous latents of `model(*args)` with the No-U-Turn sampler.
+
+    Discrete latents, if there are any, move between its transitions as in `mh`.
 
     Ctrl-C stops the chains and returns the draws so far. `post.stats` holds each draw's `lp`,
     `acceptance_rate`, `step_size`, `tree_depth`, `n_steps`, `diverging`, `energy` and
@@ -106,14 +94,13 @@ def _run(
     native: _core.HamiltonianOptions,
     options: ChainOptions,
 ) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
-    for unknown in options.keys() - ChainOptions.__optional_keys__:
-        raise OptionError(
-            f"{method.__name__} has no option {unknown!r}; "
-            "keywords for the model go through functools.partial"
-        )
+    refuse_unknown(method.__name__, options, ChainOptions.__optional_keys__)
     _configure(native, options)
     prepared = prepare(model, args, options.get("engine", "auto"), options.get("limits"))
-    with ProgressBar(options.get("progress"), method.__name__, "draw") as progress:
+    with (
+        ProgressBar(options.get("progress"), method.__name__, "draw") as progress,
+        prepared.guard(),
+    ):
         try:
             return method(prepared.native, native, progress), prepared.unpack_returns
         except UnsupportedError as error:
@@ -123,23 +110,11 @@ def _run(
 
 
 def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:
-    native.draws = count("draws", options.get("draws", native.draws))
-    native.warmup = count("warmup", options.get("warmup", native.warmup), least=0)
-    native.chains = count("chains", options.get("chains", native.chains))
+    configure(native, options)
     native.target_accept = _real("target_accept", options.get("target_accept"))
     native.step_size = _real("step_size", options.get("step_size"))
     native.metric = choice("metric", options.get("metric", "auto"), _core.MetricKind)
     native.schedule = choice("schedule", options.get("schedule", "overlapping"), _core.Schedule)
-    native.seed = native_seed(options.get("seed"))
-    if (threads := options.get("threads")) is not None:
-        native.threads = count("threads", threads)
-    if (keep := options.get("keep")) is not None:
-        native.keep = to_selector(keep)
-    if (limits := options.get("limits")) is not None:
-        native.limits = limits
-    if (init := options.get("init")) is not None:
-        for start in _starts(init, native.chains):
-            native.add_start(dict(start))
 
 
 def _real(option: str, value: object) -> float | None:
@@ -150,17 +125,7 @@ def _real(option: str, value: object) -> float | None:
     return float(value)
 
 
-def _starts(init: object, chains: int) -> Sequence[Start]:
-    if isinstance(init, Mapping):
-        return [init]
-    if not (isinstance(init, Sequence) and all(isinstance(start, Mapping) for start in init)):
-        raise OptionError(f"init must map site names to values, or be a list of such, not {init!r}")
-    if len(init) != chains:
-        raise OptionError(f"init has {len(init)} starts for {chains} chains")
-    return init
-
-
 def _named_metrics(posterior: Posterior) -> Posterior:
-    kinds = posterior.stats["metric"]
-    posterior.stats["metric"] = [_core.MetricKind(int(kind)).name for kind in kinds]
+    if (kinds := posterior.stats.get("metric")) is not None:
+        posterior.stats["metric"] = [_core.MetricKind(int(kind)).name for kind in kinds]
     return posterior

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/density/point.hpp"
+#include "trace/given.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -13,12 +14,6 @@ namespace {
 
 /// Roughly the nanoseconds in which a first value is drawn.
 constexpr std::size_t kDrawCost = 1000;
-
-Array interior_point(const Site& site, Rng& rng) {
-  const Support support = site.law.support();
-  const auto size = static_cast<std::int64_t>(unconstrained_size(support, site.shape));
-  return constrain(support, 4.0 * Noise(rng, {size}).uniform() - 2.0, site.shape).value.array();
-}
 
 }  // namespace
 

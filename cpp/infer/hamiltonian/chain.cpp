@@ -57,6 +57,12 @@ void Chain::move_to(const State& state) {
   kernels_.refresh(trajectory_);
 }
 
+void Chain::end_warmup() {
+  if (transitions_ >= settings_.warmup) return;
+  settings_.warmup = transitions_;
+  if (!settings_.step_size && averaging_.count() > 0) step_size_ = averaging_.average();
+}
+
 void Chain::follow(const Chain& other) {
   adaptation_ = other.adaptation_;
   step_size_ = other.step_size_;

@@ -28,6 +28,9 @@ struct Transition {
   bool exhausted;
 };
 
+/// Throws the `Option` error for settings that are invalid or would be ignored.
+void check(const HamiltonianSettings& settings);
+
 /// One chain of NUTS or plain HMC, warm-up included. It never calls a density: it asks for one
 /// gradient at a time, so that a driver can answer several chains at once. Every `request` and
 /// `gradient` needs `kPadding` elements of room after it. After warm-up nothing is allocated.
@@ -42,6 +45,10 @@ class Chain {
 
   /// Between transitions: continues from another state, as after a Gibbs move of other sites.
   void move_to(const State& state);
+  /// Between transitions: the next ones take their random numbers from this key.
+  void rekey(Key key) { key_ = key; }
+  /// Between transitions: tunes no more, even if it has made fewer than its warm-up.
+  void end_warmup();
   /// Takes the state and tuning of a chain that has made as many transitions, but not its key.
   void follow(const Chain& other);
 

@@ -1,12 +1,11 @@
 #include "infer/hamiltonian/driver.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <future>
 #include <mutex>
 #include <utility>
 
+#include "infer/chains.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::hamiltonian {
@@ -27,12 +26,7 @@ class Driver {
   void work(Density& density, std::size_t width, Monitor& monitor) {
     const std::size_t room = width * density.dimension() + kPadding;
     Batch batch{Rows(2, room), Rows(1, width), {}};
-    try {
-      while (exchange(batch.chains, width)) take_turn(density, batch, monitor);
-    } catch (...) {
-      stop();
-      throw;
-    }
+    while (exchange(batch.chains, width)) take_turn(density, batch, monitor);
   }
 
   void stop() { stopped_ = true; }
@@ -154,24 +148,13 @@ void run_chains(Density& density, std::deque<Record>& records, const Plan& plan,
     if (plan.on_progress) plan.on_progress(driver.progress());
   };
 
-  std::vector<std::future<void>> helpers;  // each waits for its thread when destroyed
-  try {
-    while (helpers.size() + 1 < threads) {
-      helpers.push_back(std::async(std::launch::async, [&, own = density.clone()] {
-        Monitor silent;
-        driver.work(*own, width, silent);
-      }));
-    }
-    Monitor monitor([&](const Progress&) { report(); });
-    driver.work(density, width, monitor);
-    for (std::future<void>& helper : helpers) {
-      while (helper.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) report();
-      helper.get();
-    }
-  } catch (...) {
-    driver.stop();
-    throw;
-  }
+  std::vector<std::unique_ptr<Density>> clones;
+  while (clones.size() + 1 < threads) clones.push_back(density.clone());
+  const auto work = [&](std::size_t thread) {
+    Monitor monitor(thread == 0 ? OnProgress([&](const Progress&) { report(); }) : nullptr);
+    driver.work(thread == 0 ? density : *clones[thread - 1], width, monitor);
+  };
+  run_on_threads(threads, work, [&] { driver.stop(); }, report);
 }
 
 }  // namespace worldfork::hamiltonian

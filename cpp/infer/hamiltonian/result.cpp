@@ -1,45 +1,12 @@
 #include "infer/hamiltonian/result.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
-#include "worldfork/core/error.hpp"
+#include "infer/chains.hpp"
 #include "worldfork/trace/mentions.hpp"
 
 namespace worldfork::hamiltonian {
 namespace {
-
-constexpr double kClearDisagreement = 1.05;
-constexpr std::size_t kFewestDrawsToCompare = 100;
-constexpr double kExhaustedShare = 0.01;
-
-// The largest split R-hat of θ (Gelman and Rubin 1992). It only decides whether to warn at once: a
-// summary gives the rank-normalised one of every site.
-double disagreement(std::span<const double> positions, std::size_t chains, std::size_t draws) {
-  const std::size_t d = positions.size() / chains / draws;
-  const std::size_t length = draws / 2;
-  Moments means(d);
-  Moments variances(d);
-  std::vector<double> row(d);
-  for (std::size_t half = 0; half < 2 * chains; ++half) {
-    Moments moments(d);
-    const std::size_t first = half / 2 * draws + half % 2 * length;
-    for (std::size_t k = first; k < first + length; ++k) moments.add(&positions[k * d]);
-    for (std::size_t i = 0; i < d; ++i) row[i] = moments.mean(i);
-    means.add(row.data());
-    for (std::size_t i = 0; i < d; ++i) row[i] = moments.variance(i);
-    variances.add(row.data());
-  }
-  double largest = 0;
-  for (std::size_t i = 0; i < d; ++i)
-    largest = std::max(largest, means.variance(i) / variances.mean(i));
-  return std::sqrt(1 - 1 / static_cast<double>(length) + largest);
-}
-
-double total(const Array& values) {
-  return std::accumulate(values.elements().begin(), values.elements().end(), 0.0);
-}
 
 void add_statistics(Posterior& posterior, std::span<Record* const> chains, bool trees) {
   const std::size_t draws = posterior.size() / chains.size();
@@ -68,7 +35,6 @@ void add_statistics(Posterior& posterior, std::span<Record* const> chains, bool 
     leapfrogs += static_cast<double>(record->chain.leapfrogs());
     metrics.push_back(static_cast<double>(record->chain.metric_kind()));
   }
-  posterior.stats["divergences"] = {total(posterior.draw_stats["diverging"]), DType::Int};
   posterior.stats["leapfrogs"] = {leapfrogs, DType::Int};
   posterior.stats["metric"] = Array(metrics).as(DType::Int);
 }
@@ -87,35 +53,6 @@ std::string cure_for_divergences(Density& density, std::span<Record* const> chai
   }
   return text(settings.step_size ? "lower step_size" : "raise target_accept towards 1",
               ", or reparameterise (non-centre a hierarchical model)");
-}
-
-void add_warnings(Posterior& posterior, Density& density, std::span<Record* const> chains,
-                  std::span<const double> positions, const HamiltonianSettings& settings,
-                  const HamiltonianOptions& options) {
-  const auto warn = [&](const auto&... pieces) { posterior.warnings.push_back(text(pieces...)); };
-  const std::size_t size = posterior.size();
-  const std::size_t draws = size / posterior.chains;
-  if (size < options.chains * options.draws) {
-    warn("sampling was interrupted: the result holds ", draws, " of ", options.draws,
-         " draws from ", posterior.chains, " of ", options.chains, " chains");
-  }
-  if (const double divergences = posterior.stats["divergences"].item(); divergences > 0) {
-    warn(divergences, " of ", size,
-         " draws ended in a divergence, so part of the posterior may be ",
-         "missed: ", cure_for_divergences(density, chains, divergences, settings));
-  }
-  const double exhausted =
-      settings.steps == 0 ? total(posterior.draw_stats["reached_max_treedepth"]) : 0;
-  if (exhausted > kExhaustedShare * static_cast<double>(size)) {
-    warn(exhausted, " of ", size, " draws stopped at max_depth=", settings.max_depth,
-         ", so the chains move slowly: raise it, lengthen the warmup or reparameterise");
-  }
-  if (draws < kFewestDrawsToCompare) return;
-  if (const double r_hat = disagreement(positions, posterior.chains, draws);
-      r_hat > kClearDisagreement) {
-    warn("the chains have not converged (split R-hat reaches ", std::round(100 * r_hat) / 100,
-         "), so the draws are not to be trusted: the summary names the sites");
-  }
 }
 
 }  // namespace
@@ -148,7 +85,9 @@ Posterior assemble(Density& density, std::deque<Record>& records,
                       .chains = chains.size()};
   posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
   add_statistics(posterior, chains, settings.steps == 0);
-  add_warnings(posterior, density, chains, positions, settings, options);
+  warn_if_interrupted(posterior, options.chains, options.draws);
+  warn_of_trajectories(posterior, [&](double divergences) { return cure_for_divergences(density, chains, divergences, settings); });
+  warn_if_chains_disagree(posterior, positions);
   return posterior;
 }
 

@@ -22,6 +22,7 @@ void Engine::configure(Mode mode) {
   mode_ = std::move(mode);
   const Policy* policy = mode_.policy;
   const bool plain = !mode_.densities && !mode_.traced && !mode_.stops_at &&
+                     mode_.director == nullptr &&
                      (policy == nullptr || (policy->rules.empty() && policy->temperature == 1));
   traced_ = mode_.traced;
   salt_ = plain ? 0 : Key{}.bits(++policies_);
@@ -150,7 +151,15 @@ Store& Engine::writable_store() {
     });
     settle();
   }
+  ++world().writes;
   return world().store;
+}
+
+std::size_t Engine::next_key(std::size_t next, std::size_t keys) {
+  if (mode_.director == nullptr || replaying() || abandoning_ || in_effect_) return next;
+  if (!mode_.director->reach_key(next, keys, world())) return next;
+  coroutine_->suspend();
+  return abandoning_ ? keys : mode_.director->key();
 }
 
 std::string Engine::last_zero_weight() const {
@@ -164,7 +173,8 @@ PopulationStats Engine::stats() const {
     stats.warnings.push_back(text("forks replayed ", replayed_events_, " sites for ", new_events_,
                                   " new ones, so the time grows with the square of the model's "
                                   "length: ",
-                                  obstacle_, obstacle_.empty() ? "" : "; ", program_->replay_advice()));
+                                  obstacle_, obstacle_.empty() ? "" : "; ",
+                                  program_->replay_advice()));
   }
   return stats;
 }

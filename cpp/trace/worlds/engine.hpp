@@ -1,8 +1,8 @@
 // The worlds engine: runs, their sites and their forks. Populations and sessions drive it.
 //
 // Its own errors never pass through a model, which might swallow them: the run is suspended and
-// abandoned, and the error is thrown from `proceed`. After a suspension the run in progress may be a
-// copy of the one that was suspended, so nothing here keeps a reference to it across one.
+// abandoned, and the error is thrown from `proceed`. After a suspension the run in progress may be
+// a copy of the one that was suspended, so nothing here keeps a reference to it across one.
 #pragma once
 
 #include <optional>
@@ -16,6 +16,21 @@
 
 namespace worldfork::worlds {
 
+/// Steers runs for Markov moves. It hears of no site that is replayed.
+class Director {
+ public:
+  virtual ~Director() = default;
+  /// Before a site is passed. Nothing leaves it to the policy.
+  virtual std::optional<Decision> choose(const Site& site, Place& place, const World& world) = 0;
+  /// After it, unless it ended the run.
+  virtual void decided(const Site& site, const Decision& decision) = 0;
+  /// Whether the run stops at the barrier that it has just passed.
+  virtual bool pauses() const = 0;
+  /// Hears `Runtime::next_key`. True stops the run, which later goes on with `key()`.
+  virtual bool reach_key(std::size_t next, std::size_t keys, const World& world) = 0;
+  virtual std::size_t key() const = 0;
+};
+
 /// How runs proceed, until further notice.
 struct Mode {
   const Policy* policy = nullptr;
@@ -25,6 +40,7 @@ struct Mode {
   bool collecting = false;  ///< Give watched values to the collector.
   /// The sites before which a run stops. It may be empty.
   std::function<bool(const Site&)> stops_at;
+  Director* director = nullptr;
 };
 
 /// What the sites of one `proceed` added, besides the weight.
@@ -46,7 +62,7 @@ class Engine final : public Shortcut {
   /// Runs a fresh or suspended run to its next stop, and returns the log weight that it gained.
   /// `rule`, if any, decides the site at which it waits. After an exception the run has ended.
   [[gnu::always_inline]] double proceed(Run& run, Lane lane, const Rule* rule = nullptr) {
-    if (anchoring_) [[unlikely]] {
+    if (anchoring_ && mode_.director == nullptr) [[unlikely]] {
       anchor(run);
     }
     const std::uint64_t before = run.world.cursor.tally.events;
@@ -61,6 +77,11 @@ class Engine final : public Shortcut {
   /// An independent run at the same point, whose draws come from `key`. `spare` is null, or a run
   /// to abandon, whose memory may be used again.
   std::unique_ptr<Run> fork(const Run& parent, Key key, std::unique_ptr<Run> spare = nullptr);
+  /// A run that waits where one did at `point`, and whose draws come from `key`. If it can be
+  /// copied there, `point` gets that copy as its anchor.
+  std::unique_ptr<Run> rewind(World& point, Key key);
+  /// Keeps a copy of a suspended run for later replays to start from, if it can be copied.
+  void anchor(Run& run);
   /// Replays a suspended or finished run alone. A difference is an error.
   void audit(const Run& run);
   /// Whether audits so far have cost little, next to the runs themselves.
@@ -69,6 +90,8 @@ class Engine final : public Shortcut {
 
   /// Whether a model is executing.
   bool busy() const { return run_ != nullptr; }
+  /// Numbers an address that may not have been reached yet.
+  Place& place(const Address& address, SiteKind kind = SiteKind::Sample);
   Collector& collector() { return collector_; }
   Monitor& monitor() { return monitor_; }
   const Limits& limits() const { return limits_; }
@@ -81,6 +104,7 @@ class Engine final : public Shortcut {
   std::uint64_t random_word() override;
   const Store& store() override { return world().store; }
   Store& writable_store() override;
+  std::size_t next_key(std::size_t next, std::size_t keys) override;
 
   bool knows(std::uint64_t fingerprint) const override { return places_.contains(fingerprint); }
   bool admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
@@ -105,7 +129,8 @@ class Engine final : public Shortcut {
     bool suspended = true;
     try {
       if (run.world.status == Status::AtBarrier || prepare(run, rule)) {
-        suspended = native_ ? static_cast<NativeCoroutine*>(coroutine_)->resume() : coroutine_->resume();
+        suspended =
+            native_ ? static_cast<NativeCoroutine*>(coroutine_)->resume() : coroutine_->resume();
       }
     } catch (...) {
       if (fault_ == nullptr) fault_ = std::current_exception();
@@ -146,7 +171,6 @@ class Engine final : public Shortcut {
 
   // Forks and replay: replay.cpp.
   bool replaying() const { return goal_ != nullptr; }
-  void anchor(Run& run);
   std::unique_ptr<Run> copy(const Run& parent, std::unique_ptr<Run> spare);
   [[gnu::noinline]] std::unique_ptr<Run> rebuild(const World& from);
   /// Brings a fresh run, or a copy of its anchor, to where `original` stands.
@@ -193,6 +217,8 @@ class Engine final : public Shortcut {
   std::size_t audits_ = 0;
 };
 
+/// Whether two figures are equal, but for rounding.
+bool alike(double a, double b);
 /// What a replay compares at a site that has `value`.
 double figure_of(const Site& site, const Expr& value);
 

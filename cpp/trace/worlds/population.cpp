@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "trace/worlds/engine.hpp"
+#include "trace/worlds/walker.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/density.hpp"
 
@@ -264,11 +265,17 @@ class WorldsModel final : public Model {
   std::string_view engine() const override { return "worlds"; }
 
   std::unique_ptr<Population> populate(const Launch& launch) const override {
-    auto runs = std::make_unique<Runs>(
-        std::make_shared<Engine>(program_, launch.watch, launch.limits, launch.monitor),
-        launch.key);
+    auto engine = std::make_shared<Engine>(program_, launch.watch, launch.limits, launch.monitor);
+    if (!launch.movable.is_none()) return movable_runs(std::move(engine), launch);
+    auto runs = std::make_unique<Runs>(std::move(engine), launch.key);
     runs->launch(launch);
     return runs;
+  }
+
+  std::unique_ptr<Walker> walker(const WalkerOptions& options) const override {
+    return std::make_unique<PathWalker>(
+        std::make_shared<Engine>(program_, options.watch, options.limits, options.monitor),
+        options);
   }
 
   std::unique_ptr<Density> density() const override {

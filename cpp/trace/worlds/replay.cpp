@@ -9,18 +9,13 @@
 namespace worldfork::worlds {
 namespace {
 
-/// Vectorised sums may round differently from one call to the next.
-bool alike(double a, double b) {
-  return a == b || std::abs(a - b) <= 1e-10 * (1 + std::min(std::abs(a), std::abs(b))) ||
-         (std::isnan(a) && std::isnan(b));
-}
-
 template <class... Pieces>
 [[noreturn]] void mismatch(const Pieces&... pieces) {
-  fail(Cause::Model, pieces...,
-       ". The model depends on state outside its world, such as a global, a buffer that runs share, "
-       "a raw pointer or a random generator of its own. Keep state in locals or slots, draw from "
-       "rng(), and wrap outside calls in effect()");
+  fail(
+      Cause::Model, pieces...,
+      ". The model depends on state outside its world, such as a global, a buffer that runs share, "
+      "a raw pointer or a random generator of its own. Keep state in locals or slots, draw from "
+      "rng(), and wrap outside calls in effect()");
 }
 
 std::string where(const Cursor& cursor) {
@@ -39,6 +34,12 @@ std::vector<const Mark*> tail(const SharedList<Mark>& record, std::size_t count)
 }
 
 }  // namespace
+
+// Vectorised sums may round differently from one call to the next.
+bool alike(double a, double b) {
+  return a == b || std::abs(a - b) <= 1e-10 * (1 + std::min(std::abs(a), std::abs(b))) ||
+         (std::isnan(a) && std::isnan(b));
+}
 
 std::unique_ptr<Run> Engine::copy(const Run& parent, std::unique_ptr<Run> spare) {
   if (spare == nullptr) spare = std::make_unique<Run>(*this);
@@ -74,6 +75,21 @@ std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Ru
   child->world.cursor.key = key;
   child->world.mark(from.cursor.tally, Mark::Fork{key, from.status});
   return child;
+}
+
+std::unique_ptr<Run> Engine::rewind(World& point, Key key) {
+  const Tally& tally = point.cursor.tally;
+  const bool anchored = point.anchor && point.anchor->world.status == Status::AtSite &&
+                        point.anchor->world.cursor.tally.events == tally.events;
+  std::unique_ptr<Run> run = rebuild(point);
+  if (!anchored) {
+    anchor(*run);
+    point.anchor = run->world.anchor;
+  }
+  run->coroutine->diverge(key);
+  run->world.cursor.key = key;
+  run->world.mark(tally, Mark::Fork{key, Status::AtSite});
+  return run;
 }
 
 std::unique_ptr<Run> Engine::rebuild(const World& from) {
@@ -162,8 +178,9 @@ void Engine::repeat_site(const Site& site) {
     mismatch(describe(site), ": a replay of one run reached this, and the run itself did not");
   }
   if (decided->place->address != site.address) {
-    mismatch(describe(site.address, site.location), ": a replay of one run reached this, where the ",
-             "run itself reached ", decided->place->address);
+    mismatch(describe(site.address, site.location),
+             ": a replay of one run reached this, where the ", "run itself reached ",
+             decided->place->address);
   }
   verify(line.before);
   if (site.kind == SiteKind::Sample) {

@@ -51,6 +51,7 @@ struct World {
   Key origin;               ///< The key it started with.
   std::uint64_t words = 0;  ///< Read from its own stream.
   std::size_t missing = 0;
+  std::size_t writes = 0;  ///< To its slots.
   Reached reached;
   Store store;
   SharedList<Mark> record;

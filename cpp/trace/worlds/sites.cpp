@@ -70,6 +70,12 @@ Place& Engine::place_of(std::uint64_t fingerprint, SiteKind kind, const Address&
   return *place;
 }
 
+Place& Engine::place(const Address& address, SiteKind kind) {
+  const std::uint64_t digest = fingerprint(0, address.parts());
+  Place* known = places_.find(digest);
+  return known != nullptr ? *known : place_of(digest, kind, address, {});
+}
+
 void Engine::pass(Place& place) {
   cursor_->last->next = &place;
   run_->world.reached.turn_to(*cursor_, place.number);
@@ -89,7 +95,7 @@ void Engine::check_collector(const Place& place) const {
 }
 
 bool Engine::is_plain(const Place& place) const {
-  if (mode_.densities || mode_.traced || mode_.stops_at) return false;
+  if (mode_.densities || mode_.traced || mode_.stops_at || mode_.director != nullptr) return false;
   if (mode_.policy == nullptr) return true;
   const bool scored = place.kind == SiteKind::Observe || place.kind == SiteKind::Factor;
   if (scored && mode_.policy->temperature != 1) return false;
@@ -187,10 +193,13 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
          ": the run has already used this address; in a loop, add the index to the name");
   }
   const Tally before = cursor_->tally;
+  Director* const director = mode_.director;
+  std::optional<Decision> directed =
+      director != nullptr ? director->choose(site, place, state) : std::nullopt;
   pass(place);
 
   bool drawn = false;
-  Decision decision = choose(site, rule, drawn);
+  Decision decision = directed ? std::move(*directed) : choose(site, rule, drawn);
   const double log_weight = decision.log_weight.item();
   check_weight(site, log_weight);
   log_weight_ += log_weight;
@@ -211,6 +220,10 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
   if (place.watched && mode_.collecting) {
     check_collector(place);
     collector_.add(place, lane_, decision.value.array());
+  }
+  if (director != nullptr) {
+    director->decided(site, decision);
+    if (site.barrier && director->pauses()) must_suspend_ = true;
   }
   answer_ = std::move(decision.value);
   leave(site);

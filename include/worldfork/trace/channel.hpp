@@ -47,6 +47,11 @@ class Channel {
     return visit(name, source, call, &make);
   }
 
+  /// As `Runtime::next_key`; a plain loop with any other interpreter.
+  std::size_t next_key(std::size_t next, std::size_t keys) const {
+    return engine_ != nullptr ? runtime("independent").next_key(next, keys) : next;
+  }
+
   /// For `feature`, which needs a world: an error if the interpreter has none.
   Runtime& runtime(const char* feature) const;
 

@@ -211,6 +211,34 @@ class BasicContext {
     }
   }
 
+  /// Calls `child(inner, item)` for each of `items`; for item i, a site `"z"` of `inner` is
+  /// `{name, i, "z"}`. Returns the results, if the child has any. The children must not affect one
+  /// another: a Markov move inside one may then run that child alone.
+  template <class Child, std::ranges::random_access_range Items>
+  auto independent(const Name& name, const Child& child, const Items& items) {
+    const auto for_each_key = [&](const auto& action) {
+      const auto keys = static_cast<std::size_t>(std::ranges::size(items));
+      const Channel region = channel_.scoped(name);
+      for (std::size_t i = channel_.next_key(0, keys); i < keys;
+           i = channel_.next_key(i + 1, keys)) {
+        const Name key(i);
+        BasicContext inner(region.scoped(key));
+        action(inner, std::ranges::begin(items)[static_cast<std::ptrdiff_t>(i)]);
+      }
+    };
+    using Result = std::decay_t<decltype(child(*this, *std::ranges::begin(items)))>;
+    if constexpr (std::is_void_v<Result>) {
+      for_each_key(child);
+    } else {
+      std::vector<Result> results;
+      for_each_key([&](BasicContext& inner, const auto& item) {
+        Result result = child(inner, item);
+        if (results.size() < std::ranges::size(items)) results.push_back(std::move(result));
+      });
+      return results;
+    }
+  }
+
   /// Calls the outside world, once: a replay gives the recorded result.
   template <std::invocable Action>
   auto effect(Action&& action, Source source = Source::current()) {

@@ -22,6 +22,7 @@ from worldfork._frames.expressions import Expressions, Point
 from worldfork._frames.histories import mark_histories
 from worldfork._frames.statements import Statements
 from worldfork._frames.syntax import SUPPORT, TARGET, load, store
+from worldfork._independent import independent
 from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.nonparametric import ChineseRestaurant, Memo
@@ -36,7 +37,7 @@ INDIRECTLY = (
     "or a finally block"
 )
 # The library functions that reach sites.
-_FRAMED = (scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat)
+_FRAMED = (independent, scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 

@@ -1,0 +1,123 @@
+#include "infer/chains.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <future>
+#include <numeric>
+#include <thread>
+
+#include "infer/hamiltonian/estimator.hpp"
+
+namespace worldfork {
+namespace {
+
+using hamiltonian::Moments;
+
+constexpr double kClearDisagreement = 1.05;
+constexpr std::size_t kFewestDrawsToCompare = 100;
+constexpr double kExhaustedShare = 0.01;
+
+// The largest split R-hat (Gelman and Rubin 1992). It only decides whether to warn at once: a
+// summary gives the rank-normalised one of every site.
+double disagreement(std::span<const double> positions, std::size_t chains, std::size_t draws) {
+  const std::size_t d = positions.size() / chains / draws;
+  const std::size_t length = draws / 2;
+  Moments means(d);
+  Moments variances(d);
+  std::vector<double> row(d);
+  for (std::size_t half = 0; half < 2 * chains; ++half) {
+    Moments moments(d);
+    const std::size_t first = half / 2 * draws + half % 2 * length;
+    for (std::size_t k = first; k < first + length; ++k) moments.add(&positions[k * d]);
+    for (std::size_t i = 0; i < d; ++i) row[i] = moments.mean(i);
+    means.add(row.data());
+    for (std::size_t i = 0; i < d; ++i) row[i] = moments.variance(i);
+    variances.add(row.data());
+  }
+  double largest = 0;
+  for (std::size_t i = 0; i < d; ++i)
+    largest = std::max(largest, means.variance(i) / variances.mean(i));
+  return std::sqrt(1 - 1 / static_cast<double>(length) + largest);
+}
+
+double total(const Array& values) {
+  return std::accumulate(values.elements().begin(), values.elements().end(), 0.0);
+}
+
+}  // namespace
+
+std::size_t available_processors() {
+  cpu_set_t allowed;
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  return known ? CPU_COUNT(&allowed) : std::max(1U, std::thread::hardware_concurrency());
+}
+
+void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>& work,
+                    const std::function<void()>& stop, const std::function<void()>& report) {
+  const auto help = [&](std::size_t thread) {
+    try {
+      work(thread);
+    } catch (...) {
+      stop();
+      throw;
+    }
+  };
+  std::vector<std::future<void>> helpers;  // each waits for its thread when destroyed
+  try {
+    while (helpers.size() + 1 < threads)
+      helpers.push_back(std::async(std::launch::async, help, helpers.size() + 1));
+    work(0);
+    for (std::future<void>& helper : helpers) {
+      while (helper.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) report();
+      helper.get();
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void warn_if_interrupted(Posterior& posterior, std::size_t chains, std::size_t draws) {
+  if (posterior.size() == chains * draws) return;
+  posterior.warnings.push_back(text("sampling was interrupted: the result holds ",
+                                    posterior.size() / posterior.chains, " of ", draws,
+                                    " draws from ", posterior.chains, " of ", chains, " chains"));
+}
+
+void warn_if_chains_disagree(Posterior& posterior, std::span<const double> positions) {
+  const std::size_t draws = posterior.size() / posterior.chains;
+  if (draws < kFewestDrawsToCompare) return;
+  if (const double r_hat = disagreement(positions, posterior.chains, draws);
+      r_hat > kClearDisagreement) {
+    posterior.warnings.push_back(
+        text("the chains have not converged (split R-hat reaches ", std::round(100 * r_hat) / 100,
+             "), so the draws are not to be trusted: the summary names the sites"));
+  }
+}
+
+void warn_of_trajectories(Posterior& posterior, const std::function<std::string(double)>& cure) {
+  const auto count = [&](const char* name) {
+    const auto found = posterior.draw_stats.find(name);
+    return found == posterior.draw_stats.end() ? 0 : total(found->second);
+  };
+  const std::size_t size = posterior.size();
+  const double divergences = count("diverging");
+  posterior.stats["divergences"] = {divergences, DType::Int};
+  if (divergences > 0) {
+    posterior.warnings.push_back(text(
+        divergences, " of ", size, " draws ended in a divergence, so part of the posterior may be ",
+        "missed: ", cure(divergences)));
+  }
+  if (const double exhausted = count("reached_max_treedepth");
+      exhausted > kExhaustedShare * static_cast<double>(size)) {
+    posterior.warnings.push_back(
+        text(exhausted, " of ", size, " draws stopped at max_depth=",
+             std::ranges::max(posterior.draw_stats["tree_depth"].elements()),
+             ", so the chains move slowly: raise it, lengthen the warmup or reparameterise"));
+  }
+}
+
+}  // namespace worldfork

@@ -1,0 +1,164 @@
+// Runs a model again with some latents changed (Wingate, Stuhlmüller and Goodman 2011). A latent
+// keeps its old value if it can; otherwise it is drawn, and the value it had counts as dropped.
+#include "trace/worlds/retracer.hpp"
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
+
+namespace worldfork::worlds {
+namespace {
+
+const Law& source_of(const Site& site) {
+  const Law& source = site.proposal ? site.proposal : site.law;
+  if (!source.is_proper()) {
+    fail(Cause::Unsupported, describe(site.address, site.location),
+         ": a move must draw it afresh, but ", source.name(),
+         " cannot be drawn from; give the site a proper prior or a proposal");
+  }
+  return source;
+}
+
+/// The log density with which a move would draw this visit's value.
+double log_source(const Visit& visit) {
+  const Law& source = source_of(visit.site());
+  return visit.site().proposal ? sum(source.log_prob(visit.value)).item() : visit.log_prior;
+}
+
+}  // namespace
+
+bool interchangeable(const Site& a, const Site& b) {
+  if (a.shape != b.shape) return false;
+  if (a.law.family() == b.law.family() && a.law.parts().empty()) return true;
+  return a.law.support().kind == b.law.support().kind && a.law.event_shape() == b.law.event_shape();
+}
+
+void Index::add(std::span<const Visit> visits, std::size_t first_position) {
+  for (std::size_t i = 0; i < visits.size(); ++i) {
+    if (visits[i].point == nullptr) continue;
+    if (visits[i].id() >= positions_.size()) positions_.resize(visits[i].id() + 1, kAbsent);
+    positions_[visits[i].id()] = first_position + i;
+  }
+}
+
+void Index::remove(std::span<const Visit> visits) {
+  for (const Visit& visit : visits) {
+    if (visit.point != nullptr) positions_[visit.id()] = kAbsent;
+  }
+}
+
+void Retracer::begin(Plan plan, Whereabouts from, std::size_t sites) {
+  plan_ = std::move(plan);
+  at = std::move(from);
+  sites_ = sites;
+  visits.clear();
+  outcome = {};
+  ++stretch_;
+  for (const Change& change : plan_.changes) note(change.latent).change = &change;
+}
+
+Retracer::Note& Retracer::note(LatentId id) {
+  if (id >= notes_.size()) notes_.resize(id + 1);
+  if (notes_[id].stretch != stretch_) notes_[id] = {.stretch = stretch_};
+  return notes_[id];
+}
+
+const Visit* Retracer::old_visit(LatentId id) const {
+  const std::size_t position = plan_.old != nullptr ? plan_.index->position(id) : Index::kAbsent;
+  return position == Index::kAbsent ? nullptr : &(*plan_.old)[position];
+}
+
+std::optional<Decision> Retracer::choose(const Site& site, Place& place, const World& world) {
+  Visit& visit = visits.emplace_back(Visit{.place = &place, .kind = site.kind, .at = at});
+  if (site.kind != SiteKind::Sample) return {};
+  const Rule* rule = policy_.rule_for(site.address, site.kind);
+  if (rule != nullptr && rule->action < Action::Propose) return {};
+
+  visit.point = std::make_shared<World>(world);
+  visit.point->status = Status::AtSite;
+  visit.point->site = std::make_shared<const Site>(site);
+  if (plan_.chance == nullptr) return {};
+  check_parameters(site);
+  return move(site, place.number);
+}
+
+Decision Retracer::move(const Site& site, LatentId id) {
+  if (plan_.first_value) {
+    const std::optional<Array> value = plan_.first_value(site);
+    return value ? take(site, *value) : draw(site, nullptr);
+  }
+  note(id).reached = true;
+  const Visit* old = old_visit(id);
+  if (const Change* change = note(id).change) {
+    if (change->kind == Change::Kind::Redraw) return draw(site, old);
+    const bool fits = change->kind == Change::Kind::Set && change->value.shape() == site.shape;
+    return fits ? take(site, change->value) : refuse(id);
+  }
+  const bool comparable = old != nullptr && interchangeable(old->site(), site);
+  if (comparable) {
+    Decision kept = take(site, old->value);
+    if (kept.log_prior.item() != -kInfinity || plan_.stranded == Stranded::Reject) return kept;
+  }
+  outcome.restructured = true;
+  Decision fresh = draw(site, old);
+  if (comparable && log_density(old->site(), fresh.value).item() > -kInfinity) {
+    fresh.log_weight = -kInfinity;  // the way back would keep it
+  }
+  return fresh;
+}
+
+Decision Retracer::take(const Site& site, const Array& value) {
+  Decision decision{.value = value.as(site.law.dtype())};
+  decision.log_weight = decision.log_prior = log_density(site, decision.value);
+  return decision;
+}
+
+Decision Retracer::draw(const Site& site, const Visit* replaced) {
+  const Law& source = source_of(site);
+  Decision decision = take(site, plan_.chance->draw(source, site.batch_shape()));
+  outcome.log_forward +=
+      (site.proposal ? sum(source.log_prob(decision.value)) : decision.log_prior).item();
+  if (replaced != nullptr) outcome.log_reverse += log_source(*replaced);
+  return decision;
+}
+
+Decision Retracer::refuse(LatentId id) {
+  outcome.unmet = id;
+  return {.log_weight = -kInfinity};
+}
+
+void Retracer::decided(const Site& site, const Decision& decision) {
+  Visit& visit = visits.back();
+  if (site.kind == SiteKind::Sample || site.kind == SiteKind::Deterministic) {
+    visit.value = decision.value.array();
+  }
+  visit.log_prior = decision.log_prior.item();
+  visit.log_likelihood = decision.log_likelihood.item();
+  at.barriers += site.barrier ? 1 : 0;
+}
+
+bool Retracer::reach_key(std::size_t next, std::size_t keys, const World& world) {
+  if (next == 0 && at.depth++ == 0) {
+    at.region = std::make_shared<const Region>(Region{world, sites_ + visits.size()});
+  }
+  if (at.depth == 1 && plan_.key) return true;
+  if (at.depth == 1) at.key = next;
+  if (next == keys && --at.depth == 0) at.region = nullptr;
+  return false;
+}
+
+void Retracer::conclude(std::span<const Visit> replaced) {
+  for (const Change& change : plan_.changes) {
+    if (change.kind == Change::Kind::Release || note(change.latent).reached) continue;
+    outcome.unmet = change.latent;
+    outcome.log_target = -kInfinity;
+    return;
+  }
+  for (const Visit& visit : replaced) {
+    if (visit.point == nullptr || note(visit.id()).reached || note(visit.id()).change != nullptr)
+      continue;
+    outcome.restructured = true;
+    outcome.log_reverse += log_source(visit);
+  }
+}
+
+}  // namespace worldfork::worlds

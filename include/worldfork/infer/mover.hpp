@@ -1,0 +1,116 @@
+// What every Markov kernel is, and what applies one to a walker.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "worldfork/trace/mentions.hpp"
+#include "worldfork/trace/walker.hpp"
+
+namespace worldfork {
+
+class Mover;
+
+/// A kernel at work on one walker.
+class Move {
+ public:
+  virtual ~Move() = default;
+  virtual void step(Chance& chance) = 0;
+};
+
+/// A transition that leaves a walker's target invariant. `worldfork::kernels` makes them.
+struct Kernel {
+  std::function<std::unique_ptr<Move>(Mover&)> bind;
+  /// Whether it is of no use without a warm-up, or its first move depends on where that starts.
+  bool needs_warmup = false;
+  /// Whether it may run on several threads at once.
+  bool concurrent = true;
+};
+
+/// What kernels learn in warm-up, as plain numbers by name.
+using Tuning = std::unordered_map<Address, std::vector<double>>;
+
+struct MoveCounts {
+  std::size_t proposed = 0;
+  std::size_t accepted = 0;
+  std::size_t invalid = 0;  ///< Rejected for an invalid parameter, or a NaN or +inf weight.
+};
+
+/// Catches selectors that match no latent, across the movers of one kernel.
+class Coverage {
+ public:
+  /// For selector number `index` of the kernel, which belongs to `owner`.
+  Selector track(std::size_t index, const Selector& selector, const std::string& owner);
+  /// Throws for the first name, or else selector, that has matched nothing.
+  void check() const;
+
+ private:
+  struct Tracked {
+    Selector selector;
+    std::string owner;
+    std::atomic<bool> matched = false;
+  };
+  Mentions mentions_;
+  std::deque<Tracked> tracked_;
+};
+
+struct MoverOptions {
+  std::size_t warmup = 0;  ///< Kernels tune themselves in this many first steps, and never after.
+  Tuning tuning;           ///< Of an earlier mover of the same kernel.
+  Monitor* monitor = nullptr;
+  Coverage* coverage = nullptr;
+};
+
+/// Applies one kernel to a started walker, which must outlive it. Once warm-up is over, a step
+/// depends only on the walker's run, `tuning` and the `Chance`.
+class Mover {
+ public:
+  Mover(const Kernel& kernel, Walker& walker, MoverOptions options = {});
+  Mover(const Mover&) = delete;
+  Mover& operator=(const Mover&) = delete;
+  ~Mover();
+
+  void step(Chance& chance);
+  const Tuning& tuning() const { return options_.tuning; }
+  /// Whether a kernel has selected or changed this latent.
+  bool covers(LatentId id) const { return id < covered_.size() && covered_[id]; }
+
+  MoveCounts counts;
+  /// What kernels report of their last transition, such as "diverging".
+  std::map<std::string, Array> reports;
+
+  // The rest is for moves.
+  Walker& walker() const { return walker_; }
+  std::size_t warmup() const { return options_.warmup; }
+  std::size_t steps() const { return steps_; }
+  bool warming() const { return steps_ < options_.warmup; }
+  void poll(std::size_t work) const {
+    if (options_.monitor != nullptr) options_.monitor->poll(work);
+  }
+  /// A prefix for one move's names in `tuned`.
+  Address enrol() { return {enrolled_++}; }
+  /// The numbers of this name; empty at first. The reference lasts as long as the mover.
+  std::vector<double>& tuned(const Address& name) { return options_.tuning[name]; }
+  Selector track(const Selector& selector, const std::string& owner);
+  void cover(LatentId id);
+  /// The Metropolis-Hastings test of the walker's proposal, which it then accepts or rejects.
+  /// `log_correction` is the kernel's own share of the ratio.
+  bool settle(const Outcome& outcome, double log_correction, Chance& chance);
+
+ private:
+  Walker& walker_;
+  MoverOptions options_;
+  std::size_t steps_ = 0;
+  std::size_t enrolled_ = 0;
+  std::size_t selectors_ = 0;
+  std::vector<bool> covered_;
+  std::unique_ptr<Move> move_;
+};
+
+}  // namespace worldfork

@@ -1,0 +1,75 @@
+"""Markov chains over the runs of a model, whose structure may be random."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from worldfork import _core
+from worldfork._chains import CommonOptions, configure, refuse_unknown
+from worldfork._options import count
+from worldfork._progress import ProgressBar
+from worldfork.compiler import prepare
+from worldfork.errors import OptionError
+from worldfork.kernels import Kernel
+from worldfork.posterior import Posterior, deliver
+
+
+def mh(
+    model: Callable[..., Any], /, *args: Any, thin: int = 1, **options: Unpack[CommonOptions]
+) -> Posterior:
+    """Samples `model(*args)`, choosing and tuning a kernel for each site.
+
+    A step updates every latent once. Ctrl-C stops the chains and returns the draws so far.
+    `post.stats` holds each draw's `lp` and `acceptance_rate`, and the counts `proposals` and
+    `invalid_proposals`.
+
+    Args:
+        model: A function, or the result of `compile`.
+        *args: Its arguments, which it must not change.
+        thin: Steps for each draw.
+
+    Keyword Args:
+        draws: Kept from each chain; 1,000 by default.
+        warmup: Steps that tune each chain before that; 1,000 by default.
+        chains: 4 by default.
+        init: Starting values by name, or a list of them with one for each chain. Other latents
+            start from their priors.
+        keep: The sites that the result holds, as names or a selector; all by default.
+        seed: Whatever `numpy.random.default_rng` takes.
+        threads: An upper limit, by default the processors available. It never changes the draws.
+        progress: True or False for a bar on stderr, by default shown on long runs; or a function
+            of the steps done and their total.
+        engine: "graph", "worlds", or by default the graph if the model can be recorded.
+        limits: Bounds on sites, memory and more.
+    """
+    return deliver(*_run("mh", model, args, None, thin, options))
+
+
+def mcmc(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    kernel: Kernel,
+    thin: int = 1,
+    **options: Unpack[CommonOptions],
+) -> Posterior:
+    """Samples `model(*args)` by steps of a kernel from `wf.kernels`. It takes `mh`'s options."""
+    if not isinstance(kernel, Kernel):
+        raise OptionError(f"kernel must be made by a function of wf.kernels, not {kernel!r}")
+    return deliver(*_run("mcmc", model, args, kernel, thin, options))
+
+
+def _run(
+    method: str,
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kernel: Kernel | None,
+    thin: int,
+    options: CommonOptions,
+) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
+    refuse_unknown(method, options, CommonOptions.__optional_keys__)
+    native = _core.McmcOptions()
+    configure(native, options)
+    native.thin = count("thin", thin)
+    prepared = prepare(model, args, options.get("engine", "auto"), options.get("limits"))
+    with ProgressBar(options.get("progress"), method, "step") as progress, prepared.guard():
+        return _core.mcmc(prepared.native, kernel, native, progress), prepared.unpack_returns
