@@ -71,7 +71,8 @@ class MovableRuns final : public Population {
     for_each(revision.subset, [&](Lane lane) {
       Particle& particle = lanes_[lane];
       const Status status = particle.path.end.run->world.status;
-      if (status == Status::Fresh || status == Status::Ended) return;
+      // How often a run that ended early would be moved depends on the other lanes.
+      if (status != (particle.barriers ? Status::AtBarrier : Status::Finished)) return;
       walker.exchange(std::move(particle.path), lane, particle.barriers);
       revision.move(lane, walker);
       particle.path = walker.exchange({}, lane, {});
@@ -100,7 +101,7 @@ class MovableRuns final : public Population {
  private:
   struct Particle {
     Path path;
-    /// Where its target ends, even if its run finished sooner; nothing for the model's end.
+    /// Where its target ends; nothing for the model's end.
     std::optional<std::size_t> barriers = 0;
   };
 

@@ -41,6 +41,7 @@ PathWalker::~PathWalker() { engine_->configure({}); }
 void PathWalker::restrict(Selector movable, std::size_t lag) {
   movable_ = std::move(movable);
   lag_ = lag;
+  in_population_ = true;
 }
 
 Path PathWalker::exchange(Path path, Lane lane, std::optional<std::size_t> barriers) {
@@ -172,6 +173,9 @@ Outcome PathWalker::run_rest(std::optional<std::size_t> position, Retracer::Plan
   plan.barriers = barriers_;
   retracer_.begin(std::move(plan), position ? path_.visits[first].at : Whereabouts{}, first);
   if (!retrace(*run)) return retracer_.outcome;
+
+  const bool paused = path_.end.run != nullptr && path_.end.run->world.suspended();
+  if (in_population_ && paused && !run->world.suspended()) return {.log_target = -kInfinity};
 
   if (position) retracer_.visits.front().point = point;  // it has no mark of this move
   const World& world = run->world;

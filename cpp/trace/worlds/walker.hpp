@@ -96,6 +96,7 @@ class PathWalker final : public Walker {
   Selector movable_ = Selector::all();
   std::size_t lag_ = 0;
   Lane lane_ = 0;
+  bool in_population_ = false;  // then a move must reach the lane's barrier
 
   Path path_;
   Index index_;
