@@ -52,6 +52,7 @@ void Run::set_end(std::size_t end) {
   if (std::exchange(end_, end) == end) return;
   habits_.clear();
   whole_.reset();
+  totalled_ = 0;
 }
 
 void Run::write(LatentId id, std::span<const double> values) {
@@ -239,7 +240,8 @@ Total Run::total() {
     std::erase_if(terms, [this](std::uint32_t term) { return net_->terms()[term].site >= end_; });
     whole_ = compile_totals(*net_, std::move(terms));
   }
-  return evaluate(*whole_);
+  if (std::exchange(totalled_, version_) != version_) total_ = evaluate(*whole_);
+  return total_;
 }
 
 }  // namespace worldfork::moves

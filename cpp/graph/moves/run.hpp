@@ -86,6 +86,8 @@ class Run {
 
   std::map<std::vector<LatentId>, Habit> habits_;
   std::optional<Extract> whole_;
+  Total total_;
+  std::uint64_t totalled_ = 0;  // the version of that
   SetSearch search_;
   std::vector<Dependence::Set> labels_;
   std::vector<LatentId> key_;
