@@ -32,6 +32,9 @@ void take_apart(const Expr& x, std::vector<Expr>& addends) {
     } else if (op == Op::Multiply && (is_finite(of[0]) || is_finite(of[1]))) {
       const std::size_t number = is_finite(of[0]) ? 0 : 1;
       pending.emplace_back(of[1 - number], factor * of[number]);
+    } else if (op == Op::Multiply && (op_of(of[0]) == Op::Sum) != (op_of(of[1]) == Op::Sum)) {
+      const std::size_t total = op_of(of[0]) == Op::Sum ? 0 : 1;
+      pending.emplace_back(of[total], factor * of[1 - total]);
     } else if (op == Op::Divide && is_finite(of[1])) {
       pending.emplace_back(of[0], factor / of[1]);
     } else {

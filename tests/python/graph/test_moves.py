@@ -62,9 +62,8 @@ def hierarchy():
 
 def lattice():
     spins = 2 * wf.sample("s", dist.Bernoulli(0.4), shape=(4, 4)) - 1
-    wf.factor(
-        "bonds", 0.3 * (np.sum(spins[1:] * spins[:-1]) - np.sum(spins[:, 1:] * spins[:, :-1]))
-    )
+    across = wf.sample("across", dist.Normal(0, 1)) * np.sum(spins[:, 1:] * spins[:, :-1])
+    wf.factor("bonds", 0.3 * (np.sum(spins[1:] * spins[:-1]) - across))
 
 
 def matrices():
