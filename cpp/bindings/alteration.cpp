@@ -163,10 +163,10 @@ class Scout final : public Run {
  public:
   /// Runs `model()` until every value has been taken, or its work is done.
   void search(nb::handle model, const Values& values) {
-    for (std::size_t run = 0; run < kMostRuns && sites_ < kMostSites; ++run) {
+    for (std::size_t run = 0; run < kMostRuns && work_ < kMostWork; ++run) {
       if (values.untaken().empty()) return;
       spread_ = run % 2 == 0 ? Spread::Wide : Spread::Plain;
-      stop_at_ = sites_ + kMostSites / 8;
+      sites_ = 0;
       naming = {};
       slots().clear();
       try {
@@ -180,7 +180,8 @@ class Scout final : public Run {
   }
 
   Expr visit(Site site) override {
-    if (++sites_ > stop_at_) fail(Cause::Limit, "the search for sites has ended");
+    work_ += kWorkPerSite + site.shape.size();
+    if (++sites_ > kMostSites) fail(Cause::Limit, "the search for sites has ended");
     return site.kind == SiteKind::Sample ? trial_value(site, spread_, rng_) : site.value;
   }
   nb::object effect(nb::handle /*action*/, const Location& /*location*/) override {
@@ -189,12 +190,14 @@ class Scout final : public Run {
 
  private:
   static constexpr std::size_t kMostRuns = 1000;
-  static constexpr std::size_t kMostSites = 200'000;
+  static constexpr std::size_t kMostSites = 25'000;     // in one run
+  static constexpr std::size_t kMostWork = 10'000'000;  // in elements
+  static constexpr std::size_t kWorkPerSite = 50;
 
   Rng rng_{Key{}};
   Spread spread_ = Spread::Wide;
   std::size_t sites_ = 0;
-  std::size_t stop_at_ = 0;
+  std::size_t work_ = 0;
 };
 
 void enter(std::shared_ptr<Assignment> assignment) {

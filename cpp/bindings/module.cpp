@@ -24,6 +24,7 @@ NB_MODULE(_core, m) {
   bind_trace(m);
   bind_savepoint(m);
   bind_exact(m);
+  bind_gfi(m);
   bind_alteration(m);
   bind_smc(m);
   bind_mcmc(m);

@@ -1,6 +1,6 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import dist, kernels, math, savepoint, select
+from worldfork import dist, gfi, kernels, math, savepoint, select
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
 from worldfork._scan import scan
@@ -57,6 +57,7 @@ __all__ = [
     "explain",
     "factor",
     "fix",
+    "gfi",
     "hmc",
     "importance",
     "independent",

@@ -17,13 +17,14 @@ class Memo(Generic[T]):
     """A random function. `memo` makes one."""
 
     def __init__(self, function: Callable[..., T], name: Name) -> None:
-        self._function, self._name = function, name
+        self._function = function
+        self._name: Any = name
         self._home = _core.naming_here()
         self._results: dict[tuple[Any, ...], T] = {}
         # One that was made outside any run has results of its own in each.
         self._each_run = None if _core.in_run() else slot(dict[tuple[Any, ...], T]())
 
-    def __call__(self, *key: Name) -> T:
+    def __call__(self, *key: Any) -> T:
         """The result for these arguments, which is drawn at the first call with them."""
         results = self._each_run.get() if self._each_run and _core.in_run() else self._results
         if key not in results:
@@ -64,7 +65,8 @@ class ChineseRestaurant:
             raise ModelError(
                 f"the concentration of {name!r} must be positive and finite, not {concentration}"
             )
-        self._name, self._concentration = name, concentration
+        self._name: Any = name
+        self._concentration = concentration
         self._home = _core.naming_here()
         self._in_run = _core.in_run()
         self.tables: list[int] = []

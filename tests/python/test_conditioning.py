@@ -215,3 +215,12 @@ def test_values_are_copied_and_arguments_stay_guarded():
 
     with pytest.raises(wf.ModelError, match="'items'"):
         wf.smc(wf.fix(functools.partial(greedy, []), {"mu": 0.0}))
+
+
+@engines
+def test_under_mh(engine):
+    changed = wf.condition(wf.fix(chain, {("x", 0): 1}), {"y": H_DATA})
+    post = wf.mh(changed, 3, engine=engine, seed=1)
+    row = post.summary()["x[1]"]
+    assert abs(row["mean"] - 156 / 268) < 4 * row["mcse_mean"]
+    assert set(post.returns) == {0b101}

@@ -81,3 +81,10 @@ def test_mistakes():
         wf.ChineseRestaurant("z", 0.0)
     with pytest.raises(wf.ModelError, match="needs a name"):
         wf.memo(lambda k: k)
+
+
+def test_a_mixture_under_mh():
+    expected = wf.exact(mixture, DATA).mean()
+    row = wf.mh(mixture, DATA, draws=500, warmup=100, seed=1).summary()["return"]
+    assert row["mcse_mean"] < 0.05
+    assert abs(row["mean"] - expected) < 4 * row["mcse_mean"]

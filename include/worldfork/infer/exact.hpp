@@ -16,9 +16,9 @@ struct ExactOptions {
   /// The sites whose values the result holds.
   Selector keep = Selector::all();
   /// Constraints, interventions and a temperature.
-  Policy policy;
-  Limits limits;
-  OnProgress progress;
+  Policy policy{};
+  Limits limits{};
+  OnProgress progress{};
 };
 
 /// One draw for each possible run, weighted by its probability. A latent whose support is not
