@@ -35,7 +35,12 @@ class Window {
 
   /// log P(`from` < X <= `to`), by whichever tail is smaller there.
   Expr log_between(const Expr& from, const Expr& to) const {
-    if (settled(to < kInfinity) == false) return base.log_tail(from, Tail::Upper);
+    if (settled(to < kInfinity) == false) {
+      // As in a count that cannot be zero: one term is far cheaper than a tail.
+      if (discrete && settled(from > -kInfinity && from == base.support().low) == true)
+        return log1mexp(base.log_prob(from));
+      return base.log_tail(from, Tail::Upper);
+    }
     if (settled(from > -kInfinity) == false) return base.log_tail(to, Tail::Lower);
     const auto difference = [](const Expr& whole, const Expr& part) {
       return where(part >= whole, -kInfinity, whole + log1mexp(part - whole));

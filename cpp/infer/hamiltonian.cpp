@@ -89,7 +89,11 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& options
                                options.progress};
   std::size_t rescued = 0;
   try {
-    if (options.init.empty() && options.chains > 1 && options.warmup >= kShortestRescueWarmup) {
+    // Only a metric fitted to gradients too measures a mode's volume. Stan's has a floor.
+    const bool fitted =
+        settings.schedule == Schedule::Overlapping && settings.metric != MetricKind::Unit;
+    if (fitted && options.init.empty() && options.chains > 1 &&
+        options.warmup >= kShortestRescueWarmup) {
       run_chains(density, records, plan, options.warmup / 4);
       rescued = rescue_stranded(records);
     }

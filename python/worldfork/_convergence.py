@@ -1,6 +1,7 @@
 """Whether Markov chains have converged, by the diagnostics of Vehtari et al. (2021)."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -13,6 +14,46 @@ _COLUMNS = ("mcse_mean", "mcse_sd", "ess_bulk", "ess_tail", "r_hat")
 _FEWEST_DRAWS = 8
 _LARGEST_R_HAT = 1.01
 _LEAST_ESS_A_CHAIN = 100
+_ALL_UP_TO = 500  # entries of one name; of more, only the suspects are searched for warnings
+_SUSPECTS = 200
+_BATCHES_A_CHAIN = 8
+
+
+class Diagnosis:
+    """The diagnostics of one name's entries. Each takes milliseconds, so is made on demand."""
+
+    def __init__(self, values: NDArray[Any], chains: int) -> None:
+        self._values, self._chains = values.reshape(len(values), values[0].size), chains
+        self._columns = np.full((len(_COLUMNS), self._values.shape[1]), np.nan)
+        self._done = np.zeros(self._values.shape[1], bool)
+
+    def at(self, entries: NDArray[np.intp]) -> Diagnostics:
+        """The summary's columns for these entries."""
+        if len(new := entries[~self._done[entries]]):
+            self._columns[:, new] = list(diagnose(self._values[:, new], self._chains).values())
+            self._done[new] = True
+        return dict(zip(_COLUMNS, self._columns[:, entries], strict=True))
+
+    @cached_property
+    def suspects(self) -> NDArray[np.intp]:
+        """All entries, or of very many, those whose level or spread varies most between batches."""
+        size = len(self._done)
+        if size <= _ALL_UP_TO or len(self._values) < _FEWEST_DRAWS * self._chains:
+            return np.arange(size)
+        pieces = np.array_split(self._values, size // _ALL_UP_TO, axis=1)
+        drift = np.concatenate([_drift(piece, _BATCHES_A_CHAIN * self._chains) for piece in pieces])
+        return np.argsort(-drift)[:_SUSPECTS]  # NaN comes last
+
+
+def _drift(values: NDArray[Any], batches: int) -> NDArray[np.float64]:
+    """The share of each column's variance, or its absolute deviation's, between batch means."""
+    x = np.ma.filled(np.ma.asarray(values[: len(values) // batches * batches], np.float64), np.nan)
+    with np.errstate(all="ignore"):
+        level, spread = (
+            y.reshape(batches, -1, y.shape[1]).mean(1).var(0) / y.var(0)
+            for y in (x, np.abs(x - x.mean(0)))
+        )
+    return np.asarray(np.fmax(level, spread))
 
 
 def diagnose(values: NDArray[Any], chains: int) -> Diagnostics:
@@ -20,8 +61,6 @@ def diagnose(values: NDArray[Any], chains: int) -> Diagnostics:
 
     An entry is NaN if it is constant, or is absent or not finite in some draw.
     """
-    if not chains:
-        return {}
     filled = np.ma.filled(np.ma.asarray(values, np.float64), np.nan)
     series = filled.reshape(chains, len(values) // chains, filled[0].size).transpose(2, 0, 1)
     usable = np.isfinite(series).all((1, 2)) & (series != series[:, :1, :1]).any((1, 2))
@@ -50,26 +89,29 @@ def _from_arviz(series: NDArray[np.float64]) -> list[Any]:
     ]
 
 
-def warnings_of(rows: Sequence[tuple[list[str], Diagnostics]], chains: int) -> Iterator[str]:
-    """What is wrong, given the labels and diagnostics of each name."""
-    labels = [label for own, _ in rows for label in own]
+def warnings_of(names: Sequence[tuple[list[str], Diagnosis]], chains: int) -> Iterator[str]:
+    """What is wrong, given the labels and the diagnosis of each name."""
+    labels = [own[entry] for own, diagnosis in names for entry in diagnosis.suspects]
     if not labels:
         return
+    total = sum(len(own) for own, _ in names)
+    at_least = "at least " * (len(labels) < total)
+    rows = [diagnosis.at(diagnosis.suspects) for _, diagnosis in names]
     r_hat, bulk, tail = (
-        np.concatenate([diagnostics[title] for _, diagnostics in rows])
+        np.concatenate([diagnostics[title] for diagnostics in rows])
         for title in ("r_hat", "ess_bulk", "ess_tail")
     )
     if count := np.count_nonzero(r_hat > _LARGEST_R_HAT):
         worst = np.nanargmax(r_hat)
         yield (
-            f"the chains disagree: R-hat is above {_LARGEST_R_HAT} for {count} of {len(labels)} "
-            f"values, and is {r_hat[worst]:.3f} for {labels[worst]}. "
+            f"the chains disagree: R-hat is above {_LARGEST_R_HAT} for {at_least}{count} of "
+            f"{total} values, and is {r_hat[worst]:.3f} for {labels[worst]}. "
             "Run longer, or reparameterise"
         )
     ess, least = np.fmin(bulk, tail), _LEAST_ESS_A_CHAIN * chains
     if count := np.count_nonzero(ess < least):
         worst = np.nanargmin(ess)
         yield (
-            f"too few effective draws: the ESS is below {least} for {count} of {len(labels)} "
-            f"values, and is {ess[worst]:.0f} for {labels[worst]}. Take more draws"
+            f"too few effective draws: the ESS is below {least} for {at_least}{count} of "
+            f"{total} values, and is {ess[worst]:.0f} for {labels[worst]}. Take more draws"
         )

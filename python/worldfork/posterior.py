@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldfork import _core, _tree
-from worldfork._convergence import Diagnostics, diagnose, warnings_of
+from worldfork._convergence import Diagnosis, warnings_of
 from worldfork._options import Seed, count
 from worldfork.errors import DataError, InferenceWarning, UnknownSiteError, UnsupportedError
 from worldfork.select import Name, is_name
@@ -73,10 +73,10 @@ class Posterior:
     _log_evidence: float | None
     _filtered: _core.Filtered | None
     _draw_stats: tuple[str, ...]  # the statistics that have an entry for each draw
-    _diagnosed: dict[Name, Diagnostics] = field(default_factory=dict, init=False)
+    _diagnosed: dict[Name, Diagnosis] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"returns": self.returns, "_returns": None}
+        return vars(self) | {"returns": self.returns, "_returns": None, "_diagnosed": {}}
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -174,24 +174,27 @@ class Posterior:
         """
         chosen: Any = self.names if names is None else [names] if is_name(names) else names
         chosen = [_known(self._draws, name, "keep") for name in chosen]
-        blocks = [summarise(self._draws, name, self._diagnostics(name)) for name in chosen]
+        blocks = [
+            summarise(self._draws, name, self._diagnosis(name) if self.chains else None)
+            for name in chosen
+        ]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
-            diagnostics = diagnose(self.returns, self.chains)
-            blocks.append(summarise(self._returned(self.returns), _RETURN, diagnostics))
+            diagnosis = Diagnosis(self.returns, self.chains) if self.chains else None
+            blocks.append(summarise(self._returned(self.returns), _RETURN, diagnosis))
         return Summary(self._heading(), blocks, self._warnings_about(chosen))
 
     def __repr__(self) -> str:
         return repr(self.summary())
 
-    def _diagnostics(self, name: Name) -> Diagnostics:
-        if self.chains and name not in self._diagnosed:
-            self._diagnosed[name] = diagnose(self[name], self.chains)
-        return self._diagnosed.get(name, {})
+    def _diagnosis(self, name: Name) -> Diagnosis:
+        if name not in self._diagnosed:
+            self._diagnosed[name] = Diagnosis(self[name], self.chains)
+        return self._diagnosed[name]
 
     def _warnings_about(self, names: Sequence[Name]) -> tuple[str, ...]:
         if not self.chains:
             return self._warnings
-        rows = [(self._draws.labels(name), self._diagnostics(name)) for name in names]
+        rows = [(self._draws.labels(name), self._diagnosis(name)) for name in names]
         return (*self._warnings, *warnings_of(rows, self.chains))
 
     def _heading(self) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core
+from worldfork._convergence import Diagnosis
 from worldfork.errors import UnknownSiteError
 from worldfork.select import Name
 
@@ -30,23 +31,31 @@ class Block:
     """The rows of one name."""
 
     labels: list[str]
-    columns: Columns
+    moments: Columns
+    entries: NDArray[np.intp]  # where each row is in the name's flattened values
+    diagnosis: Diagnosis | None
+
+    def columns(self, rows: slice | list[int] = slice(None)) -> Columns:
+        """Each column, at these rows."""
+        moments = {title: values[rows] for title, values in self.moments.items()}
+        return moments | (self.diagnosis.at(self.entries[rows]) if self.diagnosis else {})
 
 
-def summarise(draws: _core.Draws, name: Name, extra: Columns | None = None) -> Block:
-    """A row for each entry of a name. `extra` holds more columns in the name's shape."""
+def summarise(draws: _core.Draws, name: Name, diagnosis: Diagnosis | None = None) -> Block:
+    """A row for each entry of a name."""
     quantiles: Any = draws.quantiles(name, list(_LEVELS.values()))
     columns = {
         "mean": draws.mean(name),
         "sd": draws.sd(name),
         **dict(zip(_LEVELS, quantiles, strict=True)),
-        **(extra or {}),
     }
     labels = draws.labels(name)
     filled = np.array([bool(label) for label in labels], bool)
     return Block(
         [label for label in labels if label],
         {title: np.ravel(np.asarray(values))[filled] for title, values in columns.items()},
+        np.flatnonzero(filled),
+        diagnosis,
     )
 
 
@@ -67,14 +76,15 @@ class Summary:
     @property
     def columns(self) -> Columns:
         """Each column by its title."""
-        titles = self._blocks[0].columns if self._blocks else ()
-        return {t: np.concatenate([block.columns[t] for block in self._blocks]) for t in titles}
+        parts = [block.columns() for block in self._blocks]
+        titles = parts[0] if parts else ()
+        return {title: np.concatenate([part[title] for part in parts]) for title in titles}
 
     def __getitem__(self, key: str) -> Any:
         for block in self._blocks:
             if key in block.labels:
-                row = block.labels.index(key)
-                return {title: float(values[row]) for title, values in block.columns.items()}
+                row = block.columns([block.labels.index(key)])
+                return {title: float(values[0]) for title, values in row.items()}
         if key not in self.columns:
             raise UnknownSiteError(f"the summary has no row or column {key!r}")
         return self.columns[key]
@@ -82,7 +92,7 @@ class Summary:
     def to_string(self, *, full: bool = False) -> str:
         """The heading, the table and any warnings."""
         blocks = self._blocks if full else self._blocks[:_MOST_NAMES]
-        table = [["", *blocks[0].columns]] if blocks else []
+        table = [["", *blocks[0].columns([])]] if blocks else []
         for block in blocks:
             table += _rows(block, full)
         lines = [*self._heading, *_aligned(table)]
@@ -95,16 +105,19 @@ class Summary:
 
 
 def _rows(block: Block, full: bool) -> list[list[str]]:
-    def row(i: int) -> list[str]:
-        label = block.labels[i]
-        shown = label if label.isprintable() else repr(label)
-        return [shown, *_numbers({title: values[i] for title, values in block.columns.items()})]
-
     count = len(block.labels)
-    if full or count <= _MOST_ROWS:
-        return [row(i) for i in range(count)]
-    gap = [f"... {count - 6} more", *[""] * len(block.columns)]
-    return [row(0), row(1), row(2), gap, row(-3), row(-2), row(-1)]
+    chosen = list(range(count)) if full or count <= _MOST_ROWS else [0, 1, 2, -3, -2, -1]
+    columns = block.columns(chosen)
+
+    def row(i: int) -> list[str]:
+        label = block.labels[chosen[i]]
+        shown = label if label.isprintable() else repr(label)
+        return [shown, *_numbers({title: values[i] for title, values in columns.items()})]
+
+    rows = [row(i) for i in range(len(chosen))]
+    if len(rows) < count:
+        rows.insert(3, [f"... {count - len(rows)} more", *[""] * len(columns)])
+    return rows
 
 
 def _numbers(row: Mapping[str, float]) -> list[str]:

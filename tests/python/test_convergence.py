@@ -9,7 +9,7 @@ from scipy import signal
 
 import worldfork as wf
 from worldfork import dist
-from worldfork._convergence import diagnose, warnings_of
+from worldfork._convergence import Diagnosis, diagnose, warnings_of
 
 
 def autoregression(rho, chains=4, draws=20_000):
@@ -27,13 +27,30 @@ def test_diagnostics_of_autoregressions(chains, scale):
     assert found["ess_bulk"] == pytest.approx(ess, rel=0.15)
     assert found["mcse_mean"] / scale == pytest.approx(ess**-0.5, rel=0.1)
     assert found["r_hat"] == pytest.approx(1, abs=0.002)
-    assert not list(warnings_of([(["a", "b"], found)], chains))
+    assert not list(warnings_of([(["a", "b"], Diagnosis(values, chains))], chains))
 
 
 def test_constant_and_partly_absent_entries_have_no_diagnostics():
     values = np.ma.column_stack([np.ones(400), *[autoregression(0, draws=100)] * 2])
     values[5, 1] = np.ma.masked
     assert np.isnan(diagnose(values, 4)["r_hat"]).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("fault", ["level", "spread", "slow"])
+def test_one_bad_entry_is_found_among_very_many(fault):
+    values = np.random.default_rng(1).normal(size=(2000, 1100))
+    values[:, 5] = 0
+    bad = values[:, 777]
+    if fault == "level":
+        bad[:500] += 1
+    elif fault == "spread":
+        bad[:500] *= 3
+    else:
+        bad[:] = autoregression(0.95, draws=500)
+    labels = [f"x[{i}]" for i in range(1100)]
+    first, *_ = warnings_of([(labels, Diagnosis(values, 4))], 4)
+    assert "at least" in first
+    assert "for x[777]" in first
 
 
 def test_a_good_run_has_every_column_and_no_warning(recwarn):

@@ -160,6 +160,18 @@ def test_only_a_mode_of_negligible_mass_loses_its_chains(log_mass, width, rescue
     assert np.all(post["x"] < 0) == rescued
 
 
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+@pytest.mark.parametrize("options", [{}, {"metric": "unit"}, {"schedule": "stan"}])
+def test_a_wide_mode_keeps_its_chains_beside_a_narrow_one_of_equal_mass(options):
+    def model():
+        side = wf.sample("side", dist.Mixture([0.5, 0.5], dist.Normal([-1, 1], 0.003)))
+        wf.sample("x", dist.Normal(0, np.where(side > 0, 1e-4, 1)), shape=30)
+
+    post = wf.nuts(model, chains=8, draws=10, max_depth=6, seed=1, **options)
+    assert post.stats["rescued"] == 0
+    assert post["side"].min() < 0 < post["side"].max()
+
+
 def test_a_support_that_depends_on_a_latent():
     def model():
         wf.sample("b", dist.Uniform(0, wf.sample("a", dist.Exponential(rate=1))))

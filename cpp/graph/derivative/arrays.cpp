@@ -81,10 +81,35 @@ Expr matmul_adjoint(const Dims& dims, bool left, const Expr& other, const Expr& 
   return matmul(transpose(matrices(other, m, k)), matrices(g, m, n));
 }
 
+/// The blocks of the matrices `x` that begin at (`top`, `left`).
+Expr block(const Expr& x, std::int64_t top, std::int64_t left, std::int64_t rows,
+           std::int64_t columns) {
+  return slice(slice(x, top, top + rows, 1), left, left + columns, 2);
+}
+
+/// Ā + Āᵀ, for the adjoint Ā of the lower triangle of A = L Lᵀ. Only the lower triangle of `g`
+/// counts. Halving a large matrix skips the products of its zeros, which are most of the work.
+Expr symmetric_adjoint(const Expr& lower, const Expr& g) {
+  constexpr std::int64_t kLargestWhole = 56;
+  const std::int64_t n = lower.shape()[-1];
+  if (n <= kLargestWhole) {
+    const Expr inner = lower_part(matmul(transpose(lower), g), 0.5);
+    const Expr both = solve_transposed(lower, transpose(solve_transposed(lower, inner)));
+    return both + transpose(both);
+  }
+  const std::int64_t a = n / 16 * 8, b = n - a;
+  const Expr first = block(lower, 0, 0, a, a);
+  const Expr below = block(lower, a, 0, b, a);
+  const Expr last = symmetric_adjoint(block(lower, a, a, b, b), block(g, a, a, b, b));
+  const Expr side = solve_transposed(first, transpose(block(g, a, 0, b, a) - matmul(last, below)));
+  const Expr corner = symmetric_adjoint(first, block(g, 0, 0, a, a) - matmul(side, below));
+  return concatenate(std::array{concatenate(std::array{corner, side}, 2),
+                                concatenate(std::array{transpose(side), last}, 2)},
+                     1);
+}
+
 Expr cholesky_adjoint(const Expr& lower, const Expr& g) {
-  const Expr inner = lower_part(matmul(transpose(lower), g), 0.5);
-  const Expr both = solve_transposed(lower, transpose(solve_transposed(lower, inner)));
-  return lower_part(both + transpose(both), 0.5);
+  return lower_part(symmetric_adjoint(lower, g), 0.5);
 }
 
 /// (operands..., result, result adjoint): the wanted adjoints of a call, end to end.

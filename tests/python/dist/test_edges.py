@@ -288,3 +288,19 @@ def test_seeds():
 def test_bad_input(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@pytest.mark.parametrize("mean", [1e-9, 0.3, 40.0])
+def test_counts_truncated_above_zero(mean):
+    counts = np.array([1, 2, 30])
+    poisson = stats.poisson.logpmf(counts, mean) - np.log(-np.expm1(-mean))
+    np.testing.assert_allclose(
+        dist.Truncated(dist.Poisson(mean), low=1).log_prob(counts), poisson, atol=1e-12
+    )
+    base = dist.NegativeBinomial(mean=mean, concentration=2.5)
+    mass = -np.expm1(-2.5 * np.log1p(mean / 2.5))
+    np.testing.assert_allclose(
+        dist.Truncated(base, low=1).log_prob(counts),
+        base.log_prob(counts) - np.log(mass),
+        atol=1e-9,
+    )

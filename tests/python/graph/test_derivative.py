@@ -161,6 +161,20 @@ def test_what_is_not_selected_leaks_no_nan(name):
         assert_gradient(density, np.array([0.3, -0.4, 0.5, -0.6]))
 
 
+@pytest.mark.parametrize(("count", "size"), [(1, 57), (2, 131)])
+def test_large_cholesky_factors(count, size):
+    rng = np.random.default_rng(0)
+    places, weights = rng.normal(size=(count, size, 1)), rng.normal(size=(count, size, size))
+    squares = (places - places.transpose(0, 2, 1)) ** 2
+
+    def weighted(x):
+        covariance = np.exp(x[0] - squares * x[1]) + x[2] * np.eye(size)
+        return (np.linalg.cholesky(covariance) * weights).sum() * x / size
+
+    for density in density_of(weighted, 3):
+        assert_gradient(density, np.array([0.3, 0.8, 0.5]))
+
+
 DOSES = np.array([0.0, 1.0, 0.0, 2.0])
 HELD_AT_ZERO = {
     "distance": lambda x: np.sqrt((DOSES * x[0]) ** 2 + (DOSES * x[1]) ** 2),
