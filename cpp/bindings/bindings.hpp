@@ -25,6 +25,7 @@ void bind_smc(nb::module_& m);
 void bind_exact(nb::module_& m);
 void bind_gfi(nb::module_& m);
 void bind_alteration(nb::module_& m);
+void bind_particle_mcmc(nb::module_& m);
 void bind_sites(nb::module_& m);
 void bind_program(nb::module_& m);
 void bind_copier(nb::module_& m);

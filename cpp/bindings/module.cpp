@@ -28,6 +28,7 @@ NB_MODULE(_core, m) {
   bind_alteration(m);
   bind_smc(m);
   bind_mcmc(m);
+  bind_particle_mcmc(m);
   bind_hamiltonian(m);
   bind_block(m);
 }

@@ -1,24 +1,11 @@
 #include <nanobind/stl/optional.h>
 
-#include "bindings/convert.hpp"
+#include "bindings/particles.hpp"
 #include "worldfork/infer/smc.hpp"
 
 namespace worldfork::bindings {
-namespace {
-
-template <Posterior (*Method)(const Model&, const SmcOptions&)>
-Posterior run(const Model& model, SmcOptions options, nb::handle progress) {
-  options.progress = to_progress(progress);
-  // Only the worlds engine runs Python code at every site.
-  std::optional<nb::gil_scoped_release> unlocked;
-  if (model.engine() == "graph") unlocked.emplace();
-  return Method(model, options);
-}
-
-}  // namespace
 
 void bind_smc(nb::module_& m) {
-  using nb::literals::operator""_a;
   nb::enum_<Resampling>(m, "Resampling")
       .value("systematic", Resampling::Systematic)
       .value("stratified", Resampling::Stratified)
@@ -37,8 +24,8 @@ void bind_smc(nb::module_& m) {
       .def_rw("share_prefix", &SmcOptions::share_prefix)
       .def_rw("limits", &SmcOptions::limits);
 
-  m.def("smc", &run<smc>, "model"_a, "options"_a, "progress"_a.none());
-  m.def("importance", &run<importance>, "model"_a, "options"_a, "progress"_a.none());
+  def_particle_method(m, "smc", [](const Model& model, const SmcOptions& options) { return smc(model, options); });
+  def_particle_method(m, "importance", [](const Model& model, const SmcOptions& options) { return importance(model, options); });
 }
 
 }  // namespace worldfork::bindings

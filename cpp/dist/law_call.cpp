@@ -8,10 +8,6 @@
 namespace worldfork {
 namespace {
 
-bool is_concurrent(const Law& law) {
-  return law.family()->concurrent() && std::ranges::all_of(law.parts(), is_concurrent);
-}
-
 /// Its operands are the law's parameters and then the argument.
 class LawFunction final : public Function {
  public:
@@ -40,6 +36,10 @@ class LawFunction final : public Function {
 };
 
 }  // namespace
+
+bool is_concurrent(const Law& law) {
+  return law.family()->concurrent() && std::ranges::all_of(law.parts(), is_concurrent);
+}
 
 Expr call_on_law(LawCall what, const Law& law, const Expr& argument, const Shape& shape) {
   if (law.is_concrete() && argument.is_concrete()) return what.compute(law, argument.array());

@@ -8,6 +8,9 @@
 
 namespace worldfork {
 
+/// Whether its family and those of its parts are `Family::concurrent`.
+bool is_concurrent(const Law& law);
+
 struct LawCall {
   std::string name;
   /// Pure and thread-safe.

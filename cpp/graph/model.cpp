@@ -1,7 +1,9 @@
 #include "worldfork/graph/model.hpp"
 
+#include <algorithm>
 #include <mutex>
 
+#include "dist/law_call.hpp"
 #include "graph/lanes/population.hpp"
 #include "graph/moves/walker.hpp"
 
@@ -14,6 +16,16 @@ class GraphModel final : public Model {
       : plans_(std::make_shared<lanes::Plans>(std::move(graph))) {}
 
   std::string_view engine() const override { return "graph"; }
+  bool concurrent() const override {
+    const Graph& graph = *plans_->graph();
+    const Tape& tape = *graph.tape;
+    for (NodeId id = 0; id < tape.size(); ++id) {
+      if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) return false;
+    }
+    return std::ranges::all_of(graph.sites, [](const Site& site) {
+      return (!site.law || is_concurrent(site.law)) && (!site.proposal || is_concurrent(site.proposal));
+    });
+  }
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     return lanes::populate(plans_, launch);
   }

@@ -18,9 +18,6 @@ Posterior run(std::string method, const Model& model, const SmcOptions& options,
 }  // namespace
 
 Posterior smc(const Model& model, const SmcOptions& options) {
-  if (options.resample_threshold == 0 && options.resampling != SmcOptions().resampling) {
-    fail(Cause::Option, "resampling would be ignored, since resample_threshold is 0");
-  }
   return run("smc", model, options, true);
 }
 

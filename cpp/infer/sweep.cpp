@@ -25,6 +25,9 @@ std::size_t checked_size(const SmcOptions& options) {
   if (!(options.resample_threshold >= 0 && options.resample_threshold <= 1)) {
     fail(Cause::Option, "resample_threshold must be from 0 to 1, not ", options.resample_threshold);
   }
+  if (options.resample_threshold == 0 && options.resampling != Resampling::Systematic) {
+    fail(Cause::Option, "resampling would be ignored, since resample_threshold is 0");
+  }
   for (const Rule& rule : options.policy.rules) {
     if (rule.action == Action::Keep || rule.action == Action::Initial || rule.symmetric) {
       fail(Cause::Option,
@@ -61,6 +64,15 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
 void Sweep::skip_barriers() { to_end_ = !filter_log_ && monitor_.progress.total == 0; }
 
 bool Sweep::advance() {
+  const bool at_barrier = try_advance();
+  if (extinct()) {
+    fail(Cause::ZeroWeight, "every one of the ", weights_.size(),
+         " particles has zero weight; the last lost it at ", population_->last_zero_weight());
+  }
+  return at_barrier;
+}
+
+bool Sweep::try_advance() {
   const bool at_barrier = population_->advance({
       .policy = &policy_,
       .to_end = to_end_,
@@ -68,10 +80,7 @@ bool Sweep::advance() {
       .sink = filter_log_ ? static_cast<Sink*>(&*filter_log_) : &paths_,
   });
   sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
-  if (sums_.log_scale == -kInfinity) {
-    fail(Cause::ZeroWeight, "every one of the ", weights_.size(),
-         " particles has zero weight; the last lost it at ", population_->last_zero_weight());
-  }
+  if (extinct()) return false;
   if (filter_log_) filter_log_->summarise(weights_, at_barrier);
   if (at_barrier) {
     effective_sizes_.push_back(effective_size());
@@ -134,7 +143,7 @@ Posterior Sweep::finish(std::string method) {
           .engine = engine_,
           .draws = Draws(std::move(paths_), weights_),
           .returns = std::move(returns),
-          .evidence_estimate = log_normaliser_ + log_mean_weight(),
+          .evidence_estimate = log_evidence(),
           .filtered = filter_log_ ? std::optional(filter_log_->result()) : std::nullopt,
           .stats = {{"particles", count(weights_.size())},
                     {"ess", effective_size()},

@@ -20,10 +20,22 @@ class Sweep {
   void skip_barriers();
   /// Runs to the next barrier and reweights; false once every run has finished.
   bool advance();
+  /// The same, but the loss of all weight is no error: it gives false, and is then `extinct`.
+  bool try_advance();
   /// Resamples if the effective sample size is below the threshold.
   void resample_if_degenerate();
   /// Discards the population and gives the result.
   Posterior finish(std::string method);
+
+  bool extinct() const { return sums_.log_scale == -kInfinity; }
+  /// The estimate up to the last `advance`; ask before resampling. It is -inf when extinct.
+  double log_evidence() const { return extinct() ? -kInfinity : log_normaliser_ + log_mean_weight(); }
+  /// As of the last `advance`, and not normalised.
+  std::span<const double> weights() const { return weights_; }
+  const Ancestry& paths() const { return paths_; }
+  Population& population() { return *population_; }
+  /// Throws if an option names a site that no run has reached.
+  void check_names() const { mentions_.check(); }
 
  private:
   double effective_size() const { return sums_.total * sums_.total / sums_.squares; }

@@ -27,6 +27,7 @@ from worldfork.markov import mcmc, mh
 from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
 from worldfork.particles import importance, smc
+from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.posterior import Posterior
 
 __all__ = [
@@ -70,6 +71,8 @@ __all__ = [
     "observe",
     "odeint",
     "require",
+    "pimh",
+    "pmmh",
     "rng",
     "sample",
     "savepoint",

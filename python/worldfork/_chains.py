@@ -49,11 +49,11 @@ def configure(native: _core.HamiltonianOptions | _core.McmcOptions, options: Com
     if (limits := options.get("limits")) is not None:
         native.limits = limits
     if (init := options.get("init")) is not None:
-        for start in _starts(init, native.chains):
+        for start in starts(init, native.chains):
             native.add_start(dict(start))
 
 
-def _starts(init: object, chains: int) -> Sequence[Start]:
+def starts(init: object, chains: int) -> Sequence[Start]:
     if isinstance(init, Mapping):
         return [init]
     if not (isinstance(init, Sequence) and all(isinstance(start, Mapping) for start in init)):

@@ -1,6 +1,6 @@
 """Sequential Monte Carlo and importance sampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from worldfork import _core
@@ -13,6 +13,7 @@ from worldfork.savepoint import Kernel, Policy
 from worldfork.select import Sites, to_selector
 
 Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
+Result = tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]
 
 
 class ParticleOptions(TypedDict, total=False):
@@ -29,6 +30,17 @@ class ParticleOptions(TypedDict, total=False):
     progress: Progress
     engine: Engine
     limits: _core.Limits
+
+
+class ResamplingOptions(TypedDict, total=False):
+    """When and how a filter resamples."""
+
+    resample_threshold: float
+    resampling: Resampling
+
+
+class _SmcOptions(ParticleOptions, ResamplingOptions):
+    pass
 
 
 def smc(
@@ -66,10 +78,8 @@ def smc(
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
         limits: Bounds on sites, memory and more.
     """
-    native = _core.SmcOptions()
-    native.resample_threshold = number("resample_threshold", resample_threshold)
-    native.resampling = choice("resampling", resampling, _core.Resampling)
-    return deliver(*_run(_core.smc, model, args, native, options))
+    given = {**options, "resample_threshold": resample_threshold, "resampling": resampling}
+    return deliver(*run_filters(_core.smc, model, args, given, _SmcOptions))
 
 
 def importance(
@@ -79,7 +89,7 @@ def importance(
 
     It takes the keyword options of `smc`, and never resamples.
     """
-    return deliver(*_run(_core.importance, model, args, _core.SmcOptions(), options))
+    return deliver(*run_filters(_core.importance, model, args, options, ParticleOptions))
 
 
 def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
@@ -92,18 +102,25 @@ def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
     return policy
 
 
-def _run(
+def run_filters(
     method: Callable[..., _core.Posterior],
     model: Callable[..., Any],
     args: tuple[Any, ...],
-    native: _core.SmcOptions,
-    options: ParticleOptions,
-) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
-    for unknown in options.keys() - ParticleOptions.__optional_keys__:
+    options: Mapping[str, Any],
+    allowed: Any,
+    *own: object,
+) -> Result:
+    """Runs a native particle method. `allowed` is the TypedDict of its options."""
+    for unknown in options.keys() - allowed.__optional_keys__:
         raise OptionError(
             f"{method.__name__} has no option {unknown!r}; "
             "keywords for the model go through functools.partial"
         )
+    native = _core.SmcOptions()
+    if "resample_threshold" in options:
+        native.resample_threshold = number("resample_threshold", options["resample_threshold"])
+    if "resampling" in options:
+        native.resampling = choice("resampling", options["resampling"], _core.Resampling)
     native.particles = count("particles", options.get("particles", native.particles))
     native.seed = native_seed(options.get("seed"))
     if (keep := options.get("keep")) is not None:
@@ -125,4 +142,4 @@ def _run(
         engine = "worlds"
     prepared = prepare(model, args, engine, limits)
     with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
-        return method(prepared.native, native, progress), prepared.unpack_returns
+        return method(prepared.native, native, progress, *own), prepared.unpack_returns

@@ -70,7 +70,7 @@ Outcome Machine::run(const Job& job) {
   locate(tile);
   for (const Instruction& instruction : job.code.prelude) within_lane(instruction);
   Outcome outcome;
-  for (first_ = 0; first_ < lanes && !outcome.failed; first_ += tile) {
+  for (first_ = 0; first_ < lanes && (job.pardoning || !outcome.failed); first_ += tile) {
     count_ = std::min(tile, lanes - first_);
     width_ = tile == 1 ? 1 : padded(count_);
     run_tile(outcome);
@@ -103,7 +103,13 @@ void Machine::run_tile(Outcome& outcome) {
   }
   if (code.weight_out == code.weight_in) return;
   judge(at_[code.weight_in], at_[code.weight_out], outcome);
-  if (!outcome.failed) std::copy_n(at_[code.weight_out], count_, log_weight);
+  if (outcome.failed && !job_->pardoning) return;
+  std::copy_n(at_[code.weight_out], count_, log_weight);
+  for (std::size_t i = 0; outcome.failed && i < count_; ++i) {
+    if (log_weight[i] < kInfinity) continue;
+    log_weight[i] = -kInfinity;
+    ++outcome.pardoned;
+  }
 }
 
 void Machine::judge(const double* before, const double* after, Outcome& outcome) const {

@@ -37,12 +37,14 @@ struct Job {
   std::span<const Target> outputs;
   std::span<double> log_weight;  ///< One for each lane.
   NoiseWindow noise;
+  bool pardoning = false;  ///< Whether a lane that fails only loses its weight.
 };
 
 struct Outcome {
   /// A lane whose log weight would be NaN or +inf. The job stops at its tile.
   std::optional<std::size_t> failed;
   std::optional<std::size_t> zeroed;  ///< A lane whose log weight became -inf.
+  std::size_t pardoned = 0;           ///< If any lane is, the job goes on to its end.
 };
 
 /// It holds scratch memory, and serves one thread.

@@ -16,6 +16,16 @@ Source spread(const Array& value, std::size_t size, Cohort& cohort) {
   return {to.data, to.stride};
 }
 
+void pardon(const Incident& failure, Plan& plan, std::size_t lanes, Pardons& pardons) {
+  pardons.count += lanes;
+  try {
+    if (pardons.first.empty()) failure.raise(plan);
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Numerical) throw;
+    pardons.first = error.what();
+  }
+}
+
 }  // namespace
 
 Runner::Runner(const Launch& launch, Incident last_zero)
@@ -49,8 +59,10 @@ void Runner::bind_policy(const Policy& policy, Cohort& cohort, const Stage& stag
                          std::size_t population) {
   situation_.tempered = policy.temperature != 1;
   if (situation_.tempered) inputs_.push_back({&policy.temperature, 0});
-  for (std::size_t i = 0; i < stage.sites.size() && !policy.rules.empty(); ++i) {
+  for (std::size_t i = 0; i < stage.sites.size(); ++i) {
     const Site& site = stage.sites[i];
+    if (policy.witnessed(site.address, site.kind)) policy.witness(site, 0);
+    if (policy.rules.empty()) continue;
     const Rule* rule = policy.rule_for(site.address, site.kind);
     if (rule == nullptr) continue;
     Directive& directive = situation_.directives.emplace_back(
@@ -110,17 +122,20 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
     outputs_.push_back(terms[k].empty() ? Target{} : columns.temporary(1));
   }
 
+  Pardons* pardons = step.policy != nullptr ? step.policy->pardons : nullptr;
   const Job job{*routine->code,
                 routine->pool,
                 inputs_,
                 outputs_,
                 step.log_weight.empty() ? std::span(unweighted_) : step.log_weight,
-                {key_.split(stages_run_++), 0, lanes}};
+                {key_.split(stages_run_++), 0, lanes},
+ pardons != nullptr};
   const Outcome outcome = machine_.run(job);
   if (outcome.failed) {
     Incident failure;
     failure.record(cohort.stage, routine, job, *outcome.failed);
-    failure.raise(plan);
+    if (pardons == nullptr) failure.raise(plan);
+    pardon(failure, plan, outcome.pardoned, *pardons);
   }
   if (outcome.zeroed) last_zero_.record(cohort.stage, routine, job, *outcome.zeroed);
   for (std::size_t k = 0; first_term + k < outputs_.size(); ++k) {

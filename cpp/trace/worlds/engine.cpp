@@ -23,7 +23,7 @@ void Engine::configure(Mode mode) {
   const Policy* policy = mode_.policy;
   const bool plain = !mode_.densities && !mode_.traced && !mode_.stops_at &&
                      mode_.director == nullptr &&
-                     (policy == nullptr || (policy->rules.empty() && policy->temperature == 1));
+                     (policy == nullptr || (policy->rules.empty() && policy->temperature == 1 && policy->witnessed.is_none()));
   traced_ = mode_.traced;
   salt_ = plain ? 0 : Key{}.bits(++policies_);
   set_stops();

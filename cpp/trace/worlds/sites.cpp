@@ -44,6 +44,18 @@ Mark::Decided record_of(Place& place, const Site& site, const Decision& decision
   return line;
 }
 
+template <class Decide>
+Decision or_pardon(const Policy* policy, const Decide& decide) {
+  try {
+    return decide();
+  } catch (const Error& error) {
+    if (error.cause() != Cause::Numerical || policy == nullptr || policy->pardons == nullptr) throw;
+    ++policy->pardons->count;
+    if (policy->pardons->first.empty()) policy->pardons->first = error.what();
+    return {.log_weight = -kInfinity};
+  }
+}
+
 }  // namespace
 
 double figure_of(const Site& site, const Expr& value) {
@@ -97,6 +109,7 @@ void Engine::check_collector(const Place& place) const {
 bool Engine::is_plain(const Place& place) const {
   if (mode_.densities || mode_.traced || mode_.stops_at || mode_.director != nullptr) return false;
   if (mode_.policy == nullptr) return true;
+  if (mode_.policy->witnessed(place.address, place.kind)) return false;
   const bool scored = place.kind == SiteKind::Observe || place.kind == SiteKind::Factor;
   if (scored && mode_.policy->temperature != 1) return false;
   return mode_.policy->rule_for(place.address, place.kind) == nullptr;
@@ -199,9 +212,14 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
   pass(place);
 
   bool drawn = false;
-  Decision decision = directed ? std::move(*directed) : choose(site, rule, drawn);
+  const Policy* policy = mode_.policy;
+  if (policy != nullptr && policy->witnessed(site.address, site.kind)) policy->witness(site, lane_);
+  Decision decision = or_pardon(policy, [&] {
+    Decision chosen = directed ? std::move(*directed) : choose(site, rule, drawn);
+    check_weight(site, chosen.log_weight.item());
+    return chosen;
+  });
   const double log_weight = decision.log_weight.item();
-  check_weight(site, log_weight);
   log_weight_ += log_weight;
   terms_.log_prior += decision.log_prior.item();
   terms_.log_likelihood += decision.log_likelihood.item();

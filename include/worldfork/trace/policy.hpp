@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "worldfork/trace/selector.hpp"
@@ -41,10 +42,22 @@ struct Choice {
 /// or law. This is the slow general case, and it needs concrete values.
 using SiteKernel = std::function<std::optional<Choice>(const Site&, const Trace&, Rng&)>;
 
+/// The runs that lost their weight to an invalid parameter, or to a NaN or +inf weight.
+struct Pardons {
+  std::size_t count = 0;
+  std::string first;  ///< The error that the first would have been.
+};
+
 struct Policy {
   std::vector<Rule> rules;
   SiteKernel kernel;
   double temperature = 1;  ///< The power of every observation and factor.
+  /// If not null, a `Numerical` error at a site takes only that run's weight, and is counted here.
+  Pardons* pardons = nullptr;
+  /// `witness` hears each of these sites before it is decided. A site with concrete values is heard
+  /// once for each lane, lane after lane; a recorded one is heard once, as lane 0.
+  Selector witnessed;
+  std::function<void(const Site&, std::size_t lane)> witness;
 
   /// The matching rule of highest precedence, or null.
   const Rule* rule_for(const Address& address, SiteKind kind) const;

@@ -129,6 +129,8 @@ class Model {
   /// "graph" or "worlds", for reports: no algorithm branches on it.
   virtual std::string_view engine() const = 0;
   virtual std::unique_ptr<Population> populate(const Launch& launch) const = 0;
+  /// Whether its populations may run on several threads at once.
+  virtual bool concurrent() const { return false; }
   /// The density of every latent. An `Unsupported` error says why there is none.
   virtual std::unique_ptr<Density> density() const = 0;
   /// For one chain of moves. It has no run until it is started.

@@ -1,0 +1,36 @@
+#include "worldfork/infer/particle_mcmc.hpp"
+
+#include <nanobind/stl/optional.h>
+
+#include "bindings/particles.hpp"
+
+namespace worldfork::bindings {
+
+void bind_particle_mcmc(nb::module_& m) {
+  const auto nullable = nb::for_setter(nb::arg().none());
+  nb::class_<ParticleChains>(m, "ParticleChains")
+      .def("__init__",
+           [](ParticleChains* self) { new (self) ParticleChains{.is_interruption = is_keyboard_interrupt}; })
+      .def_rw("draws", &ParticleChains::draws)
+      .def_rw("warmup", &ParticleChains::warmup)
+      .def_rw("chains", &ParticleChains::chains)
+      .def_rw("threads", &ParticleChains::threads, nullable);
+
+  nb::class_<PmmhOptions>(m, "PmmhOptions")
+      .def(nb::init<>())
+      .def_rw("parameters", &PmmhOptions::parameters)
+      .def_rw("step_size", &PmmhOptions::step_size, nullable)
+      .def("add_start", [](PmmhOptions& self, const nb::dict& values) {
+        SiteValues& start = self.init.emplace_back();
+        for (const auto& [name, value] : values) start.emplace_back(to_address(name), to_array(value));
+      });
+
+  def_particle_method<ParticleChains>(m, "pimh", [](const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
+    return pimh(model, filter, chains);
+  });
+  def_particle_method<ParticleChains, PmmhOptions>(m, "pmmh", [](const Model& model, const SmcOptions& filter, const ParticleChains& chains, const PmmhOptions& options) {
+    return pmmh(model, options, filter, chains);
+  });
+}
+
+}  // namespace worldfork::bindings

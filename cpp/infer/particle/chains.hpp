@@ -1,0 +1,52 @@
+// The driver that every particle MCMC method shares: threads, progress, interruption and storage.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "infer/particle/path.hpp"
+#include "worldfork/infer/particle_mcmc.hpp"
+
+namespace worldfork::particle {
+
+/// A number that goes with each draw.
+struct Figure {
+  const char* name;
+  double value;
+  DType dtype = DType::Real;
+};
+
+/// It has a path from its construction on.
+class Chain {
+ public:
+  virtual ~Chain() = default;
+  /// One transition. It may come on another thread than the constructor.
+  virtual void step(bool warming) = 0;
+  /// The same object for as long as the chain stays.
+  virtual std::shared_ptr<const Path> path() const = 0;
+  /// Of the last transition; always the same names.
+  virtual std::vector<Figure> figures() const = 0;
+  /// Numbers on which the chains are compared for a warning; always as many.
+  virtual std::vector<double> position() const { return {}; }
+  /// Adds the chain's share of the statistics and warnings to a finished result.
+  virtual void report(Posterior& posterior) const = 0;
+};
+
+/// Starts the chain of an index. The monitor is the chain's own, and outlives it.
+using StartChain = std::function<std::unique_ptr<Chain>(std::size_t index, Key, Monitor&)>;
+
+Posterior run_chains(std::string method, const Model& model, const SmcOptions& filter,
+                     const ParticleChains& options, const StartChain& start);
+
+/// The same options, under which a sweep no longer looks for misspelt names. That is quicker, once
+/// a first sweep has passed `check_names`.
+SmcOptions with_names_checked(SmcOptions options);
+
+/// Adds to a statistic that counts something.
+void add_count(Posterior& posterior, const char* name, std::size_t count);
+/// Adds `missing`, and the warnings that the result lacks.
+void report_runs(Posterior& posterior, const PopulationStats& runs);
+
+}  // namespace worldfork::particle
