@@ -1,6 +1,8 @@
 #include "graph/lanes/mover.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "graph/moves/walker.hpp"
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "graph/intrinsics.hpp"
 #include "worldfork/expr/arrays.hpp"

@@ -1,6 +1,7 @@
 // The density compiler, on the sites of a blanket. Its input is θ, then the state, then the
 // temperature, narrowed to the places that it reads.
 #include <algorithm>
+#include <utility>
 
 #include "graph/density/joint.hpp"
 #include "graph/derivative.hpp"

@@ -7,7 +7,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <functional>
 #include <string_view>
+#include <tuple>
 
 #include "graph/intrinsics.hpp"
 #include "graph/moves/forms.hpp"
@@ -279,7 +282,7 @@ class Derivation {
           !every(varying, fits))
         continue;
       if (rule.argument == kValue && !batch.own) return {};
-      const Statistics added = rule.add(near(batch));
+      Statistics added = rule.add(near(batch));
       if (every(varying, [](const Form& form) { return !form.free && !form.gated; })) return added;
       const Expr active = far_(varying) != near_(varying);
       return Statistics{where(active, added[0], 0.0), where(active, added[1], 0.0)};

@@ -2,7 +2,11 @@
 #include "graph/moves/group.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
+#include <tuple>
+#include <utility>
 
 #include "graph/moves/conjugacy.hpp"
 #include "worldfork/expr/arrays.hpp"

@@ -1,6 +1,8 @@
 #include "graph/moves/log.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 namespace worldfork::moves {
 namespace {

@@ -3,7 +3,10 @@
 #include "graph/moves/net.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <numeric>
+#include <utility>
 
 #include "graph/density/joint.hpp"
 #include "graph/moves/terms.hpp"

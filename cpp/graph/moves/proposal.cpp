@@ -2,6 +2,7 @@
 #include "graph/moves/proposal.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "worldfork/expr/arrays.hpp"
 

@@ -39,7 +39,7 @@ std::optional<Expr> rows_of(const Expr& index, std::size_t width) {
   const auto columns = static_cast<double>(width);
   const bool shifted = op_of(index) == Op::Add;
   const std::optional<Expr> origins = first_column(shifted ? operands(index)[0] : index, width, 1);
-  const std::optional<Expr> fixed = origins ? in_rows(*origins, columns) : std::nullopt;
+  std::optional<Expr> fixed = origins ? in_rows(*origins, columns) : std::nullopt;
   if (!fixed || !shifted) return fixed;
 
   const Expr offsets = operands(index)[1];

@@ -1,6 +1,8 @@
 #include "graph/moves/run.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "worldfork/expr/arrays.hpp"
 

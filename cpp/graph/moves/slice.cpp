@@ -2,7 +2,9 @@
 #include "graph/moves/slice.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
+#include <utility>
 
 #include "worldfork/expr/arrays.hpp"
 
@@ -251,7 +253,7 @@ std::pair<joint::Formula, Indices> narrowed(const joint::Formula& whole) {
     formula.outputs.push_back(output.is_concrete() ? output
                                                    : slice(wiring.views().sources(output.node())));
   }
-  return {std::move(formula), {cone.places().begin(), cone.places().end()}};
+  return {std::move(formula), Indices(cone.places().begin(), cone.places().end())};
 }
 
 }  // namespace worldfork::moves

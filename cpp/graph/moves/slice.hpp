@@ -3,6 +3,7 @@
 
 #include <span>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "graph/density/passes.hpp"

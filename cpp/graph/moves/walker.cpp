@@ -1,6 +1,7 @@
 #include "graph/moves/walker.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/density/point.hpp"
 #include "trace/given.hpp"
