@@ -8,6 +8,8 @@ array on its own.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from worldfork import _core
 from worldfork._core import Kernel
 from worldfork._options import choice, count, number
@@ -68,6 +70,20 @@ class Jump(NamedTuple):
     """The auxiliary variables of the way back."""
     log_jacobian: float
     """Of the continuous part of the map: 0 if it only rearranges values."""
+
+
+class _Unscored(Distribution):
+    """A symmetric proposal that has only draws. Its density cancels, so any constant will do."""
+
+    def __init__(self, sampler: Any) -> None:
+        self.support, self.event_shape = sampler.support, sampler.event_shape
+        self._sample = sampler.sample
+
+    def log_prob(self, value: Any, /) -> Any:
+        return np.zeros(np.shape(value)[: np.ndim(value) - len(self.event_shape)])
+
+    def sample(self, rng: "np.random.Generator", shape: tuple[int, ...], /) -> Any:
+        return self._sample(rng, shape)
 
 
 def automatic(sites: Sites = True) -> Kernel:
@@ -167,7 +183,14 @@ def custom(
                 f"the proposal {name} returned {proposal!r}, which has no density: "
                 "return the distribution to draw from"
             )
-        return proposal
+        if getattr(type(proposal), "log_prob", None) is not Distribution.log_prob:
+            return proposal
+        if not symmetric:
+            raise OptionError(
+                f"the proposal {name} has no density: define log_prob in "
+                f"{type(proposal).__name__}, or declare it symmetric"
+            )
+        return _Unscored(proposal)
 
     return Kernel.custom(to_selector(sites), law, bool(symmetric), _scan(scan), name)
 

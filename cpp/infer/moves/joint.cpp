@@ -82,13 +82,13 @@ class Joint : public Move {
         name_(name),
         selection_(mover, sites, name, filter) {}
 
-  /// Returns the log ratio in `log_ratio_`.
   bool attempt(std::span<const Change> changes, double log_correction, Chance& chance) {
     const std::uint64_t structure = walker_.structure();
     const Outcome outcome = walker_.propose(changes, Stranded::Redraw, chance);
     if (outcome.possible() && walker_.structure() != structure && !same_members())
       log_correction = -kInfinity;
     log_ratio_ = outcome.log_ratio() + log_correction;
+    restructured_ = outcome.restructured;
     return mover_.settle(outcome, log_correction, chance);
   }
   virtual bool same_members() { return selection_.ids() == members_; }
@@ -105,7 +105,8 @@ class Joint : public Move {
   std::vector<LatentId> members_;
   Coordinates coordinates_;
   std::vector<double> trial_;
-  double log_ratio_ = 0;
+  double log_ratio_ = 0;  // of the last attempt
+  bool restructured_ = false;
 };
 
 class Redraw final : public Joint {
@@ -224,7 +225,10 @@ class BlockWalk : public Joint {
         position.swap(trial_);
         log_jacobian = trial_jacobian;
       }
-      if (shape && mover_.warming()) shape->step().tune(acceptance(log_ratio_) - target);
+      if (!shape || !mover_.warming()) continue;
+      const auto first = [&] { return *std::ranges::find_first_of(selection_.ids(), members_); };
+      const double best = restructured_ ? acceptance_at_rest(walker_, first(), chance) : 1;
+      shape->step().tune(acceptance(log_ratio_) - target * best);
     }
     if (shape && mover_.warming()) shape->observe(position, mover_.warmup() - mover_.steps() - 1);
   }

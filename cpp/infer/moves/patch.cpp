@@ -23,6 +23,12 @@ void LoneEvent::close() {
   if (std::exchange(on_trial_, std::nullopt)) walker_.reject();
 }
 
+double LoneEvent::best_acceptance(Chance& chance) {
+  close();
+  return std::exchange(restructured_, false) ? acceptance_at_rest(walker_, unit_.latent, chance)
+                                             : 1;
+}
+
 Array LoneEvent::with(std::span<const double> values) const {
   Array changed(whole_.elements(), whole_.shape(), whole_.dtype());
   std::ranges::copy(values, changed.fill_span().subspan(unit_.event * width_).begin());
@@ -46,12 +52,13 @@ void LoneEvent::bounds(std::span<double> low, std::span<double> high) {
 }
 
 void LoneEvent::score(std::span<const double> values, Chance& chance, std::span<double> scores) {
-  close();
   scores[0] = 0;
   if (std::ranges::equal(values, share(whole_))) return;
+  close();
   const Change change{.latent = unit_.latent, .value = with(values)};
   const Outcome outcome = walker_.propose({&change, 1}, stranded_, chance);
   on_trial_ = change.value;
+  restructured_ = outcome.restructured || !outcome.possible();
   if (exact_ != nullptr && outcome.restructured) {
     fail(Cause::Unsupported, describe(latent_), ": ", exact_,
          " cannot move it, since its value decides ",
@@ -63,12 +70,12 @@ void LoneEvent::score(std::span<const double> values, Chance& chance, std::span<
 }
 
 void LoneEvent::set(std::span<const double> values) {
+  if (std::ranges::equal(values, share(whole_))) return close();
   if (!on_trial_ || !std::ranges::equal(values, share(*on_trial_))) {
     Chance unused({});  // only an exact update goes back to an earlier value, and it draws nothing
     double ignored = 0;
     score(values, unused, {&ignored, 1});
   }
-  if (!on_trial_) return;
   walker_.accept();
   whole_ = *std::exchange(on_trial_, std::nullopt);
 }
@@ -109,7 +116,7 @@ class Scanner final : public Move {
         selection_(mover, options.sites, options.name, options.filter),
         update_(std::move(update)),
         lone_(walker_, options.stranded, options.exact ? options.name : nullptr) {
-    lone_patch_.lone = true;
+    lone_patch_.lone = &lone_;
   }
 
   void step(Chance& chance) override {
@@ -177,7 +184,7 @@ class Scanner final : public Move {
     if (patch.kind == Support::Kind::Point) return;  // it follows its parents
     patch.group->get(patch.current);
     update_->apply(patch, chance);
-    mover_.poll(patch.lone ? kLoneWork : kUnitWork * (patch.size + 10));
+    mover_.poll(patch.lone != nullptr ? kLoneWork : kUnitWork * (patch.size + 10));
   }
 
   Mover& mover_;

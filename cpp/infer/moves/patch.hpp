@@ -22,6 +22,8 @@ class LoneEvent final : public Group {
   /// `choice` is null, or the selection from which the latent was chosen uniformly.
   void open(Unit unit, Selection* choice);
   void close();
+  /// After a Metropolis step: what its acceptance could have been at best.
+  double best_acceptance(Chance& chance);
 
   std::span<const Unit> units() const override { return {&unit_, 1}; }
   void get(std::span<double> values) override;
@@ -48,6 +50,7 @@ class LoneEvent final : public Group {
   Law law_;
   Array whole_;
   std::optional<Array> on_trial_;
+  bool restructured_ = false;
 };
 
 /// A group, with the room that an update works in. Values lie unit after unit.
@@ -62,7 +65,7 @@ struct Patch {
   }
 
   Group* group = nullptr;
-  bool lone = false;  ///< Whether each score runs the general move.
+  LoneEvent* lone = nullptr;  ///< The group, if each score runs the general move.
   std::size_t size = 0;
   std::size_t width = 0;
   Shape event;

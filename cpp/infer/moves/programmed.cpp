@@ -63,13 +63,7 @@ class Custom final : public Move {
   }
 
   double log_proposal(const Site& site, const Array& value) const {
-    try {
-      return symmetric_ ? 0 : log_density(site, value).item();
-    } catch (const Error& error) {
-      if (error.cause() != Cause::Unsupported) throw;
-      fail(Cause::Option, describe(site.address, site.location), ": the proposal ", name_,
-           " has no density and is not declared symmetric: ", error.what());
-    }
+    return symmetric_ ? 0 : log_density(site, value).item();
   }
 
   Mover& mover_;

@@ -101,6 +101,15 @@ inline double acceptance(double log_ratio) {
   return log_ratio >= 0 ? 1 : log_ratio < 0 ? std::exp(log_ratio) : 0;
 }
 
+/// The acceptance of one move that changes nothing at `id`. Randomness without a site keeps it
+/// below one, and a step tuned to a rate that it cannot reach would shrink to nothing.
+inline double acceptance_at_rest(Walker& walker, LatentId id, Chance& chance) {
+  const Change change{.latent = id, .value = walker.value(id)};
+  const double log_ratio = walker.propose({&change, 1}, Stranded::Redraw, chance).log_ratio();
+  walker.reject();
+  return acceptance(log_ratio);
+}
+
 /// Learns, in warm-up, whether some of `sites` are correlated; if so, moves those together.
 Kernel correlated_walk(Selector sites);
 /// `kernels::automatic`'s single-site updates, on the sites that pass `filter`, which may be null.

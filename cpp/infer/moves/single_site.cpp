@@ -53,7 +53,7 @@ class SingleSite final : public Updates {
     if (is_continuous(patch.kind)) return walk(patch, chance, {});
     if (patch.kind == Support::Kind::Mixed) return from_prior(patch, chance);
     // The general move may change the structure, which rules Gibbs out.
-    if (const double size = patch.lone ? kInfinity : support_size(patch);
+    if (const double size = patch.lone != nullptr ? kInfinity : support_size(patch);
         size <= kMostValuesUnasked) {
       return enumerate(patch, chance, static_cast<std::size_t>(size));
     }

@@ -7,9 +7,13 @@
 namespace worldfork::markov {
 namespace {
 
-constexpr double kWalkAcceptance = 0.44;  // the best in one dimension
 constexpr int kMostStepsOut = 64;
 constexpr int kMostShrinks = 2000;
+
+double wanted_acceptance(const Patch& patch, Chance& chance) {
+  constexpr double kBestInOneDimension = 0.44;
+  return kBestInOneDimension * (patch.lone != nullptr ? patch.lone->best_acceptance(chance) : 1);
+}
 
 }  // namespace
 
@@ -101,7 +105,8 @@ void Updates::walk(Patch& patch, Chance& chance, std::optional<double> scale) {
     metropolis(patch, chance);
     if (scale || !mover_.warming()) continue;
     for (std::size_t unit = 0; unit < patch.size; ++unit) {
-      step_of(patch, unit, j).tune(acceptance(corrections_[unit]) - kWalkAcceptance);
+      step_of(patch, unit, j)
+          .tune(acceptance(corrections_[unit]) - wanted_acceptance(patch, chance));
     }
   }
 }
@@ -123,7 +128,7 @@ void Updates::hop(Patch& patch, Chance& chance) {
   metropolis(patch, chance);
   for (std::size_t unit = 0; unit < patch.size && mover_.warming(); ++unit) {
     const StepSize step = step_of(patch, unit, 0);
-    const double error = acceptance(corrections_[unit]) - kWalkAcceptance;
+    const double error = acceptance(corrections_[unit]) - wanted_acceptance(patch, chance);
     if (error > 0 || step.size() > 1) step.tune(error);
   }
 }

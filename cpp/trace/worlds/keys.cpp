@@ -59,6 +59,7 @@ std::optional<Outcome> PathWalker::run_key(std::size_t position, Retracer::Plan 
 
   std::unique_ptr<Run> server = std::move(keys_->server);
   server->world = region.start;
+  server->world.cursor.key = plan.chance->key();
   plan.key = key;
   retracer_.begin(std::move(plan), {visits[first].at.barriers, keys_->region, key, 1}, first);
   const bool possible = retrace(*server);

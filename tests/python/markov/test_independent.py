@@ -60,7 +60,6 @@ def test_it_equals_a_plain_loop(tail):
         if tail:
             wf.observe("sum", dist.Normal(total, 1.0), 0.0)
 
-    # Slice sampling takes no key for the walker, so both runs use the same noise.
     keyed, plain = (
         wf.mcmc(model, loop, kernel=kernels.slice(), draws=15, **OPTIONS)
         for loop in (wf.independent, plain_loop)

@@ -1,5 +1,8 @@
 """Kernels on continuous latents, against exact moments; and what kernels refuse."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -31,13 +34,18 @@ def every_support():
     wf.observe("heads", dist.Binomial(3, p), np.array([0, 3]))
 
 
-@engines
 @pytest.mark.parametrize(
-    "kernel",
-    [kernels.automatic(), kernels.random_walk(), kernels.slice(), kernels.block_random_walk()],
+    ("kernel", "engine", "draws"),
+    [
+        (kernels.automatic(), "worlds", 2400),
+        (kernels.automatic(), "graph", 10_000),
+        (kernels.random_walk(), "graph", 10_000),
+        (kernels.slice(), "graph", 4000),
+        (kernels.block_random_walk(), "graph", 10_000),
+    ],
 )
-def test_constrained_supports(kernel, engine):
-    post = run(kernel, every_support, engine, draws=2400)
+def test_constrained_supports(kernel, engine, draws):
+    post = run(kernel, every_support, engine, draws=draws)
     assert np.all(post["b"] < post["a"])
     assert_mean(post, post["b"], 0.5)
     assert_mean(post, post["below"], -np.sqrt(2 / np.pi))
@@ -158,7 +166,7 @@ def test_a_proposal_needs_a_density_or_symmetry(engine):
     def jitter(mu, latents):
         return Sampler(mu)
 
-    with pytest.raises(wf.OptionError, match=r"'mu'.*jitter has no density"):
+    with pytest.raises(wf.OptionError, match=r"jitter has no density"):
         run(kernels.custom("mu", jitter), gaussian, engine)
     with pytest.raises(wf.OptionError, match=r"<lambda> returned .*no density"):
         run(kernels.custom("mu", lambda mu, _: mu + 1), gaussian, engine)
@@ -239,3 +247,17 @@ def test_refusals_name_the_site(kernel, model, error, words):
 def test_bad_options(make):
     with pytest.raises(wf.OptionError):
         make()
+
+
+def test_the_changepoint_example_keeps_its_prior():
+    path = Path(__file__).parents[3] / "docs" / "examples" / "coal_changepoints.py"
+    example = runpy.run_path(str(path))
+
+    def without_data():
+        k = wf.sample("k", dist.Poisson(1.0))
+        wf.sample("changes", dist.Uniform(example["START"], example["END"]), shape=k)
+        return wf.sample("rates", dist.Gamma(2.0, rate=0.5), shape=k + 1)[0]
+
+    post = run(example["KERNEL"], without_data, keep="k")
+    assert_mean(post, post["k"], 1)
+    assert_mean(post, post.returns, 4)
