@@ -18,12 +18,12 @@ struct Block {
   using Vector = std::span<const double>;
 
   std::size_t size = 0;
-  std::function<double(Vector x)> log_density;
-  std::function<void(Vector x, std::span<double> gradient)> gradient;
-  std::function<double(Vector x, std::span<double> gradient)> value_and_gradient;
-  std::function<void(Rng& rng, std::span<double> x)> sample;
-  std::function<double(Vector x)> sample_log_density;  ///< Normalised.
-  Array low = -kInfinity;                              ///< One bound for all, or one each.
+  std::function<double(Vector x)> log_density{};
+  std::function<void(Vector x, std::span<double> gradient)> gradient{};
+  std::function<double(Vector x, std::span<double> gradient)> value_and_gradient{};
+  std::function<void(Rng& rng, std::span<double> x)> sample{};
+  std::function<double(Vector x)> sample_log_density{};  ///< Normalised.
+  Array low = -kInfinity;                                ///< One bound for all, or one each.
   Array high = kInfinity;
   bool concurrent = true;  ///< Whether several threads may run the callbacks at once.
 
