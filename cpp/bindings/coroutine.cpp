@@ -73,6 +73,10 @@ class PythonCoroutine final : public Coroutine {
     return twin;
   }
 
+  bool same_state(const Coroutine& other) const override {
+    return execution_->same_state(*dynamic_cast<const PythonCoroutine&>(other).execution_);
+  }
+
   std::string obstacle() const override { return inference_->obstacle; }
   void shelve() override { shelved_ = true; }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "bindings/generator.hpp"
+#include "bindings/likeness.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -93,6 +94,16 @@ nb::object Execution::changed_variables() const {
   if (same == 1) return {};
   if (same < 0) PyErr_Clear();
   return inference_.plan->python.attr("changed_variables")(context_);
+}
+
+bool Execution::same_state(const Execution& other) const {
+  if (!resumable_ || !other.resumable_) return false;
+  const auto variables = [](const Execution& run) {
+    return run.parked() ? run.changed_variables() : run.variables_;
+  };
+  Likeness alike;
+  return frames_->same_state(*other.frames_, alike) && alike(slots_, other.slots_) &&
+         alike(variables(*this), variables(other));
 }
 
 template <class Call>

@@ -68,6 +68,8 @@ class Execution final : public Run {
   bool waiting() const { return waiting_; }
   /// Whether every frame is resumable.
   bool resumable() const { return resumable_; }
+  /// As `Coroutine::same_state`.
+  bool same_state(const Execution& other) const;
   bool can_take_turn() const { return !fiber_ || fiber_->on_own_thread(); }
   void prefetch() const;
   Runtime& runtime() const { return inference_.runtime; }

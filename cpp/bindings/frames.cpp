@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "bindings/convert.hpp"
+#include "bindings/likeness.hpp"
 #include "bindings/run.hpp"
 #include "worldfork/trace/shortcut.hpp"
 
@@ -225,6 +226,33 @@ Frames Frames::copy(Copier& copier, std::string& obstacle) {
   }
   twin.histories_ = histories_.copy(copier);
   return twin;
+}
+
+bool Frames::same_state(const Frames& other, Likeness& alike) const {
+  const auto same_place = [](const Call& a, const Call& b) {
+    return a.point == b.point && a.callee == b.callee && a.routine == b.routine;
+  };
+  if (!histories_.empty() || !other.histories_.empty() ||
+      !std::ranges::equal(calls_, other.calls_, same_place))
+    return false;
+  for (std::size_t depth = 0; depth < calls_.size(); ++depth) {
+    const Call &call = calls_[depth], &twin = other.calls_[depth];
+    if (call.callee != Callee::Resumable) {
+      if (call.callee != Callee::OtherSite || !alike(call.subject, twin.subject)) return false;
+      continue;
+    }
+    const int in_use = depth + 1 < calls_.size()
+                           ? call.routine->points[calls_[depth + 1].point - 1].temporaries
+                           : 0;
+    PyObject* cells = PyFunction_GET_CLOSURE(call.subject.ptr());
+    PyObject* others = PyFunction_GET_CLOSURE(twin.subject.ptr());
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(cells); ++i) {
+      const bool is_stale = call.routine->temporaries[i] >= in_use;
+      if (!is_stale && !alike(PyTuple_GET_ITEM(cells, i), PyTuple_GET_ITEM(others, i)))
+        return false;
+    }
+  }
+  return true;
 }
 
 nb::object Frames::copy_body(std::size_t depth, Copier& copier, std::string& obstacle) const {

@@ -15,6 +15,8 @@
 
 namespace worldfork::bindings {
 
+class Likeness;
+
 /// A function's resumable form, and what one inference has seen of it.
 struct Routine {
   struct Point {
@@ -79,6 +81,8 @@ class Frames {
   void leave();
   /// A copy that has yet to be entered. An empty `obstacle` is told of a variable that is refused.
   Frames copy(Copier& copier, std::string& obstacle);
+  /// Whether both wait at one point with variables that are alike.
+  bool same_state(const Frames& other, Likeness& alike) const;
 
   Histories& histories() { return histories_; }
   CopyRules& rules() const { return plan_->rules; }

@@ -20,6 +20,8 @@ class Histories {
   /// Those of the lists that `copier` has copied.
   Histories copy(Copier& copier) const;
 
+  /// Whether no list lacks items.
+  bool empty() const { return pasts_.empty(); }
   /// How many items `list` lacks.
   std::size_t missing(nb::handle list) const;
   /// Item `index` of those that `list` lacks; or null, if that takes `restore`.

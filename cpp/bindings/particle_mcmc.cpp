@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/particles.hpp"
+#include "worldfork/infer/particle_gibbs.hpp"
 
 namespace worldfork::bindings {
 
@@ -10,7 +11,9 @@ void bind_particle_mcmc(nb::module_& m) {
   const auto nullable = nb::for_setter(nb::arg().none());
   nb::class_<ParticleChains>(m, "ParticleChains")
       .def("__init__",
-           [](ParticleChains* self) { new (self) ParticleChains{.is_interruption = is_keyboard_interrupt}; })
+           [](ParticleChains* self) {
+             new (self) ParticleChains{.is_interruption = is_keyboard_interrupt};
+           })
       .def_rw("draws", &ParticleChains::draws)
       .def_rw("warmup", &ParticleChains::warmup)
       .def_rw("chains", &ParticleChains::chains)
@@ -22,15 +25,30 @@ void bind_particle_mcmc(nb::module_& m) {
       .def_rw("step_size", &PmmhOptions::step_size, nullable)
       .def("add_start", [](PmmhOptions& self, const nb::dict& values) {
         SiteValues& start = self.init.emplace_back();
-        for (const auto& [name, value] : values) start.emplace_back(to_address(name), to_array(value));
+        for (const auto& [name, value] : values)
+          start.emplace_back(to_address(name), to_array(value));
       });
 
-  def_particle_method<ParticleChains>(m, "pimh", [](const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
-    return pimh(model, filter, chains);
-  });
-  def_particle_method<ParticleChains, PmmhOptions>(m, "pmmh", [](const Model& model, const SmcOptions& filter, const ParticleChains& chains, const PmmhOptions& options) {
-    return pmmh(model, options, filter, chains);
-  });
+  def_particle_method<ParticleChains>(
+      m, "pimh", [](const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
+        return pimh(model, filter, chains);
+      });
+  def_particle_method<ParticleChains, PmmhOptions>(
+      m, "pmmh",
+      [](const Model& model, const SmcOptions& filter, const ParticleChains& chains,
+         const PmmhOptions& options) { return pmmh(model, options, filter, chains); });
+
+  nb::class_<IpmcmcOptions>(m, "IpmcmcOptions")
+      .def(nb::init<>())
+      .def_rw("nodes", &IpmcmcOptions::nodes)
+      .def_rw("conditional", &IpmcmcOptions::conditional, nullable);
+  using Gibbs = Posterior (*)(const Model&, const SmcOptions&, const ParticleChains&);
+  def_particle_method<ParticleChains>(m, "particle_gibbs", static_cast<Gibbs>(particle_gibbs));
+  def_particle_method<ParticleChains>(m, "pgas", static_cast<Gibbs>(pgas));
+  def_particle_method<ParticleChains, IpmcmcOptions>(
+      m, "ipmcmc",
+      [](const Model& model, const SmcOptions& filter, const ParticleChains& chains,
+         const IpmcmcOptions& options) { return ipmcmc(model, options, filter, chains); });
 }
 
 }  // namespace worldfork::bindings

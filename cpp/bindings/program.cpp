@@ -100,6 +100,9 @@ class GuardedPopulation final : public Population {
     guard_->explain([&] { runs_->revise(revision); });
   }
   void paths(Sink& sink) override { runs_->paths(sink); }
+  bool converged(std::span<const double> log_weights) override {
+    return runs_->converged(log_weights);
+  }
 
   Returns returns() override {
     Returns returns = guard_->explain([&] { return runs_->returns(); });

@@ -21,11 +21,15 @@ void bind_smc(nb::module_& m) {
       .def_rw("policy", &SmcOptions::policy)
       .def_rw("keep", &SmcOptions::keep)
       .def_rw("filtered", &SmcOptions::filtered)
+      .def_rw("smooth", &SmcOptions::smooth)
       .def_rw("share_prefix", &SmcOptions::share_prefix)
       .def_rw("limits", &SmcOptions::limits);
 
-  def_particle_method(m, "smc", [](const Model& model, const SmcOptions& options) { return smc(model, options); });
-  def_particle_method(m, "importance", [](const Model& model, const SmcOptions& options) { return importance(model, options); });
+  def_particle_method(
+      m, "smc", [](const Model& model, const SmcOptions& options) { return smc(model, options); });
+  def_particle_method(m, "importance", [](const Model& model, const SmcOptions& options) {
+    return importance(model, options);
+  });
 }
 
 }  // namespace worldfork::bindings

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "infer/weights_kernels.hpp"
 
@@ -18,8 +19,7 @@ std::span<const Lane> Resampler::operator()(Resampling scheme, std::span<const d
       count_points(weights, total);
       break;
     case Resampling::Multinomial:
-      draw_sorted_uniforms(offspring, rng);
-      count_points(weights, total);
+      count_uniforms(weights, total, offspring, rng);
       break;
     case Resampling::Residual:
       count_residual(weights, total, offspring, rng);
@@ -36,13 +36,40 @@ std::span<const Lane> Resampler::systematic(std::span<const double> weights, dou
   return ancestors(weights, offspring);
 }
 
-/// Normalised sums of exponential gaps are sorted uniforms.
-void Resampler::draw_sorted_uniforms(std::size_t count, Rng& rng) {
-  points_.resize(count);
-  double sum = 0;
-  for (double& point : points_) point = sum -= std::log(rng.uniform());
-  sum -= std::log(rng.uniform());
-  for (double& point : points_) point /= sum;
+/// The points are sorted into as many buckets as there are points. Those below a lane's cumulative
+/// weight are then all of the earlier buckets and some of the next few, with no branch to
+/// mispredict.
+void Resampler::count_uniforms(std::span<const double> weights, double total, std::size_t count,
+                               Rng& rng) {
+  constexpr Lane kFew = 4;
+  const auto buckets = static_cast<double>(count);
+  Rng local = rng;
+  uniforms_.resize(count);
+  starts_.assign(count + 3, 0);
+  for (double& uniform : uniforms_) {
+    uniform = local.uniform() * buckets;
+    ++starts_[static_cast<Lane>(uniform) + 2];
+  }
+  rng = local;
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  points_.resize(count + kFew);
+  std::ranges::fill(std::span(points_).last(kFew), kInfinity);
+  for (const double uniform : uniforms_)
+    points_[starts_[static_cast<Lane>(uniform) + 1]++] = uniform;
+
+  ends_.resize(weights.size());
+  const double scale = count > 0 ? buckets / total : 0;
+  double reached = 0;
+  for (std::size_t lane = 0; lane < weights.size(); ++lane) {
+    reached += weights[lane] * scale;
+    const Lane bucket = std::min(static_cast<Lane>(reached), static_cast<Lane>(count));
+    const Lane first = starts_[bucket];
+    const double* near = &points_[first];
+    Lane below = first;
+    for (Lane k = 0; k < kFew; ++k) below += near[k] < reached ? 1 : 0;
+    for (Lane k = first + kFew; k < starts_[bucket + 1]; ++k) below += points_[k] < reached ? 1 : 0;
+    ends_[lane] = below;
+  }
 }
 
 void Resampler::count_points(std::span<const double> weights, double total) {
@@ -66,8 +93,7 @@ void Resampler::count_residual(std::span<const double> weights, double total, st
     certain += static_cast<std::size_t>(share(lane));
     rest += fractions_[lane] = share(lane) - std::floor(share(lane));
   }
-  draw_sorted_uniforms(offspring - std::min(certain, offspring), rng);
-  count_points(fractions_, rest);
+  count_uniforms(fractions_, rest, offspring - std::min(certain, offspring), rng);
   certain = 0;
   for (std::size_t lane = 0; lane < weights.size(); ++lane) {
     certain += static_cast<std::size_t>(share(lane));

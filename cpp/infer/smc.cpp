@@ -1,5 +1,6 @@
 #include "worldfork/infer/smc.hpp"
 
+#include "infer/particle/smoothing.hpp"
 #include "infer/sweep.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -18,6 +19,7 @@ Posterior run(std::string method, const Model& model, const SmcOptions& options,
 }  // namespace
 
 Posterior smc(const Model& model, const SmcOptions& options) {
+  if (options.smooth > 0) return particle::smooth(model, options);
   return run("smc", model, options, true);
 }
 
@@ -27,6 +29,7 @@ Posterior importance(const Model& model, const SmcOptions& options) {
       options.resampling != defaults.resampling) {
     fail(Cause::Option, "importance sampling never resamples: use smc for the resampling options");
   }
+  if (options.smooth > 0) fail(Cause::Option, "importance sampling does not smooth: use smc");
   SmcOptions never = options;
   never.resample_threshold = 0;
   return run("importance", model, never, false);

@@ -40,7 +40,8 @@ std::size_t checked_size(const SmcOptions& options) {
 
 }  // namespace
 
-Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor)
+Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor,
+             Purpose purpose)
     : options_(options),
       engine_(model.engine()),
       monitor_(monitor),
@@ -52,10 +53,12 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
   const Selector keep = mentions_.track(options.keep, "keep");
   const Selector filtered = mentions_.track(options.filtered, "filtered");
   if (!filtered.is_none()) filter_log_.emplace(options.particles, filtered, keep, paths_);
+  if (purpose == Purpose::Stages) paths_.keep_empty_generations();
   population_ = model.populate({.size = options.particles,
                                 .key = key.split(kPopulation),
                                 .watch = keep | filtered,
                                 .share_prefix = options.share_prefix,
+                                .returns = purpose == Purpose::Result,
                                 .limits = options.limits,
                                 .monitor = &monitor});
   monitor.progress = {.total = population_->stats().barriers};
@@ -104,8 +107,16 @@ void Sweep::select(std::span<const Lane> ancestors) {
 void Sweep::resample_if_degenerate() {
   const double threshold = options_.resample_threshold;
   if (threshold < 1 && effective_size() >= threshold * static_cast<double>(weights_.size())) return;
+  resample(draw_ancestors(options_.resampling, weights_.size()));
+}
+
+std::span<const Lane> Sweep::draw_ancestors(Resampling scheme, std::size_t count) {
+  return resampler_(scheme, weights_, sums_.total, count, rng_);
+}
+
+void Sweep::resample(std::span<const Lane> ancestors) {
   log_normaliser_ += log_mean_weight();
-  select(resampler_(options_.resampling, weights_, sums_.total, weights_.size(), rng_));
+  select(ancestors);
   std::ranges::fill(log_weights_, 0);
   resampled_.back() = 1;
 }
@@ -128,9 +139,18 @@ Posterior Sweep::finish(std::string method) {
   mentions_.check();
   replace_stopped_runs();
   Returns returns = population_->returns();
-  PopulationStats runs = population_->stats();
+  runs_ = population_->stats();
   population_.reset();
+  Posterior posterior{.method = std::move(method),
+                      .engine = engine_,
+                      .draws = Draws(std::move(paths_), weights_),
+                      .returns = std::move(returns)};
+  describe(posterior);
+  return posterior;
+}
 
+void Sweep::describe(Posterior& posterior) {
+  PopulationStats runs = population_ ? population_->stats() : runs_;
   const auto count = [](std::size_t n) { return Array(static_cast<double>(n), DType::Int); };
   double least = effective_size();
   for (const double size : effective_sizes_) least = std::min(least, size);
@@ -139,19 +159,13 @@ Posterior Sweep::finish(std::string method) {
         text("the effective sample size fell to ", rint(least * 10) / 10, " of ", weights_.size(),
              " particles, so the estimates may be far off: use more particles, or a proposal"));
   }
-  return {.method = std::move(method),
-          .engine = engine_,
-          .draws = Draws(std::move(paths_), weights_),
-          .returns = std::move(returns),
-          .evidence_estimate = log_evidence(),
-          .filtered = filter_log_ ? std::optional(filter_log_->result()) : std::nullopt,
-          .stats = {{"particles", count(weights_.size())},
-                    {"ess", effective_size()},
-                    {"ess_history", Array(effective_sizes_)},
-                    {"resampled", Array(resampled_).as(DType::Bool)},
-                    {"missing", count(runs.missing)},
-                    {"replayed_sites", count(runs.replayed_sites)}},
-          .warnings = std::move(runs.warnings)};
+  posterior.evidence_estimate = log_evidence();
+  if (filter_log_) posterior.filtered = filter_log_->result();
+  posterior.stats = {
+      {"particles", count(weights_.size())},    {"ess", effective_size()},
+      {"ess_history", Array(effective_sizes_)}, {"resampled", Array(resampled_).as(DType::Bool)},
+      {"missing", count(runs.missing)},         {"replayed_sites", count(runs.replayed_sites)}};
+  posterior.warnings = std::move(runs.warnings);
 }
 
 }  // namespace worldfork

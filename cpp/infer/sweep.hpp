@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "infer/weights_kernels.hpp"
@@ -13,7 +14,12 @@ namespace worldfork {
 /// One pass of SMC over a model, a barrier at a time.
 class Sweep {
  public:
-  Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor);
+  enum class Purpose : bool {
+    Result,
+    Stages,  ///< No return values, and no `finish`; each resampling starts a generation of `paths`.
+  };
+  Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor,
+        Purpose purpose = Purpose::Result);
 
   /// For a sweep that never resamples: each run goes to its end before the next starts, and so none
   /// waits in memory. Barriers stay if they are summarised, or are counted as progress of a total.
@@ -24,14 +30,30 @@ class Sweep {
   bool try_advance();
   /// Resamples if the effective sample size is below the threshold.
   void resample_if_degenerate();
+  /// Ancestors in proportion to the weights, in increasing order. They last until the next call.
+  std::span<const Lane> draw_ancestors(Resampling scheme, std::size_t count);
+  /// Takes an ancestor for each lane, and levels the weights.
+  void resample(std::span<const Lane> ancestors);
+  /// Every later `advance` heeds `pins`, as they then are.
+  void pin(const Pins& pins) { policy_.pins = &pins; }
+  /// Gives up the kept sites so far.
+  Ancestry take_paths() {
+    return std::exchange(paths_, Ancestry(weights_.size(), options_.limits.memory));
+  }
+  /// Gives a result the evidence, filtering summaries, statistics and warnings of a finished sweep.
+  void describe(Posterior& posterior);
   /// Discards the population and gives the result.
   Posterior finish(std::string method);
 
   bool extinct() const { return sums_.log_scale == -kInfinity; }
   /// The estimate up to the last `advance`; ask before resampling. It is -inf when extinct.
-  double log_evidence() const { return extinct() ? -kInfinity : log_normaliser_ + log_mean_weight(); }
+  double log_evidence() const {
+    return extinct() ? -kInfinity : log_normaliser_ + log_mean_weight();
+  }
   /// As of the last `advance`, and not normalised.
   std::span<const double> weights() const { return weights_; }
+  /// Since the last resampling.
+  std::span<const double> log_weights() const { return log_weights_; }
   const Ancestry& paths() const { return paths_; }
   Population& population() { return *population_; }
   /// Throws if an option names a site that no run has reached.
@@ -53,6 +75,7 @@ class Sweep {
   Ancestry paths_;
   std::optional<FilterLog> filter_log_;
   std::unique_ptr<Population> population_;
+  PopulationStats runs_;  // of the population, once it is discarded
   bool to_end_ = false;
 
   std::vector<double> log_weights_;  // since the last resampling

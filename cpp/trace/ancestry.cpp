@@ -133,12 +133,13 @@ void Ancestry::put(Lane lane, const Address& address, SiteKind kind, const Array
 void Ancestry::select(std::span<const Lane> ancestors) {
   sparse_columns_.clear();
   Generation& last = generations_.back();
-  if (last.columns.empty() && generations_.size() == 1) {
+  const bool merged = merges_ && last.columns.empty();
+  if (merged && generations_.size() == 1) {
     last.rows = ancestors.size();
     return;
   }
   std::vector<Lane> parents = recycled(spare_parents_, ancestors.size());
-  if (last.columns.empty()) {
+  if (merged) {
     // Nothing was kept since the last selection, so the two are one.
     std::ranges::transform(ancestors, parents.begin(),
                            [&](Lane lane) { return last.parents[lane]; });

@@ -35,9 +35,13 @@ Expr draw(const Site& site, const Law& law, const Noise& noise) {
   return law.draw(noise.shaped(site.batch_shape())).as(site.law.dtype());
 }
 
-Decision decide_sample(const Site& site, const Rule* rule, const Noise& noise, bool densities) {
+Decision decide_sample(const Site& site, const Rule* rule, const Expr& given, const Expr* pinned,
+                       const Noise& noise, bool densities) {
   const Law& guide = rule != nullptr ? rule->proposal : site.proposal;
   Decision decision{.value = draw(site, guide ? guide : site.law, noise)};
+  if (pinned != nullptr) {
+    decision.value = where(*pinned, given_value(site, given), decision.value).as(site.law.dtype());
+  }
   decision.flags.symmetric = rule != nullptr && rule->symmetric;
   if (!guide && !densities) return decision;
   decision.log_prior = log_density(site, decision.value);
@@ -50,6 +54,15 @@ Decision decide_sample(const Site& site, const Rule* rule, const Noise& noise, b
 
 }  // namespace
 
+const Array* Pins::find(const Address& address, const Shape& shape, DType dtype) const {
+  for (std::size_t tried = 0; tried < values.size(); ++tried) {
+    if (next >= values.size()) next = 0;
+    const auto& [name, value] = values[next++];
+    if (name == address) return value.shape() == shape && value.dtype() == dtype ? &value : nullptr;
+  }
+  return nullptr;
+}
+
 const Rule* Policy::rule_for(const Address& address, SiteKind kind) const {
   const Rule* best = nullptr;
   for (const Rule& rule : rules) {
@@ -60,7 +73,7 @@ const Rule* Policy::rule_for(const Address& address, SiteKind kind) const {
 }
 
 Decision decide(const Site& site, const Rule* rule, const Expr& given, const Expr& temperature,
-                const Noise& noise, bool densities) {
+                const Noise& noise, bool densities, const Expr* pinned) {
   if (site.kind == SiteKind::Deterministic) return {.value = site.value};
   if (rule == nullptr && site.kind != SiteKind::Sample) {
     const Expr log_likelihood = log_density(site, site.value);
@@ -71,7 +84,7 @@ Decision decide(const Site& site, const Rule* rule, const Expr& given, const Exp
                       .factor = site.kind == SiteKind::Factor}};
   }
   if (rule == nullptr || rule->action == Action::Propose) {
-    return decide_sample(site, rule, noise, densities);
+    return decide_sample(site, rule, given, pinned, noise, densities);
   }
   if (rule->action == Action::Predict) return {.value = draw(site, site.law, noise)};
 

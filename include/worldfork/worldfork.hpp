@@ -11,6 +11,7 @@
 #include "worldfork/infer/exact.hpp"
 #include "worldfork/infer/hamiltonian.hpp"
 #include "worldfork/infer/mcmc.hpp"
+#include "worldfork/infer/particle_gibbs.hpp"
 #include "worldfork/infer/particle_mcmc.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/callable.hpp"

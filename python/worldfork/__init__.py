@@ -6,6 +6,7 @@ from worldfork._independent import independent
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
 from worldfork.compiler import Compiled, compile, explain
+from worldfork.conditional import ipmcmc, particle_gibbs, pgas
 from worldfork.conditioning import condition, do, fix
 from worldfork.enumeration import exact
 from worldfork.errors import (
@@ -62,6 +63,7 @@ __all__ = [
     "hmc",
     "importance",
     "independent",
+    "ipmcmc",
     "kernels",
     "math",
     "mcmc",
@@ -70,6 +72,8 @@ __all__ = [
     "nuts",
     "observe",
     "odeint",
+    "particle_gibbs",
+    "pgas",
     "require",
     "pimh",
     "pmmh",

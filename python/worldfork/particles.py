@@ -39,8 +39,8 @@ class ResamplingOptions(TypedDict, total=False):
     resampling: Resampling
 
 
-class _SmcOptions(ParticleOptions, ResamplingOptions):
-    pass
+class _SmcOptions(ParticleOptions, ResamplingOptions, total=False):
+    smooth: int | None
 
 
 def smc(
@@ -49,6 +49,7 @@ def smc(
     *args: Any,
     resample_threshold: float = _core.SmcOptions().resample_threshold,
     resampling: Resampling = "systematic",
+    smooth: int | None = None,
     **options: Unpack[ParticleOptions],
 ) -> Posterior:
     """Runs a particle filter on `model(*args)`, reweighting at each observation.
@@ -61,6 +62,8 @@ def smc(
         resample_threshold: Resample when the effective sample size falls below this share of the
             particles: 0 is never and 1 is at every barrier.
         resampling: The resampling scheme.
+        smooth: Give this many equally weighted runs, drawn by backward sampling, in place of the
+            particles. Their early sites stay diverse where the particles share a few ancestors.
 
     Keyword Args:
         particles: How many runs to keep going; 1,000 by default.
@@ -79,6 +82,7 @@ def smc(
         limits: Bounds on sites, memory and more.
     """
     given = {**options, "resample_threshold": resample_threshold, "resampling": resampling}
+    given["smooth"] = smooth
     return deliver(*run_filters(_core.smc, model, args, given, _SmcOptions))
 
 
@@ -122,6 +126,8 @@ def run_filters(
     if "resampling" in options:
         native.resampling = choice("resampling", options["resampling"], _core.Resampling)
     native.particles = count("particles", options.get("particles", native.particles))
+    if (smooth := options.get("smooth")) is not None:
+        native.smooth = count("smooth", smooth)
     native.seed = native_seed(options.get("seed"))
     if (keep := options.get("keep")) is not None:
         native.keep = to_selector(keep)

@@ -18,6 +18,10 @@ void Columns::account() const {
   check_memory(doubles_ + (epochs_.size() - 1) * lanes_ / 2, memory_limit_);
 }
 
+bool Columns::all_shared() const {
+  return std::ranges::all_of(columns_, [](const Column& column) { return column.stride == 0; });
+}
+
 Buffer Columns::take(std::size_t size) {
   doubles_ += size;
   for (std::size_t i = spare_buffers_.size(); i-- > 0;) {

@@ -18,14 +18,16 @@ struct Known {
 };
 
 /// `select` moves nothing: it ends an epoch and notes the ancestors, and a value is brought up to
-/// date when it is next read. The ancestors of successive epochs are composed with path compression,
-/// so a value that waits for T selections is moved once, not T times.
+/// date when it is next read. The ancestors of successive epochs are composed with path
+/// compression, so a value that waits for T selections is moved once, not T times.
 class Columns {
  public:
   Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit);
 
   std::size_t lanes() const { return lanes_; }
   const Known& known(Slot slot) const { return columns_[slot].known; }
+  /// Whether every lane has the same values.
+  bool all_shared() const;
 
   /// Room for a new value of `size` elements.
   Target write(Slot slot, std::size_t size, const Known& known);

@@ -60,6 +60,7 @@ class Lowering {
     Site site = map(recorded, [this](const Expr& x) { return substitution_(x); });
     Rule rule;
     Expr given;
+    std::optional<Expr> pinned;
     if (directive != nullptr) {
       rule.action = directive->action;
       rule.symmetric = directive->symmetric;
@@ -69,12 +70,18 @@ class Lowering {
         rule.proposal = directive->proposal.map(
             [this](const Expr& x) { return input(x.shape(), {.shared = true}, x.dtype()); });
       }
-      site.proposal = rule.proposal;
+      site.proposal = directive->pinned && !rule.proposal ? site.proposal : rule.proposal;
+      if (directive->pinned) {
+        rule.proposal = site.proposal;
+        given = input(site.shape, {.shared = true});
+        pinned = input({}, {});
+      }
     }
     const bool scored = directive == nullptr || rule.action != Action::Intervene;
     if (scored) effect(Effect::Kind::Require, parameters_valid(site));
-    const Decision decision = decide(site, directive != nullptr ? &rule : nullptr, given,
-                                     temperature_, Noise(tape_), needs_.densities);
+    const Decision decision =
+        decide(site, directive != nullptr ? &rule : nullptr, given, temperature_, Noise(tape_),
+               needs_.densities, pinned ? &*pinned : nullptr);
     if (recorded.kind == SiteKind::Sample)
       substitution_.bind(recorded.value.node(), decision.value);
     if (needs_.densities && !probe) tally(decision);
@@ -146,7 +153,8 @@ class Lowering {
 
 bool Directive::operator==(const Directive& other) const {
   return site == other.site && action == other.action && symmetric == other.symmetric &&
-         per_lane == other.per_lane && shape == other.shape && same_form(proposal, other.proposal);
+         per_lane == other.per_lane && pinned == other.pinned && shape == other.shape &&
+         same_form(proposal, other.proposal);
 }
 
 Lowered lower(const Graph& graph, const Stage& stage, const Needs& needs,

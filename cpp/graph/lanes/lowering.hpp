@@ -17,8 +17,9 @@ struct Directive {
   Action action;
   bool symmetric;
   bool per_lane;
-  Shape shape;   ///< Of one lane's value.
-  Law proposal;  ///< Only its families and shapes count.
+  Shape shape;          ///< Of one lane's value.
+  Law proposal;         ///< Only its families and shapes count.
+  bool pinned = false;  ///< Whether one lane takes a value in place of its draw.
 
   bool takes_value() const { return action != Action::Propose && action != Action::Predict; }
   bool operator==(const Directive& other) const;
@@ -38,6 +39,7 @@ struct Needs {
   bool densities = false;
   bool barriers = true;
   bool paths = false;  ///< Whether every sample is carried to the end.
+  bool returns = true;
   bool operator==(const Needs&) const = default;
 };
 
@@ -52,8 +54,9 @@ void for_each_parameter(const Law& law, Visit visit) {
 }
 
 /// Its inputs are the stage's reads, the temperature if it is tempered, and each directive's value
-/// or proposal parameters. Its outputs are the stage's writes, each watched site's value and, with
-/// densities, the log prior, likelihood and proposal.
+/// or proposal parameters, then if it is pinned that value and which lane takes it. Its outputs are
+/// the stage's writes, each watched site's value and, with densities, the log prior, likelihood and
+/// proposal.
 struct Lowered {
   Assembled assembled;
   std::vector<Known> writes;

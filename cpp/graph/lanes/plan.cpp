@@ -21,7 +21,7 @@ const T& keep(std::vector<T>& kept, T item) {
 Plan::Plan(std::shared_ptr<const Graph> graph, Needs needs)
     : graph_(std::move(graph)),
       needs_(std::move(needs)),
-      schedule_(*graph_, needs_.watched, needs_.barriers, needs_.paths),
+      schedule_(*graph_, needs_.watched, needs_.barriers, needs_.paths, needs_.returns),
       substitution_(graph_->tape),
       routines_(schedule_.stages()) {}
 

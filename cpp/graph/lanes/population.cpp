@@ -132,7 +132,12 @@ class LanePopulation final : public Population {
     return copy;
   }
 
+  bool converged(std::span<const double> /*log_weights*/) override {
+    return cohorts_.size() == 1 && cohorts_[0].columns.all_shared();
+  }
+
   Returns returns() override {
+    if (!launch_.returns) fail(Cause::State, "the population was made without return values");
     if (!plan_) start(true);
     Returns result;
     std::size_t doubles = 0;
@@ -203,7 +208,8 @@ class LanePopulation final : public Population {
   /// A population that goes straight to its end needs no stage boundary at its barriers.
   void start(bool barriers) {
     const std::vector<Site>& sites = plans_->graph()->sites;
-    Needs needs{std::vector<bool>(sites.size()), launch_.densities, barriers, is_movable()};
+    Needs needs{std::vector<bool>(sites.size()), launch_.densities, barriers, is_movable(),
+                launch_.returns};
     for (std::size_t i = 0; i < sites.size() && !launch_.watch.is_none(); ++i) {
       const SiteKind kind = sites[i].kind;
       needs.watched[i] = (kind == SiteKind::Sample || kind == SiteKind::Deterministic) &&

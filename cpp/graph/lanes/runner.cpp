@@ -26,6 +26,15 @@ void pardon(const Incident& failure, Plan& plan, std::size_t lanes, Pardons& par
   }
 }
 
+/// A column of the cohort that is one in `lane` of the population, and zero elsewhere.
+Source mark(std::size_t lane, Cohort& cohort) {
+  const Target to = cohort.columns.temporary(1);
+  std::fill_n(to.data, to.stride, 0.0);
+  if (cohort.members.empty()) to.data[lane] = 1;
+  for (std::size_t i = 0; const Lane member : cohort.members) to.data[i++] = member == lane ? 1 : 0;
+  return {to.data, to.stride};
+}
+
 }  // namespace
 
 Runner::Runner(const Launch& launch, Incident last_zero)
@@ -59,18 +68,35 @@ void Runner::bind_policy(const Policy& policy, Cohort& cohort, const Stage& stag
                          std::size_t population) {
   situation_.tempered = policy.temperature != 1;
   if (situation_.tempered) inputs_.push_back({&policy.temperature, 0});
+  Source pinned_lane;
   for (std::size_t i = 0; i < stage.sites.size(); ++i) {
     const Site& site = stage.sites[i];
     if (policy.witnessed(site.address, site.kind)) policy.witness(site, 0);
-    if (policy.rules.empty()) continue;
+    if (policy.rules.empty() && policy.pins == nullptr) continue;
     const Rule* rule = policy.rule_for(site.address, site.kind);
-    if (rule == nullptr) continue;
+    const bool drawn =
+        site.kind == SiteKind::Sample && (rule == nullptr || rule->action == Action::Propose);
+    const Array* pin = drawn && policy.pins != nullptr ? policy.pins->find(site) : nullptr;
+    if (pin != nullptr && !policy.pins->lane) {
+      situation_.directives.push_back(
+          {.site = i, .action = Action::Constrain, .shape = site.shape});
+      inputs_.push_back({pin->data(), 0});
+      continue;
+    }
+    if (rule == nullptr && pin == nullptr) continue;
+    if (rule == nullptr) rule = &own_draw_;
     Directive& directive = situation_.directives.emplace_back(
         Directive{.site = i, .action = rule->action, .symmetric = rule->symmetric});
     if (rule->action == Action::Propose) directive.proposal = rule->proposal;
     for_each_parameter(directive.proposal, [this](const Expr& parameter) {
       inputs_.push_back({parameters_.emplace_back(parameter.array()).data(), 0});
     });
+    if (pin != nullptr) {
+      if (pinned_lane.data == nullptr) pinned_lane = mark(*policy.pins->lane, cohort);
+      directive.pinned = true;
+      inputs_.push_back({pin->data(), 0});
+      inputs_.push_back(pinned_lane);
+    }
     if (!directive.takes_value()) continue;
     const Shape& shape = rule->value.shape();
     directive.per_lane = rule->per_lane;
@@ -129,7 +155,7 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
                 outputs_,
                 step.log_weight.empty() ? std::span(unweighted_) : step.log_weight,
                 {key_.split(stages_run_++), 0, lanes},
- pardons != nullptr};
+                pardons != nullptr};
   const Outcome outcome = machine_.run(job);
   if (outcome.failed) {
     Incident failure;
@@ -139,7 +165,8 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
   }
   if (outcome.zeroed) last_zero_.record(cohort.stage, routine, job, *outcome.zeroed);
   for (std::size_t k = 0; first_term + k < outputs_.size(); ++k) {
-    for (std::size_t i = 0; i < terms[k].size(); ++i) terms[k][i] += outputs_[first_term + k].data[i];
+    for (std::size_t i = 0; i < terms[k].size(); ++i)
+      terms[k][i] += outputs_[first_term + k].data[i];
   }
   sites_run_ += stage.sites.size() * lanes;
 }

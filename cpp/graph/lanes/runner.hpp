@@ -34,7 +34,8 @@ class Runner {
   void run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Step& step,
                  std::size_t population);
   void bind_reads(const Tape& tape, Columns& columns, const Stage& stage);
-  void bind_policy(const Policy& policy, Cohort& cohort, const Stage& stage, std::size_t population);
+  void bind_policy(const Policy& policy, Cohort& cohort, const Stage& stage,
+                   std::size_t population);
   void bind_outputs(const Plan& plan, const Routine& routine, Columns& columns, const Stage& stage,
                     Sink* sink);
 
@@ -45,6 +46,7 @@ class Runner {
   Machine machine_;
   Incident last_zero_;
   Situation situation_;
+  Rule own_draw_{.action = Action::Propose};  // for a pinned site that no rule covers
   std::vector<Source> inputs_;
   std::vector<Target> outputs_;
   std::deque<Array> parameters_;  // of proposals

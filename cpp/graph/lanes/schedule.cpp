@@ -34,11 +34,12 @@ bool takes_few(const Tape& tape, NodeId id) {
 }
 
 /// Gives each needed node its stage, and lists the uses of a node by a later stage.
-std::vector<Use> crossings(const Graph& graph, const std::vector<Use>& direct,
-                           std::vector<std::uint32_t>& stage_of, std::uint32_t last) {
+std::vector<Use> crossings(const Graph& graph, std::span<const Expr> returned,
+                           const std::vector<Use>& direct, std::vector<std::uint32_t>& stage_of,
+                           std::uint32_t last) {
   const Tape& tape = *graph.tape;
   std::vector<NodeId> roots;
-  for (const Expr& x : graph.returns) {
+  for (const Expr& x : returned) {
     if (!x.is_concrete()) roots.push_back(x.node());
   }
   for (const Use& use : direct) {
@@ -82,9 +83,11 @@ void Schedule::cut(bool barriers) {
   starts_.push_back({.site = sites_.size()});
 }
 
-Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths)
+Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths,
+                   bool returns)
     : sites_(graph.sites) {
   cut(barriers);
+  const auto returned = std::span(graph.returns).first(returns ? graph.returns.size() : 0);
   const auto last = static_cast<std::uint32_t>(stages() - 1);
   std::vector<Use> direct;
   for (std::uint32_t stage = 0; stage <= last; ++stage) {
@@ -101,12 +104,12 @@ Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool ba
     }
   }
   std::vector<std::uint32_t> stage_of(graph.tape->size(), last);
-  const std::vector<Use> uses = crossings(graph, direct, stage_of, last);
+  const std::vector<Use> uses = crossings(graph, returned, direct, stage_of, last);
 
   // By node: the last stage that reads it, or zero.
   std::vector<std::uint32_t> until(graph.tape->size());
   for (const Use& use : uses) until[use.source] = use.stage;
-  for (const Expr& x : graph.returns) {
+  for (const Expr& x : returned) {
     if (!x.is_concrete()) until[x.node()] = kForever;
   }
   for (const Site& site : sites_) {
@@ -138,7 +141,7 @@ Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool ba
     Start& next = starts_[stage + 1];
     next = {next.site, reads_.size(), writes_.size(), releases_.size(), next.after_barrier};
   }
-  for (const Expr& x : graph.returns) {
+  for (const Expr& x : returned) {
     returns_.push_back(x.is_concrete() ? std::nullopt : std::optional(slot_of[x.node()]));
   }
 }

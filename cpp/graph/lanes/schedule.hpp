@@ -33,8 +33,10 @@ struct Stage {
 class Schedule {
  public:
   /// `watched` has an entry for each site. Without `barriers`, stages run through them. With
-  /// `paths`, every sample keeps its slot for ever.
-  Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths = false);
+  /// `paths`, every sample keeps its slot for ever. Without `returns`, no returned value is
+  /// computed.
+  Schedule(const Graph& graph, const std::vector<bool>& watched, bool barriers, bool paths = false,
+           bool returns = true);
 
   std::size_t stages() const { return starts_.size() - 1; }
   Stage stage(std::size_t index) const;

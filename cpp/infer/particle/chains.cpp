@@ -64,7 +64,8 @@ class Driver {
     posterior.chains = records_.size();
     const std::vector<Figure> figures = records_[0].chain->figures();
     for (std::size_t i = 0; i < figures.size(); ++i) {
-      Array values = Array::uninitialised({static_cast<std::int64_t>(paths.size())}, figures[i].dtype);
+      Array values =
+          Array::uninitialised({static_cast<std::int64_t>(paths.size())}, figures[i].dtype);
       double* to = values.fill_span().data();
       for (const Record& record : records_) {
         for (std::size_t k = 0; k < each; ++k) *to++ = record.figures[k * figures.size() + i];
@@ -144,12 +145,15 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
   if (options.draws == 0 || options.chains == 0 || options.threads == 0) {
     fail(Cause::Option, "draws, chains and threads must be at least 1");
   }
-  if (!filter.filtered.is_none()) fail(Cause::Option, method, " gives no filtering summaries: use smc");
+  if (!filter.filtered.is_none())
+    fail(Cause::Option, method, " gives no filtering summaries: use smc");
+  if (filter.smooth > 0) fail(Cause::Option, method, " does not take smooth: use smc");
   if (options.chains > filter.limits.memory / kBytesPerChain) {
     fail(Cause::Limit, options.chains, " chains do not fit in ", filter.limits.memory,
          " bytes: use fewer, or raise the limit memory");
   }
-  const std::size_t threads = model.concurrent() ? options.threads.value_or(available_processors()) : 1;
+  const std::size_t threads =
+      model.concurrent() ? options.threads.value_or(available_processors()) : 1;
   Driver driver(filter, options);
   driver.start(start);
   try {

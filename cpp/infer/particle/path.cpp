@@ -15,14 +15,6 @@ bool describes(const Path::Field& field, const Described& site) {
          field.kind == site.kind;
 }
 
-/// The place of a row among those that have the site.
-std::optional<std::size_t> place_of(const Column& column, Lane row) {
-  if (column.dense) return row;
-  const auto found = std::ranges::find(column.rows, row);
-  if (found == column.rows.end()) return std::nullopt;
-  return found - column.rows.begin();
-}
-
 Returns returns_of(std::span<const Path* const> paths) {
   Returns all;
   for (std::size_t k = 0; const Array& first : paths[0]->returned.leaves) {
@@ -30,7 +22,8 @@ Returns returns_of(std::span<const Path* const> paths) {
     Array& leaf = all.leaves.emplace_back(
         Array::uninitialised(Shape{static_cast<std::int64_t>(paths.size())} + each, first.dtype()));
     double* to = leaf.fill_span().data();
-    for (const Path* path : paths) to = std::ranges::copy(path->returned.leaves[k].elements(), to).out;
+    for (const Path* path : paths)
+      to = std::ranges::copy(path->returned.leaves[k].elements(), to).out;
     ++k;
   }
   for (const Path* path : paths) {
@@ -58,7 +51,8 @@ void write_each(std::span<const Path* const> paths, const Selector& keep, Sink& 
     for (const Path::Field& field : *paths[lane]->fields) {
       const std::size_t size = field.shape.size();
       if (keep(field.address, field.kind)) {
-        sink.put(lane, field.address, field.kind, Array(rest.first(size), field.shape, field.dtype));
+        sink.put(lane, field.address, field.kind,
+                 Array(rest.first(size), field.shape, field.dtype));
       }
       rest = rest.subspan(size);
     }
@@ -74,6 +68,13 @@ bool all_alike(std::span<const Path* const> paths) {
 }
 
 }  // namespace
+
+std::optional<std::size_t> place_of(const Column& column, Lane row) {
+  if (column.dense) return row;
+  const auto found = std::ranges::find(column.rows, row);
+  if (found == column.rows.end()) return std::nullopt;
+  return found - column.rows.begin();
+}
 
 std::optional<Array> Path::find(const Address& address) const {
   for (std::size_t first = 0; const Field& field : *fields) {

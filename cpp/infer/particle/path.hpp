@@ -28,6 +28,8 @@ struct Path {
   std::optional<Array> find(const Address& address) const;
 };
 
+/// The place of a row among those that have the site.
+std::optional<std::size_t> place_of(const Column& column, Lane row);
 /// `like` may be null; otherwise its fields are shared if they are the same.
 Path trace_path(const Ancestry& ancestry, const Returns& returns, Lane lane, const Path* like);
 /// A run of a finished sweep that has weight, in proportion to it.

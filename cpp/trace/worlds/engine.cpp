@@ -24,13 +24,20 @@ void Engine::configure(Mode mode) {
   const bool plain = !mode_.densities && !mode_.traced && !mode_.stops_at &&
                      mode_.director == nullptr &&
                      (policy == nullptr || (policy->rules.empty() && policy->temperature == 1 && policy->witnessed.is_none()));
+  pinning_ = policy != nullptr && policy->pins != nullptr;
+  pinned_ = false;
   traced_ = mode_.traced;
   salt_ = plain ? 0 : Key{}.bits(++policies_);
   set_stops();
 }
 
+void Engine::follow_pins() {
+  pinned_ = mode_.policy->pins->lane.value_or(lane_) == lane_;
+  set_stops();
+}
+
 void Engine::set_stops() {
-  stop_ = limits_.sites;
+  stop_ = pinned_ ? 0 : limits_.sites;
   first_pause_ = mode_.to_end ? kNever : 0;
   if (replaying()) {
     stop_ = script_[next_mark_]->before.events;

@@ -67,6 +67,9 @@ class Engine final : public Shortcut {
     }
     const std::uint64_t before = run.world.cursor.tally.events;
     lane_ = lane;
+    if (pinning_) [[unlikely]] {
+      follow_pins();
+    }
     go(run, rule);
     new_events_ += run.world.cursor.tally.events - before;
     return log_weight_;
@@ -145,6 +148,8 @@ class Engine final : public Shortcut {
   void conclude(Run& run);
   /// Restores what `expect` and `weigh` heed.
   void set_stops();
+  /// Sends every site of a lane that takes the policy's pins the long way.
+  void follow_pins();
   World& world() const;
   template <class Action>
   void guarded(const Action& action) {
@@ -187,6 +192,8 @@ class Engine final : public Shortcut {
   Spawn spawn_;
   bool native_ = false;  // whether it makes `NativeCoroutine`s, which are resumed inline
   Mode mode_;
+  bool pinning_ = false;  // whether its policy has pins
+  bool pinned_ = false;   // whether the lane in progress takes them
   std::uint64_t policies_ = 0;
   Places places_;
   Collector collector_;

@@ -118,6 +118,24 @@ class Runs final : public Population {
     return twin;
   }
 
+  bool converged(std::span<const double> log_weights) override {
+    check_usable();
+    const Run* first = nullptr;
+    for (Lane lane = 0; lane < size(); ++lane) {
+      if (log_weights[lane] == -kInfinity) continue;
+      const Run& run = *runs_[lane];
+      // Slots cannot be compared, and unnamed sites are numbered by the addresses so far.
+      if (run.world.status != Status::AtBarrier || run.world.store.size() > 0) return false;
+      if (first == nullptr) {
+        first = &run;
+      } else if (run.world.cursor.tally.addresses != first->world.cursor.tally.addresses ||
+                 !run.coroutine->same_state(*first->coroutine)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   Returns returns() override {
     check_usable();
     Returns all;

@@ -181,6 +181,12 @@ Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
   Rng rng(cursor_->site_key());
   drawn = site.kind == SiteKind::Sample && (rule == nullptr || rule->action == Action::Propose);
 
+  if (const Array* value = drawn && pinned_ ? policy->pins->find(site) : nullptr) {
+    const Rule constraint{.action = Action::Constrain};
+    const Expr yes = 1.0;
+    drawn = policy->pins->lane.has_value();
+    return decide(site, drawn ? rule : &constraint, *value, temperature, Noise(rng), true, &yes);
+  }
   if (drawn && rule == nullptr && policy != nullptr && policy->kernel) {
     if (const std::optional<Choice> choice = policy->kernel(site, run_->world.trace, rng)) {
       const Rule given{.action = Action::Initial};

@@ -24,7 +24,7 @@ class Resampler {
 
  private:
   void count_points(std::span<const double> weights, double total);
-  void draw_sorted_uniforms(std::size_t count, Rng& rng);
+  void count_uniforms(std::span<const double> weights, double total, std::size_t count, Rng& rng);
   void count_residual(std::span<const double> weights, double total, std::size_t offspring,
                       Rng& rng);
   std::span<const Lane> ancestors(std::span<const double> weights, std::size_t offspring);
@@ -33,6 +33,8 @@ class Resampler {
   std::vector<Lane> ancestors_;
   std::vector<double> points_;
   std::vector<double> fractions_;
+  std::vector<double> uniforms_;
+  std::vector<Lane> starts_;  // by bucket of `points_`
 };
 
 }  // namespace worldfork

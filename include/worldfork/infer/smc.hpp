@@ -22,6 +22,8 @@ struct SmcOptions {
   Selector keep = Selector::all();
   /// The sites to summarise given the data so far.
   Selector filtered{};
+  /// If not zero, the result is this many equally weighted runs, drawn by backward sampling.
+  std::size_t smooth = 0;
   /// Constraints, interventions, proposals and a kernel.
   Policy policy{};
   /// Run the code before the first site once, not once a particle. It must not be random.

@@ -38,6 +38,9 @@ class Coroutine {
   }
   /// Why `can_copy` has been false, as a clause; empty if there is nothing to add.
   virtual std::string obstacle() const { return ""; }
+  /// Whether `other`, of the same `Spawn`, is suspended at the same point with equal variables.
+  /// False is always allowed.
+  virtual bool same_state(const Coroutine& /*other*/) const { return false; }
   /// It has become a fork, whose draws come from `key`. Generators that it holds get new streams.
   virtual void diverge(Key /*key*/) {}
   /// It is a copy that is kept only to be copied, and no world: `abandon` runs no cleanup code.

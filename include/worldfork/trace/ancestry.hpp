@@ -47,6 +47,8 @@ class Ancestry final : public Sink {
   void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override;
   /// As `Population::select`. Prunes from time to time, at constant amortised cost a value.
   void select(std::span<const Lane> ancestors);
+  /// From now on every `select` starts a generation, even if the last holds no value.
+  void keep_empty_generations() { merges_ = false; }
   /// Prunes, and frees the memory that was held for further steps.
   void finish();
 
@@ -62,6 +64,7 @@ class Ancestry final : public Sink {
 
   std::deque<Generation> generations_;
   std::size_t memory_limit_;
+  bool merges_ = true;
   std::size_t bytes_ = 0;
   std::size_t bytes_after_pruning_ = 0;
   std::size_t pruned_generations_ = 0;  // the oldest ones, in which every row has a child

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,21 @@ struct Pardons {
   std::string first;  ///< The error that the first would have been.
 };
 
+/// Values for the latents of one step that would otherwise be drawn.
+struct Pins {
+  std::span<const std::pair<Address, Array>> values;
+  /// The one lane that takes them, weighted as though it had drawn them. With none, every lane
+  /// takes them as constraints.
+  std::optional<std::size_t> lane{};
+  mutable std::size_t next = 0;  ///< Where `find` looks first.
+
+  /// The value that agrees in all three, or null.
+  const Array* find(const Address& address, const Shape& shape, DType dtype) const;
+  const Array* find(const Site& site) const {
+    return find(site.address, site.shape, site.law.dtype());
+  }
+};
+
 struct Policy {
   std::vector<Rule> rules;
   SiteKernel kernel;
@@ -58,6 +74,7 @@ struct Policy {
   /// once for each lane, lane after lane; a recorded one is heard once, as lane 0.
   Selector witnessed;
   std::function<void(const Site&, std::size_t lane)> witness;
+  const Pins* pins = nullptr;
 
   /// The matching rule of highest precedence, or null.
   const Rule* rule_for(const Address& address, SiteKind kind) const;
@@ -85,7 +102,8 @@ struct Decision {
 
 /// Applies `rule`, which may be null. `given` is this run's share of the rule's value. Without
 /// `densities`, terms that cancel in the weight are left at zero. Assumes `parameters_valid`.
+/// Where `pinned` is true, a sample takes `given` as though it had drawn it.
 Decision decide(const Site& site, const Rule* rule, const Expr& given, const Expr& temperature,
-                const Noise& noise, bool densities);
+                const Noise& noise, bool densities, const Expr* pinned = nullptr);
 
 }  // namespace worldfork

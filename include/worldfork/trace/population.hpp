@@ -54,6 +54,8 @@ struct Launch {
   Selector movable;
   /// If not zero, `revise` moves only latents that were reached within this many last barriers.
   std::size_t lag = 0;
+  /// Whether `returns` will be asked for. If not, lanes carry only what later sites need.
+  bool returns = true;
   Limits limits;
   Monitor* monitor = nullptr;
 };
@@ -107,6 +109,9 @@ class Population {
   virtual void select(std::span<const Lane> ancestors) = 0;
   /// An independent copy, whose future draws come from `key`.
   virtual std::unique_ptr<Population> fork(Key key) = 0;
+  /// Whether all lanes with weight are in one state, so that equal values from here on would give
+  /// them equal weights. False is always allowed.
+  virtual bool converged(std::span<const double> /*log_weights*/) { return false; }
 
   /// Lets Markov moves change the lanes. Each then goes on from its walker's run.
   virtual void revise(const Revision& revision);

@@ -1,0 +1,240 @@
+// Conditional SMC and the chains that are built on it. The retained run has no fixed slot: it takes
+// its place among the sorted ancestors, which changes nothing, since lanes are exchangeable.
+// IPMCMC departs from its paper in giving one retained run as each draw, not every particle.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "infer/particle/chains.hpp"
+#include "infer/particle/trajectory.hpp"
+#include "worldfork/core/error.hpp"
+#include "worldfork/infer/particle_gibbs.hpp"
+
+namespace worldfork {
+namespace particle {
+namespace {
+
+constexpr std::size_t kMostStarts = 100;
+constexpr double kPoorUpdateRate = 0.02;
+constexpr std::size_t kFewestDrawsToJudge = 100;
+
+struct Scheme {
+  std::string method;
+  bool samples_ancestors = false;
+  std::size_t nodes = 1;
+  std::size_t conditional = 1;
+};
+
+bool same_values(const Stage& a, const Stage& b) {
+  return std::ranges::equal(a.latents, b.latents, [](const auto& x, const auto& y) {
+    return std::ranges::equal(x.second.elements(), y.second.elements());
+  });
+}
+
+class Gibbs final : public Chain {
+ public:
+  Gibbs(const Scheme& scheme, const Model& model, const SmcOptions& options, Key key,
+        Monitor& monitor)
+      : scheme_(scheme),
+        model_(model),
+        options_(with_names_checked(options)),
+        filter_(for_stages(scheme.method, options)),
+        monitor_(monitor),
+        chance_(key),
+        follower_(scheme.method, model, options_, monitor),
+        retained_(scheme.conditional),
+        drawn_(scheme.nodes),
+        log_evidences_(scheme.nodes) {
+    for (Trajectory& trajectory : retained_) start(trajectory);
+    path_ = std::make_shared<const Path>(follower_.replay(retained_[0], chance_.key(), nullptr));
+  }
+
+  void step(bool warming) override {
+    for (std::size_t node = 0; node < scheme_.nodes; ++node) {
+      log_evidences_[node] =
+          filter(node < retained_.size() ? &retained_[node] : nullptr, drawn_[node]);
+    }
+    const std::vector<std::size_t> held = choose_nodes();
+    const std::size_t shown = chance_.index(held.size());
+    if (!warming) compare(retained_[shown], drawn_[held[shown]]);
+    for (std::size_t j = 0; j < held.size(); ++j) retained_[j].swap(drawn_[held[j]]);
+    if (warming) return;
+    path_ = std::make_shared<const Path>(
+        follower_.replay(retained_[shown], chance_.key(), path_.get()));
+  }
+
+  std::shared_ptr<const Path> path() const override { return path_; }
+  std::vector<Figure> figures() const override { return {{"update_rate", update_rate_}}; }
+
+  void report(Posterior& posterior) const override {
+    PopulationStats runs = runs_;
+    if (judged_ >= kFewestDrawsToJudge &&
+        static_cast<double>(first_updates_) < kPoorUpdateRate * static_cast<double>(judged_)) {
+      runs.warnings.push_back(
+          text("the model's first latents hardly ever changed, so the chains have not mixed: ",
+               "use more particles", scheme_.samples_ancestors ? "" : " or pgas",
+               "; for fixed parameters of a long series, use pmmh"));
+    }
+    report_runs(posterior, runs);
+    if (ancestors_drawn_ == 0) return;
+    Array& lookahead = posterior.stats["lookahead"];
+    lookahead = lookahead.item() + static_cast<double>(follower_.stages_scored()) /
+                                       static_cast<double>(ancestors_drawn_ * posterior.chains);
+  }
+
+ private:
+  void start(Trajectory& trajectory) {
+    for (std::size_t attempt = 0; attempt < kMostStarts; ++attempt) {
+      if (filter(nullptr, trajectory) == -kInfinity) continue;
+      filter_ = options_;
+      filter_.keep = Selector::kind(SiteKind::Sample);
+      started_ = true;
+      return;
+    }
+    fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ",
+         filter_.particles, " particles; the last lost its weight at ", last_zero_,
+         ". Use more particles");
+  }
+
+  /// One filter, conditional unless `retained` is null. Returns its log evidence, and unless that
+  /// is -inf draws one of its runs.
+  double filter(const Trajectory* retained, Trajectory& drawn) {
+    Sweep sweep(model_, filter_, chance_.key(), monitor_, Sweep::Purpose::Stages);
+    Pins pins{.lane = 0};
+    if (retained != nullptr) sweep.pin(pins);
+    for (std::size_t stage = 0;; ++stage) {
+      if (retained != nullptr) pins.values = stage_at(*retained, stage).latents;
+      const bool at_barrier = sweep.try_advance();
+      if (retained != nullptr && sweep.log_weights()[*pins.lane] == -kInfinity)
+        follower_.fail_to_repeat();
+      if (!at_barrier) break;
+      if (retained == nullptr) {
+        sweep.resample(sweep.draw_ancestors(Resampling::Multinomial, filter_.particles));
+      } else {
+        const auto future = std::span(*retained).subspan(std::min(stage + 1, retained->size()));
+        pins.lane = resample_around(sweep, static_cast<Lane>(*pins.lane), future);
+      }
+    }
+    if (sweep.extinct()) {
+      if (!started_) last_zero_ = sweep.population().last_zero_weight();
+      return -kInfinity;
+    }
+    sweep.check_names();
+    read_trajectory(sweep.paths(), static_cast<Lane>(chance_.pick(sweep.weights())), drawn);
+    runs_ = sweep.population().stats();
+    return sweep.log_evidence();
+  }
+
+  /// The other lanes draw their ancestors from all. Returns the retained run's new lane.
+  std::size_t resample_around(Sweep& sweep, Lane parent, std::span<const Stage> future) {
+    if (scheme_.samples_ancestors) {
+      parent = follower_.draw_ancestor(sweep.population(), sweep.log_weights(), future, chance_);
+      ++ancestors_drawn_;
+    }
+    const std::span<const Lane> others =
+        sweep.draw_ancestors(Resampling::Multinomial, filter_.particles - 1);
+    const auto place = std::ranges::lower_bound(others, parent) - others.begin();
+    ancestors_.assign(others.begin(), others.end());
+    ancestors_.insert(ancestors_.begin() + place, parent);
+    sweep.resample(ancestors_);
+    return static_cast<std::size_t>(place);
+  }
+
+  /// Each retained run in turn moves to a node that no other holds, in proportion to its evidence.
+  std::vector<std::size_t> choose_nodes() {
+    std::vector<std::size_t> held(retained_.size());
+    std::iota(held.begin(), held.end(), 0);
+    std::vector<double> weights(scheme_.nodes);
+    for (std::size_t& node : held) {
+      std::vector<double> open = log_evidences_;
+      for (const std::size_t other : held) {
+        if (other != node) open[other] = -kInfinity;
+      }
+      weight_kernels().exponentiate(open.data(), weights.data(), open.size());
+      node = chance_.pick(weights);
+    }
+    return held;
+  }
+
+  void compare(const Trajectory& before, const Trajectory& after) {
+    double stages = 0, changed = 0;
+    for (std::size_t index = 0; index < std::max(before.size(), after.size()); ++index) {
+      const Stage &was = stage_at(before, index), &is = stage_at(after, index);
+      if (was.latents.empty() && is.latents.empty()) continue;
+      const bool same = same_values(was, is);
+      changed += same ? 0 : 1;
+      // A discrete latent may rightly keep one value.
+      const auto is_real = [](const auto& latent) { return latent.second.dtype() == DType::Real; };
+      if (stages++ > 0 || std::ranges::none_of(is.latents, is_real)) continue;
+      ++judged_;
+      first_updates_ += same ? 0 : 1;
+    }
+    update_rate_ = changed / std::max(stages, 1.0);
+  }
+
+  const Scheme& scheme_;
+  const Model& model_;
+  SmcOptions options_;  // the user's
+  SmcOptions filter_;
+  Monitor& monitor_;
+  Chance chance_;
+  Follower follower_;
+
+  std::vector<Trajectory> retained_;
+  std::vector<Trajectory> drawn_;  // by node, as is the next
+  std::vector<double> log_evidences_;
+  std::vector<Lane> ancestors_;
+  std::shared_ptr<const Path> path_;
+
+  bool started_ = false;
+  std::string last_zero_;
+  PopulationStats runs_;
+  double update_rate_ = 0;
+  std::size_t judged_ = 0, first_updates_ = 0, ancestors_drawn_ = 0;
+};
+
+Posterior run(const Scheme& scheme, const Model& model, const SmcOptions& filter,
+              const ParticleChains& chains) {
+  const SmcOptions defaults;
+  if (filter.resample_threshold != defaults.resample_threshold ||
+      filter.resampling != defaults.resampling) {
+    fail(Cause::Option, scheme.method,
+         " resamples multinomially at every barrier, and takes no resampling options");
+  }
+  if (filter.particles < 2)
+    fail(Cause::Option, scheme.method, " needs at least 2 particles: one is the retained run");
+  return run_chains(scheme.method, model, filter, chains,
+                    [&](std::size_t /*index*/, Key key, Monitor& monitor) {
+                      return std::make_unique<Gibbs>(scheme, model, filter, key, monitor);
+                    });
+}
+
+}  // namespace
+}  // namespace particle
+
+Posterior particle_gibbs(const Model& model, const SmcOptions& filter,
+                         const ParticleChains& chains) {
+  return particle::run({.method = "particle_gibbs"}, model, filter, chains);
+}
+
+Posterior pgas(const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
+  return particle::run({.method = "pgas", .samples_ancestors = true}, model, filter, chains);
+}
+
+Posterior ipmcmc(const Model& model, const IpmcmcOptions& options, const SmcOptions& filter,
+                 const ParticleChains& chains) {
+  const std::size_t conditional = options.conditional.value_or(options.nodes / 2);
+  if (conditional == 0 || conditional >= options.nodes) {
+    fail(Cause::Option, "conditional must be at least 1 and less than nodes, not ", conditional,
+         " of ", options.nodes);
+  }
+  constexpr std::size_t kBytesPerNode = 4096;
+  if (options.nodes > filter.limits.memory / kBytesPerNode) {
+    fail(Cause::Limit, options.nodes, " nodes do not fit in ", filter.limits.memory,
+         " bytes: use fewer, or raise the limit memory");
+  }
+  return particle::run({.method = "ipmcmc", .nodes = options.nodes, .conditional = conditional},
+                       model, filter, chains);
+}
+
+}  // namespace worldfork

@@ -1,0 +1,161 @@
+// The ancestor of a given future is drawn in proportion to W γ_T(past, future) / γ_t(past)
+// (Lindsten, Jordan and Schön 2014). Scoring stops as soon as the candidates are in one state: the
+// rest of the ratio is then the same for all, so nothing is approximated.
+#include "infer/particle/trajectory.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "worldfork/core/error.hpp"
+
+namespace worldfork::particle {
+namespace {
+
+constexpr double kRepeatTolerance = 1e-9;
+constexpr std::size_t kStageWork = 200;
+
+bool has_rivals(std::span<const double> log_weights) {
+  const auto alive = [](double log_weight) { return log_weight > -kInfinity; };
+  const auto first = std::ranges::find_if(log_weights, alive);
+  return first != log_weights.end() && std::any_of(first + 1, log_weights.end(), alive);
+}
+
+}  // namespace
+
+const Stage& stage_at(std::span<const Stage> stages, std::size_t index) {
+  static const Stage empty;
+  return index < stages.size() ? stages[index] : empty;
+}
+
+void read_stage(const Generation& generation, Lane row, Stage& stage) {
+  stage.latents.clear();
+  for (const Column& column : generation.columns) {
+    const std::optional<std::size_t> place = place_of(column, row);
+    if (!place || column.kind != SiteKind::Sample) continue;
+    Array value = Array::uninitialised(column.shape, column.dtype);
+    for (std::size_t e = 0; double& x : value.fill_span())
+      x = column.at(*place, e++, generation.rows);
+    stage.latents.emplace_back(column.address, std::move(value));
+  }
+}
+
+void read_trajectory(const Ancestry& ancestry, Lane lane, Trajectory& trajectory) {
+  const auto& generations = ancestry.generations();
+  trajectory.resize(generations.size());
+  for (std::size_t g = generations.size(); g-- > 0;) {
+    read_stage(generations[g], lane, trajectory[g]);
+    if (g > 0) lane = generations[g].parents[lane];
+  }
+}
+
+SmcOptions for_stages(const std::string& method, SmcOptions options) {
+  if (options.policy.kernel) {
+    fail(Cause::Option, method,
+         " must weigh given values, and a site kernel weighs only those that it draws: ",
+         "give the sites a proposal instead");
+  }
+  options.keep = options.keep | Selector::kind(SiteKind::Sample);
+  return options;
+}
+
+void Follower::Roll::begin(const Pins& pins, std::size_t lanes) {
+  pins_ = &pins;
+  lanes_ = lanes;
+  common_ = 0;
+  own_.clear();
+}
+
+/// A latent that the stage lacks counts for more than all that it has.
+std::size_t Follower::Roll::worth(const Address& address, SiteKind kind, const Shape& shape,
+                                  DType dtype) const {
+  if (kind != SiteKind::Sample) return 0;
+  return pins_->find(address, shape, dtype) != nullptr ? 1 : pins_->values.size() + 1;
+}
+
+std::span<double> Follower::Roll::column(const Address& address, SiteKind kind, const Shape& shape,
+                                         DType dtype) {
+  common_ += worth(address, kind, shape, dtype);
+  const std::size_t size = shape.size() * lanes_;
+  if (discarded_.empty() || discarded_.back().size() < size) discarded_.emplace_back(size);
+  return std::span(discarded_.back()).first(size);
+}
+
+void Follower::Roll::put(Lane lane, const Address& address, SiteKind kind, const Array& value) {
+  own_.resize(lanes_);
+  own_[lane] += worth(address, kind, value.shape(), value.dtype());
+}
+
+void Follower::Roll::settle(std::span<double> log_weights) const {
+  if (own_.empty() && common_ == pins_->values.size()) return;
+  for (Lane lane = 0; lane < lanes_; ++lane) {
+    if (common_ + (own_.empty() ? 0 : own_[lane]) != pins_->values.size())
+      log_weights[lane] = -kInfinity;
+  }
+}
+
+Follower::Follower(std::string method, const Model& model, const SmcOptions& options,
+                   Monitor& monitor)
+    : method_(std::move(method)),
+      model_(model),
+      options_(options),
+      monitor_(monitor),
+      policy_(options.policy) {
+  policy_.pins = &pins_;
+}
+
+void Follower::fail_to_repeat() const {
+  fail(Cause::Model, method_,
+       " gives a run its own latents again, and the run then had another density. ",
+       "The model has randomness without a site, such as rng(), an effect or a generator of its "
+       "own: ",
+       "draw it with sample, or use a method that repeats no run, such as pimh");
+}
+
+bool Follower::advance(Population& lanes, const Stage& stage, std::span<double> log_weights,
+                       Sink* sink) {
+  pins_ = {.values = stage.latents};
+  monitor_.poll(kStageWork);
+  return lanes.advance({.policy = &policy_, .log_weight = log_weights, .sink = sink});
+}
+
+Lane Follower::draw_ancestor(Population& present, std::span<const double> log_weights,
+                             std::span<const Stage> future, Chance& chance) {
+  scores_.assign(log_weights.begin(), log_weights.end());
+  std::unique_ptr<Population> lanes;
+  bool waiting = true;
+  for (std::size_t index = 0; waiting && has_rivals(scores_); ++index) {
+    if ((lanes ? *lanes : present).converged(scores_)) break;
+    if (!lanes) lanes = present.fork(chance.key());
+    roll_.begin(pins_, scores_.size());
+    waiting = advance(*lanes, stage_at(future, index), scores_, &roll_);
+    roll_.settle(scores_);
+    ++stages_scored_;
+  }
+  weights_.resize(scores_.size());
+  if (weight_kernels().exponentiate(scores_.data(), weights_.data(), scores_.size()).log_scale ==
+      -kInfinity) {
+    fail_to_repeat();
+  }
+  return static_cast<Lane>(chance.pick(weights_));
+}
+
+/// Two lanes take the values, so that randomness without a site shows as a difference.
+Path Follower::replay(const Trajectory& trajectory, Key key, const Path* like) {
+  std::array<double, 2> log_weights{};
+  const std::unique_ptr<Population> lanes = model_.populate({.size = log_weights.size(),
+                                                             .key = key,
+                                                             .watch = options_.keep,
+                                                             .limits = options_.limits,
+                                                             .monitor = &monitor_});
+  Ancestry sites(log_weights.size(), options_.limits.memory);
+  for (std::size_t index = 0; advance(*lanes, stage_at(trajectory, index), log_weights, &sites);)
+    ++index;
+  const auto [first, second] = log_weights;
+  if (!std::isfinite(first) ||
+      !(std::abs(first - second) <= kRepeatTolerance * (1 + std::abs(first))))
+    fail_to_repeat();
+  return trace_path(sites, lanes->returns(), 0, like);
+}
+
+}  // namespace worldfork::particle

@@ -1,0 +1,82 @@
+// A run as the latents that each of its stages drew, which other runs can then be made to take.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "infer/particle/path.hpp"
+#include "worldfork/trace/density.hpp"
+
+namespace worldfork::particle {
+
+/// The stretch of a run from one barrier to the next.
+struct Stage {
+  SiteValues latents;
+};
+/// Any later stage is empty.
+using Trajectory = std::vector<Stage>;
+
+const Stage& stage_at(std::span<const Stage> stages, std::size_t index);
+/// Fills `stage` from one row of a generation.
+void read_stage(const Generation& generation, Lane row, Stage& stage);
+/// Fills `trajectory` from an ancestry that has a generation for each stage.
+void read_trajectory(const Ancestry& ancestry, Lane lane, Trajectory& trajectory);
+
+/// Runs a model along given stages.
+class Follower {
+ public:
+  /// The arguments must outlive it. `method` names the caller in errors.
+  Follower(std::string method, const Model& model, const SmcOptions& options, Monitor& monitor);
+
+  /// Draws a lane in proportion to its weight times the density of `future` after it. A lane that
+  /// does not reach exactly those latents, stage by stage, has none; some lane must.
+  Lane draw_ancestor(Population& present, std::span<const double> log_weights,
+                     std::span<const Stage> future, Chance& chance);
+  /// The whole run, with the sites that the options keep and its return value. `like` is as for
+  /// `trace_path`.
+  Path replay(const Trajectory& trajectory, Key key, const Path* like);
+  /// For a run that lost its weight when it took its own values again.
+  [[noreturn]] void fail_to_repeat() const;
+
+  /// How many stages `draw_ancestor` has run.
+  std::size_t stages_scored() const { return stages_scored_; }
+
+ private:
+  /// Holds lanes to the latents of one stage.
+  class Roll final : public Sink {
+   public:
+    void begin(const Pins& pins, std::size_t lanes);
+    std::span<double> column(const Address& address, SiteKind kind, const Shape& shape,
+                             DType dtype) override;
+    void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override;
+    /// Takes the weight of each lane that reached other latents.
+    void settle(std::span<double> log_weights) const;
+
+   private:
+    std::size_t worth(const Address& address, SiteKind kind, const Shape& shape, DType dtype) const;
+
+    const Pins* pins_ = nullptr;
+    std::size_t lanes_ = 0;
+    std::size_t common_ = 0;                      // the count that every lane has
+    std::vector<std::size_t> own_;                // by lane; empty if there is nothing to add
+    std::vector<std::vector<double>> discarded_;  // ever larger: a column must outlast the next
+  };
+
+  bool advance(Population& lanes, const Stage& stage, std::span<double> log_weights, Sink* sink);
+
+  std::string method_;
+  const Model& model_;
+  const SmcOptions& options_;
+  Monitor& monitor_;
+  Pins pins_;
+  Policy policy_;
+  Roll roll_;
+  std::vector<double> scores_, weights_;
+  std::size_t stages_scored_ = 0;
+};
+
+/// `options` for a sweep whose stages will be read: it keeps every sample. It refuses what a given
+/// stage cannot be weighted under.
+SmcOptions for_stages(const std::string& method, SmcOptions options);
+
+}  // namespace worldfork::particle
