@@ -82,11 +82,15 @@ Kernel custom(const Selector& sites, const nb::callable& propose, bool symmetric
   return in_python(kernels::custom(sites, proposal, symmetric, scan, std::move(name)));
 }
 
-Kernel involutive(const nb::callable& auxiliary, const nb::callable& map, bool check) {
-  const auto draw_all = [auxiliary](const kernels::View& run, const kernels::AuxiliaryDraw& draw) {
+auto as_program(const nb::callable& auxiliary) {
+  return [auxiliary](const kernels::View& run, const kernels::AuxiliaryDraw& draw) {
     lend(run,
          [&](nb::handle view) { return AuxiliaryRun(draw).call(auxiliary, nb::make_tuple(view)); });
   };
+}
+
+Kernel involutive(const nb::callable& auxiliary, const nb::callable& map, bool check,
+                  const std::optional<nb::callable>& backward) {
   const auto apply = [map](const kernels::View& run, const SiteValues& drawn) {
     const nb::object parts =
         lend(run, [&](nb::handle view) { return map(view, from_values(drawn)); });
@@ -95,7 +99,9 @@ Kernel involutive(const nb::callable& auxiliary, const nb::callable& map, bool c
     for (const nb::handle name : nb::object(parts[1])) jump.removed.push_back(to_address(name));
     return jump;
   };
-  return in_python(kernels::involutive({draw_all, apply, check}));
+  kernels::Involution involution{as_program(auxiliary), apply, check};
+  if (backward) involution.backward = as_program(*backward);
+  return in_python(kernels::involutive(std::move(involution)));
 }
 
 Kernel delayed_acceptance(const Selector& sites, const nb::callable& cheap, double scale,
@@ -179,7 +185,7 @@ void bind_kernels(nb::module_& m) {
       .def_static("delayed_acceptance", delayed_acceptance, nb::arg(), nb::arg(), nb::arg(),
                   optional)
       .def_static("custom", custom)
-      .def_static("involutive", involutive)
+      .def_static("involutive", involutive, nb::arg(), nb::arg(), nb::arg(), optional)
       .def_static("hamiltonian", gradient_kernel, nb::arg(), nb::arg(), nb::arg(), optional,
                   optional, nb::arg())
       .def_static("cycle", kernels::cycle)

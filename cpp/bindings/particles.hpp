@@ -12,11 +12,13 @@ template <class... Options, class Method>
 void def_particle_method(nb::module_& m, const char* name, Method method) {
   m.def(
       name,
-      [method](const Model& model, SmcOptions filter, nb::handle progress, const Options&... options) {
+      [method](const Model& model, SmcOptions filter, nb::handle progress,
+               const Options&... options) {
         filter.progress = to_progress(progress);
-        // Only the worlds engine runs Python code at every site.
+        // Only the worlds engine and some kernels run Python code all the time.
         std::optional<nb::gil_scoped_release> unlocked;
-        if (model.engine() == "graph") unlocked.emplace();
+        if (model.engine() == "graph" && filter.rejuvenate.concurrent && filter.smcp3.concurrent)
+          unlocked.emplace();
         return method(model, filter, options...);
       },
       nb::arg(), nb::arg(), nb::arg().none(), ((void)sizeof(Options), nb::arg())...);

@@ -22,6 +22,10 @@ void bind_smc(nb::module_& m) {
       .def_rw("keep", &SmcOptions::keep)
       .def_rw("filtered", &SmcOptions::filtered)
       .def_rw("smooth", &SmcOptions::smooth)
+      .def_rw("rejuvenate", &SmcOptions::rejuvenate)
+      .def_rw("smcp3", &SmcOptions::smcp3)
+      .def_rw("anchors", &SmcOptions::anchors)
+      .def_rw("lag", &SmcOptions::lag)
       .def_rw("share_prefix", &SmcOptions::share_prefix)
       .def_rw("limits", &SmcOptions::limits);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "infer/sinks.hpp"
 #include "worldfork/infer/statistics.hpp"
 
 namespace worldfork {
@@ -89,6 +90,18 @@ void FilterLog::select(std::span<const Lane> ancestors) {
     follow(held.present, lanes_, ancestors);
   }
   lanes_ = ancestors.size();
+}
+
+void FilterLog::refresh(Population& population) {
+  if (held_.empty()) return;
+  held_.clear();
+  sparse_.clear();
+  const auto is_held = [this](const Address& address, SiteKind kind) {
+    return is_static(address) && filtered_(address, kind);
+  };
+  Sieve sieve(Selector::where(is_held), lanes_, *this);
+  population.paths(sieve);
+  for (Held& held : held_) held.fresh = false;
 }
 
 Filtered FilterLog::result() const { return {Draws(means_), Draws(sds_)}; }

@@ -30,6 +30,7 @@ Posterior importance(const Model& model, const SmcOptions& options) {
     fail(Cause::Option, "importance sampling never resamples: use smc for the resampling options");
   }
   if (options.smooth > 0) fail(Cause::Option, "importance sampling does not smooth: use smc");
+  if (has_moves(options)) fail(Cause::Option, "importance sampling moves no particle: use smc");
   SmcOptions never = options;
   never.resample_threshold = 0;
   return run("importance", model, never, false);

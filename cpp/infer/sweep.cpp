@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "infer/sinks.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
@@ -54,10 +55,22 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
   const Selector filtered = mentions_.track(options.filtered, "filtered");
   if (!filtered.is_none()) filter_log_.emplace(options.particles, filtered, keep, paths_);
   if (purpose == Purpose::Stages) paths_.keep_empty_generations();
+  Selector watch = keep | filtered;
+  const Selector movable = movable_sites(options);
+  if (!movable.is_none()) {
+    moves_ = std::make_shared<Moves>(options);
+    moves_->anchors = mentions_.track(movable, "anchors");
+    watch = Selector::where([watch, moves = moves_](const Address& address, SiteKind kind) {
+      if (kind == SiteKind::Sample) moves->latents.insert(address);
+      return watch(address, kind);
+    });
+  }
   population_ = model.populate({.size = options.particles,
                                 .key = key.split(kPopulation),
-                                .watch = keep | filtered,
+                                .watch = watch,
                                 .share_prefix = options.share_prefix,
+                                .movable = movable,
+                                .lag = options.lag,
                                 .returns = purpose == Purpose::Result,
                                 .limits = options.limits,
                                 .monitor = &monitor});
@@ -85,6 +98,13 @@ bool Sweep::try_advance() {
   sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
   if (extinct()) return false;
   if (filter_log_) filter_log_->summarise(weights_, at_barrier);
+  if (at_barrier && options_.smcp3.bind) {
+    move(moves_->smcp3, fresh_keys(), log_weights_);
+    sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
+    if (extinct())
+      fail(Cause::ZeroWeight, "the smcp3 moves took the weight of every one of the ",
+           weights_.size(), " particles");
+  }
   if (at_barrier) {
     effective_sizes_.push_back(effective_size());
     resampled_.push_back(0);
@@ -108,6 +128,43 @@ void Sweep::resample_if_degenerate() {
   const double threshold = options_.resample_threshold;
   if (threshold < 1 && effective_size() >= threshold * static_cast<double>(weights_.size())) return;
   resample(draw_ancestors(options_.resampling, weights_.size()));
+  if (options_.rejuvenate.bind) rejuvenate(fresh_keys());
+}
+
+std::function<Key(Lane)> Sweep::fresh_keys() {
+  return [keys = Key{rng_()}](Lane lane) { return keys.split(lane); };
+}
+
+void Sweep::rejuvenate(const std::function<Key(Lane)>& key_of, std::span<const Lane> subset) {
+  move(moves_->rejuvenate, key_of, {}, subset);
+}
+
+void Sweep::move(Rejuvenator& mover, const std::function<Key(Lane)>& key_of,
+                 std::span<double> log_weights, std::span<const Lane> subset) {
+  mover.move(*population_, policy_, key_of, monitor_, log_weights, subset);
+  if (filter_log_) filter_log_->refresh(*population_);
+}
+
+void Sweep::settle_paths() {
+  if (!moves_) return;
+  take_paths();
+  Sieve kept(options_.keep, weights_.size(), paths_);
+  population_->paths(kept);
+}
+
+void Sweep::check_names() const {
+  std::vector<Address> anchored;
+  if (moves_) {
+    std::ranges::copy_if(
+        moves_->latents, std::back_inserter(anchored),
+        [&](const Address& address) { return moves_->anchors(address, SiteKind::Sample); });
+  }
+  mentions_.check();
+  if (!moves_) return;
+  if (anchored.empty())
+    fail(Cause::Option, "anchors matched no latent, so there is nothing to move");
+  moves_->rejuvenate.check_names(anchored);
+  moves_->smcp3.check_names(anchored);
 }
 
 std::span<const Lane> Sweep::draw_ancestors(Resampling scheme, std::size_t count) {
@@ -136,8 +193,9 @@ void Sweep::replace_stopped_runs() {
 }
 
 Posterior Sweep::finish(std::string method) {
-  mentions_.check();
+  check_names();
   replace_stopped_runs();
+  settle_paths();
   Returns returns = population_->returns();
   runs_ = population_->stats();
   population_.reset();
@@ -165,6 +223,11 @@ void Sweep::describe(Posterior& posterior) {
       {"particles", count(weights_.size())},    {"ess", effective_size()},
       {"ess_history", Array(effective_sizes_)}, {"resampled", Array(resampled_).as(DType::Bool)},
       {"missing", count(runs.missing)},         {"replayed_sites", count(runs.replayed_sites)}};
+  if (moves_ && moves_->rejuvenate.counts().proposed > 0) {
+    const MoveCounts& moved = moves_->rejuvenate.counts();
+    posterior.stats["move_acceptance_rate"] =
+        static_cast<double>(moved.accepted) / static_cast<double>(moved.proposed);
+  }
   posterior.warnings = std::move(runs.warnings);
 }
 

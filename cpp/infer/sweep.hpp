@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "infer/rejuvenation.hpp"
 #include "infer/weights_kernels.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/mentions.hpp"
@@ -28,12 +30,14 @@ class Sweep {
   bool advance();
   /// The same, but the loss of all weight is no error: it gives false, and is then `extinct`.
   bool try_advance();
-  /// Resamples if the effective sample size is below the threshold.
+  /// Resamples, and then rejuvenates, if the effective sample size is below the threshold.
   void resample_if_degenerate();
   /// Ancestors in proportion to the weights, in increasing order. They last until the next call.
   std::span<const Lane> draw_ancestors(Resampling scheme, std::size_t count);
   /// Takes an ancestor for each lane, and levels the weights.
   void resample(std::span<const Lane> ancestors);
+  /// Moves each lane by the options' kernel, with the noise of its key.
+  void rejuvenate(const std::function<Key(Lane)>& key_of, std::span<const Lane> subset = {});
   /// Every later `advance` heeds `pins`, as they then are.
   void pin(const Pins& pins) { policy_.pins = &pins; }
   /// Gives up the kept sites so far.
@@ -54,16 +58,21 @@ class Sweep {
   std::span<const double> weights() const { return weights_; }
   /// Since the last resampling.
   std::span<const double> log_weights() const { return log_weights_; }
-  const Ancestry& paths() const { return paths_; }
+  Ancestry& paths() { return paths_; }
+  /// Makes `paths` hold the runs as moves have left them.
+  void settle_paths();
   Population& population() { return *population_; }
   /// Throws if an option names a site that no run has reached.
-  void check_names() const { mentions_.check(); }
+  void check_names() const;
 
  private:
   double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
   double log_mean_weight() const;
   void select(std::span<const Lane> ancestors);
   void replace_stopped_runs();
+  void move(Rejuvenator& mover, const std::function<Key(Lane)>& key_of,
+            std::span<double> log_weights, std::span<const Lane> subset = {});
+  std::function<Key(Lane)> fresh_keys();
 
   const SmcOptions& options_;
   std::string engine_;
@@ -77,6 +86,16 @@ class Sweep {
   std::unique_ptr<Population> population_;
   PopulationStats runs_;  // of the population, once it is discarded
   bool to_end_ = false;
+
+  /// What a sweep with moves needs besides.
+  struct Moves {
+    explicit Moves(const SmcOptions& options)
+        : rejuvenate(options.rejuvenate), smcp3(options.smcp3) {}
+    Rejuvenator rejuvenate, smcp3;
+    Selector anchors;
+    std::unordered_set<Address> latents;  ///< Those that any run has reached.
+  };
+  std::shared_ptr<Moves> moves_;
 
   std::vector<double> log_weights_;  // since the last resampling
   std::vector<double> weights_;      // the same, on the scale of sums_

@@ -6,10 +6,11 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._options import count
 from worldfork.particle_mcmc import ParticleChainOptions, run_chains
+from worldfork.particles import MoveOptions
 from worldfork.posterior import Posterior, deliver
 
 
-class GibbsOptions(ParticleChainOptions):
+class GibbsOptions(ParticleChainOptions, MoveOptions):
     """The options that `particle_gibbs`, `pgas` and `ipmcmc` share."""
 
 
@@ -27,6 +28,8 @@ def particle_gibbs(
 
     Keyword Args:
         particles: In each filter, the retained one included; 1,000 by default.
+        rejuvenate: Moves after each resampling, as for `smc`; likewise `anchors` and `lag`. The
+            retained particle repeats the noise of its own moves, so any kernel is exact.
 
     The other options are those of `pmmh`, but for its resampling options.
     """

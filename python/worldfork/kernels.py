@@ -37,6 +37,7 @@ __all__ = [
     "random_walk",
     "repeat",
     "slice",
+    "smcp3",
 ]
 
 Scan: TypeAlias = Literal["sweep", "random"]
@@ -208,7 +209,34 @@ def involutive(
     `check` applies the map twice at every step, and fails unless that leads back.
     """
     _check_function("auxiliary", auxiliary)
-    name = _check_function("involution", involution)
+    jump = _jumps("involution", involution)
+    return Kernel.involutive(lambda view: auxiliary(Latents(view)), jump, bool(check), None)
+
+
+def smcp3(
+    forward: Callable[[Latents], object],
+    backward: Callable[[Latents], object],
+    bijection: Callable[[Latents, dict[Name, Any]], Jump | tuple[Any, Any, float]],
+) -> Kernel:
+    """A move for `wf.smc(smcp3=...)` that is always taken, and changes the particle's weight.
+
+    `forward(latents)` draws auxiliary variables with `wf.sample`, and `bijection(latents, drawn)`
+    returns a `Jump`. `backward(latents)` is the program that would draw the jump's auxiliary
+    variables from the new run. The evidence loses whatever mass it leads to runs of zero density.
+    """
+    _check_function("forward", forward)
+    _check_function("backward", backward)
+    return Kernel.involutive(
+        lambda view: forward(Latents(view)),
+        _jumps("bijection", bijection),
+        False,
+        lambda view: backward(Latents(view)),
+    )
+
+
+def _jumps(option: str, involution: Callable[..., object]) -> Callable[..., tuple[Any, ...]]:
+    """A user's map, in the form that the core calls."""
+    name = _check_function(option, involution)
 
     def jump(view: _core.TraceView, drawn: dict[Name, Any]) -> tuple[Any, ...]:
         match involution(Latents(view), drawn):
@@ -218,11 +246,11 @@ def involutive(
                 return kept, removed, dict(back), number(f"the Jacobian of {name}", log_jacobian)
             case other:
                 raise OptionError(
-                    f"the involution {name} must return the new values, the auxiliary variables "
+                    f"the {option} {name} must return the new values, the auxiliary variables "
                     f"and the log Jacobian, not {other!r}"
                 )
 
-    return Kernel.involutive(lambda view: auxiliary(Latents(view)), jump, bool(check))
+    return jump
 
 
 def nuts(

@@ -1,16 +1,17 @@
 """Sequential Monte Carlo and importance sampling."""
 
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any, Literal, TypedDict, Unpack
 
-from worldfork import _core
+from worldfork import _core, kernels, select
 from worldfork._options import Engine, Seed, choice, count, native_seed, number
 from worldfork._progress import Progress, ProgressBar
 from worldfork.compiler import prepare
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior, deliver
 from worldfork.savepoint import Kernel, Policy
-from worldfork.select import Sites, to_selector
+from worldfork.select import Name, Sites, to_selector
 
 Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
 Result = tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]
@@ -39,7 +40,16 @@ class ResamplingOptions(TypedDict, total=False):
     resampling: Resampling
 
 
-class _SmcOptions(ParticleOptions, ResamplingOptions, total=False):
+class MoveOptions(TypedDict, total=False):
+    """How particles move after a resampling."""
+
+    rejuvenate: _core.Kernel | int | None
+    anchors: Sites | Callable[[Name], bool] | None
+    lag: int | None
+
+
+class _SmcOptions(ParticleOptions, ResamplingOptions, MoveOptions, total=False):
+    smcp3: _core.Kernel | None
     smooth: int | None
 
 
@@ -49,6 +59,10 @@ def smc(
     *args: Any,
     resample_threshold: float = _core.SmcOptions().resample_threshold,
     resampling: Resampling = "systematic",
+    rejuvenate: _core.Kernel | int | None = None,
+    smcp3: _core.Kernel | None = None,
+    anchors: Sites | Callable[[Name], bool] | None = None,
+    lag: int | None = None,
     smooth: int | None = None,
     **options: Unpack[ParticleOptions],
 ) -> Posterior:
@@ -62,6 +76,12 @@ def smc(
         resample_threshold: Resample when the effective sample size falls below this share of the
             particles: 0 is never and 1 is at every barrier.
         resampling: The resampling scheme.
+        rejuvenate: A kernel from `wf.kernels`, which moves each particle after each resampling;
+            or a number of steps that each propose one latent from its own distribution.
+        smcp3: A `wf.kernels.smcp3`, which moves and reweights each particle at each barrier.
+        anchors: The latents that may move: names, a selector or a function of the address. All by
+            default.
+        lag: Move only latents that were reached within this many last barriers.
         smooth: Give this many equally weighted runs, drawn by backward sampling, in place of the
             particles. Their early sites stay diverse where the particles share a few ancestors.
 
@@ -82,6 +102,7 @@ def smc(
         limits: Bounds on sites, memory and more.
     """
     given = {**options, "resample_threshold": resample_threshold, "resampling": resampling}
+    given |= {"rejuvenate": rejuvenate, "smcp3": smcp3, "anchors": anchors, "lag": lag}
     given["smooth"] = smooth
     return deliver(*run_filters(_core.smc, model, args, given, _SmcOptions))
 
@@ -106,6 +127,28 @@ def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
     return policy
 
 
+def _set_moves(native: _core.SmcOptions, options: Mapping[str, Any]) -> bool:
+    """Whether there are any."""
+    rejuvenate, smcp3 = options.get("rejuvenate"), options.get("smcp3")
+    if isinstance(rejuvenate, Integral):
+        steps = count("rejuvenate", int(rejuvenate), least=0)
+        rejuvenate = kernels.repeat(kernels.prior(scan="random"), steps) if steps else None
+    for name, kernel in (("rejuvenate", rejuvenate), ("smcp3", smcp3)):
+        if kernel is None:
+            continue
+        if not isinstance(kernel, _core.Kernel):
+            raise OptionError(f"{name} must be a kernel from wf.kernels, not {kernel!r}")
+        setattr(native, name, kernel)
+    if (anchors := options.get("anchors")) is not None:
+        if callable(anchors) and not isinstance(anchors, _core.Selector):
+            native.anchors = select.where(lambda name, kind: kind == "sample" and anchors(name))
+        else:
+            native.anchors = to_selector(anchors)
+    if (lag := options.get("lag")) is not None:
+        native.lag = count("lag", lag)
+    return rejuvenate is not None or smcp3 is not None
+
+
 def run_filters(
     method: Callable[..., _core.Posterior],
     model: Callable[..., Any],
@@ -128,6 +171,7 @@ def run_filters(
     native.particles = count("particles", options.get("particles", native.particles))
     if (smooth := options.get("smooth")) is not None:
         native.smooth = count("smooth", smooth)
+    moves = _set_moves(native, options)
     native.seed = native_seed(options.get("seed"))
     if (keep := options.get("keep")) is not None:
         native.keep = to_selector(keep)

@@ -1,7 +1,7 @@
 """Particle Gibbs and PGAS at two particles, summed over every random decision in fractions.
 
 A model here maps the stages so far to the next: a list of (latents, probability, weight), or to
-None once the run has ended.
+None once the run has ended. The stage after the last barrier counts too, though it draws nothing.
 """
 
 import itertools

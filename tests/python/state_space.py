@@ -10,6 +10,7 @@ from worldfork import dist
 
 BITS = (1, 0, 1)
 PATHS = np.array([36, 48, 1, 12, 48, 64, 12, 144]) / 365  # of `sticky(0.75)`, from 000 to 111
+DIGITS = (np.arange(8)[:, None] >> [2, 1, 0]) & 1  # of each path
 LEVELS = np.array([0.9, 2.6, 1.4, 3.9])
 
 

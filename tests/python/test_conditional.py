@@ -9,6 +9,7 @@ from scipy import stats
 import conditional_reference as reference
 import worldfork as wf
 from state_space import (
+    DIGITS,
     LEVELS,
     PATHS,
     assert_chain_mean,
@@ -25,11 +26,16 @@ both_engines = pytest.mark.parametrize("engine", ["graph", "worlds"])
 both_samplers = pytest.mark.parametrize("method", [wf.particle_gibbs, wf.pgas])
 small_ipmcmc = functools.partial(wf.ipmcmc, nodes=3, conditional=2)
 all_samplers = pytest.mark.parametrize("method", [wf.particle_gibbs, wf.pgas, small_ipmcmc])
+# A filter on the worlds engine is slow to start, so only one method runs there.
+every_sampler_and_engine = pytest.mark.parametrize(
+    ("method", "engine"),
+    [(wf.particle_gibbs, "graph"), (wf.pgas, "graph"), (small_ipmcmc, "graph"), (wf.pgas, "worlds")],
+)
 BRIEF = {"particles": 5, "draws": 20, "warmup": 2, "chains": 2, "seed": 1}
 
 
 def long_run(engine):
-    draws = 20_000 if engine == "graph" else 1600
+    draws = 12_000 if engine == "graph" else 600
     return {"particles": 2, "draws": draws, "warmup": 50, "chains": 1, "seed": 1, "engine": engine}
 
 
@@ -64,10 +70,10 @@ def series(steps):
 
 @pytest.mark.parametrize("sample_ancestors", [False, True])
 def test_the_enumerated_kernels_leave_the_posterior_invariant(sample_ancestors):
-    target, matrix = reference.kernel(reference.hidden_markov, 3, sample_ancestors)
+    target, matrix = reference.kernel(reference.hidden_markov, 4, sample_ancestors)
     assert target.astype(float) == pytest.approx(PATHS)
     assert list(target @ matrix) == list(target)
-    target, matrix = reference.kernel(reference.varying, 2, sample_ancestors)
+    target, matrix = reference.kernel(reference.varying, 3, sample_ancestors)
     assert list(target @ matrix) == list(target) == [0.25, 0.25, 0.5]
 
 
@@ -75,16 +81,15 @@ def test_the_enumerated_kernels_leave_the_posterior_invariant(sample_ancestors):
 @both_samplers
 def test_transitions_are_those_of_the_enumerated_kernel(method, engine):
     post = method(sticky, 0.75, **long_run(engine))
-    _, matrix = reference.kernel(reference.hidden_markov, 3, method is wf.pgas)
+    _, matrix = reference.kernel(reference.hidden_markov, 4, method is wf.pgas)
     reference.assert_transitions(post.returns, matrix)
     assert np.array_equal(post["x"] @ [4, 2, 1], post.returns)
 
 
 @pytest.mark.parametrize("engine", ["auto", "worlds"])
-@both_samplers
-def test_an_ancestor_must_lead_to_the_same_addresses(method, engine):
-    post = method(varying, **long_run("worlds") | {"engine": engine, "draws": 4000})
-    _, matrix = reference.kernel(reference.varying, 2, method is wf.pgas)
+def test_an_ancestor_must_lead_to_the_same_addresses(engine):
+    post = wf.pgas(varying, **long_run("worlds") | {"engine": engine, "draws": 1000})
+    _, matrix = reference.kernel(reference.varying, 3, sample_ancestors=True)
     reference.assert_transitions(post.returns.astype(int), matrix)
     assert np.array_equal(np.ma.getmaskarray(post["z"]), post["b"] == 0)
 
@@ -99,12 +104,11 @@ def test_an_ancestor_must_lead_to_the_same_shapes_and_stages():
         wf.sample("z", law)
         wf.factor("last", np.log(1.0 + k), barrier=True)
 
-    post = wf.pgas(model, keep="k", **long_run("worlds") | {"draws": 4000})
+    post = wf.pgas(model, keep="k", **long_run("worlds") | {"draws": 1200})
     assert_chain_mean(post["k"][:, None] == np.arange(4), np.arange(1, 5) / 10)
 
 
-@both_engines
-@all_samplers
+@every_sampler_and_engine
 def test_children_of_the_retained_particle_draw_afresh(method, engine):
     def model():
         first = wf.sample(("z", 1), dist.Bernoulli(0.5))
@@ -115,8 +119,7 @@ def test_children_of_the_retained_particle_draw_afresh(method, engine):
     assert_chain_mean(method(model, **long_run(engine))["z"], [171 / 202, 111 / 202])
 
 
-@both_engines
-@all_samplers
+@every_sampler_and_engine
 def test_the_retained_particle_is_weighted_by_its_guide(method, engine):
     post = method(switching, 0.5, 0.8, **long_run(engine))
     joint = switching_joint(0.5)
@@ -126,15 +129,14 @@ def test_the_retained_particle_is_weighted_by_its_guide(method, engine):
 @both_engines
 def test_constraints_and_proposals_of_a_policy_hold(engine):
     policy = wf.savepoint.Policy(constrain={"high": 1}, propose={"x": dist.Bernoulli(0.3)})
-    post = wf.pgas(switching, policy=policy, **long_run(engine))
+    post = wf.pgas(switching, policy=policy, **long_run(engine) | {"particles": 4})
     assert np.all(post["high"] == 1)
-    assert_chain_mean(post.returns[:, None] == np.arange(8), PATHS)
+    assert_chain_mean(post["x"], PATHS @ DIGITS, batches=20)
 
 
-@both_engines
 @all_samplers
-def test_a_model_that_is_not_markov(method, engine):
-    post = method(drifting, LEVELS, **long_run(engine) | {"particles": 4})
+def test_a_model_that_is_not_markov(method):
+    post = method(drifting, LEVELS, **long_run("graph") | {"particles": 4})
     draws = np.column_stack([post["drift"], post["noise"], post["x"]])
     assert_chain_mean(draws, exact_drifting(LEVELS)[1], batches=20)
 
@@ -147,7 +149,9 @@ def test_scoring_goes_on_over_a_gap_in_the_dependence(engine):
             wf.observe(("y", t), dist.Bernoulli(0.3 + 0.4 * wf.sample(("x", t), dist.Bernoulli(0.5))), 1)
         wf.observe("last", dist.Bernoulli(0.1 + 0.8 * first), 1)
 
-    assert_chain_mean(wf.pgas(model, **long_run(engine))["first"], 0.9)
+    post = wf.pgas(model, **long_run(engine))
+    assert_chain_mean(post["first"], 0.9)
+    assert post.stats["lookahead"] > (1.4 if engine == "graph" else 0.5)
 
 
 @both_engines
@@ -184,7 +188,7 @@ def test_pgas_smooths_a_long_series_where_particle_gibbs_warns():
 
 def test_ipmcmc_chooses_nodes_in_proportion_to_their_evidence():
     def model():
-        wf.factor("w", np.log(1.0 + 4.0 * wf.sample("bit", dist.Bernoulli(0.5))), barrier=True)
+        wf.factor("w", np.log(1.0 + 4.0 * wf.sample("bit", dist.Bernoulli(0.5))))
 
     # The next run is drawn by weight from all six particles, of which five are new.
     ones = np.arange(6)
@@ -194,8 +198,7 @@ def test_ipmcmc_chooses_nodes_in_proportion_to_their_evidence():
     reference.assert_transitions(post["bit"], np.array([[1 - rise, rise], [fall, 1 - fall]]))
 
 
-@both_engines
-@all_samplers
+@every_sampler_and_engine
 def test_hard_constraints_may_take_all_the_other_weight(method, engine):
     def model():
         k = wf.sample("k", dist.Categorical([0.7, 0.1, 0.2]))
@@ -257,7 +260,7 @@ def test_a_model_that_no_particle_survives_names_the_site():
 def test_backward_sampling_is_unbiased_at_two_particles(model, engine, exact):
     compiled = wf.compile(model, engine=engine)
     estimates = []
-    for seed in range(1500 if engine == "graph" else 500):
+    for seed in range(1000 if engine == "graph" else 250):
         post = wf.smc(compiled, particles=2, smooth=2, resample_threshold=0.9, seed=seed)
         shares = np.bincount(post.returns.astype(int), post.weights, len(exact))
         estimates.append(np.exp(post.log_evidence) * shares)

@@ -23,6 +23,12 @@ Selector Coverage::track(std::size_t index, const Selector& selector, const std:
   });
 }
 
+void Coverage::notice(const Address& address) {
+  for (Tracked& tracked : tracked_) {
+    if (tracked.selector(address, SiteKind::Sample)) tracked.matched = true;
+  }
+}
+
 void Coverage::check() const {
   mentions_.check();
   for (const Tracked& tracked : tracked_) {
@@ -65,6 +71,15 @@ bool Mover::settle(const Outcome& outcome, double log_correction, Chance& chance
   return accepted;
 }
 
+void Mover::weigh(const Outcome& outcome, double log_correction) {
+  const double log_ratio = outcome.possible() ? outcome.log_ratio() + log_correction : -kInfinity;
+  if (!(log_ratio < kInfinity))
+    fail(Cause::Numerical, "an smcp3 move has the log weight ", log_ratio);
+  log_ratio > -kInfinity ? walker_.accept() : walker_.reject();
+  *options_.log_weight += log_ratio;
+  poll(1000);
+}
+
 namespace kernels {
 namespace {
 
@@ -92,6 +107,9 @@ Kernel combine(const char* name, std::vector<Kernel> parts, std::vector<double> 
   }
   Kernel whole{.needs_warmup = std::ranges::any_of(parts, &Kernel::needs_warmup),
                .concurrent = std::ranges::all_of(parts, &Kernel::concurrent)};
+  // A cycle's way back would take its parts in the other order.
+  whole.reversible =
+      std::ranges::all_of(parts, &Kernel::reversible) && (parts.size() == 1 || !weights.empty());
   whole.bind = [parts = std::move(parts), weights = std::move(weights), rounds](Mover& mover) {
     auto combination = std::make_unique<Combination>();
     for (const Kernel& part : parts) combination->parts.push_back(part.bind(mover));

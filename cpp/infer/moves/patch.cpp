@@ -55,6 +55,7 @@ void LoneEvent::score(std::span<const double> values, Chance& chance, std::span<
   scores[0] = 0;
   if (std::ranges::equal(values, share(whole_))) return;
   close();
+  next_key_ = chance.key();
   const Change change{.latent = unit_.latent, .value = with(values)};
   const Outcome outcome = walker_.propose({&change, 1}, stranded_, chance);
   on_trial_ = change.value;
@@ -72,9 +73,11 @@ void LoneEvent::score(std::span<const double> values, Chance& chance, std::span<
 void LoneEvent::set(std::span<const double> values) {
   if (std::ranges::equal(values, share(whole_))) return close();
   if (!on_trial_ || !std::ranges::equal(values, share(*on_trial_))) {
-    Chance unused({});  // only an exact update goes back to an earlier value, and it draws nothing
+    // Only an exact update goes back to an earlier value. It draws nothing, but a particle's later
+    // sites come from the key of its last move.
+    Chance chance(next_key_);
     double ignored = 0;
-    score(values, unused, {&ignored, 1});
+    score(values, chance, {&ignored, 1});
   }
   walker_.accept();
   whole_ = *std::exchange(on_trial_, std::nullopt);
@@ -167,7 +170,11 @@ class Scanner final : public Move {
     if (selection_.ids().empty()) return;
     const LatentId id = selection_.ids()[chance.index(selection_.ids().size())];
     Split& split = refresh(each_[id], {&id, 1});
-    for (Patch& patch : split.patches) update(patch, chance);
+    // Either order, so that the step is reversible.
+    const std::size_t patches = split.patches.size();
+    const bool backwards = patches > 1 && chance.index(2) == 1;
+    for (std::size_t i = 0; i < patches; ++i)
+      update(split.patches[backwards ? patches - 1 - i : i], chance);
     const std::size_t events = walker_.latent(id).batch.size();
     if (split.rest.empty() || events == 0) return;
     update_lone({id, static_cast<std::uint32_t>(chance.index(events))}, &selection_, chance);

@@ -50,6 +50,7 @@ class LoneEvent final : public Group {
   Law law_;
   Array whole_;
   std::optional<Array> on_trial_;
+  Key next_key_;
   bool restructured_ = false;
 };
 

@@ -90,11 +90,16 @@ bool close(const Array& a, const Array& b) {
 class Involutive final : public Move {
  public:
   Involutive(Mover& mover, Involution involution)
-      : mover_(mover), walker_(mover.walker()), involution_(std::move(involution)) {}
+      : mover_(mover), walker_(mover.walker()), involution_(std::move(involution)) {
+    if (involution_.backward && !mover.has_weight()) {
+      fail(Cause::Option,
+           "an smcp3 kernel changes weights, and is no Markov move: give it as smc(smcp3=...)");
+    }
+  }
 
   void step(Chance& chance) override {
     SiteValues drawn;
-    const double log_forward = run_auxiliary([&](const Site& site) {
+    const double log_forward = run_auxiliary(involution_.auxiliary, [&](const Site& site) {
       if (find(drawn, site.address) != nullptr)
         fail(Cause::Model, "the auxiliary program draws ", site.address, " twice");
       return drawn.emplace_back(site.address, chance.draw(site.law, site.batch_shape())).second;
@@ -123,38 +128,39 @@ class Involutive final : public Move {
       log_correction += log_reverse(jump.auxiliary);
       if (involution_.check && log_correction > -kInfinity) check(before, drawn, jump);
     }
+    if (involution_.backward) return mover_.weigh(outcome, log_correction);
     mover_.settle(outcome, log_correction, chance);
   }
 
  private:
   /// The log density of the auxiliary variables, whose values `value_of` gives.
   template <class ValueOf>
-  double run_auxiliary(const ValueOf& value_of) {
+  double run_auxiliary(const decltype(Involution::auxiliary)& program, const ValueOf& value_of) {
     double total = 0;
-    if (!involution_.auxiliary) return total;
-    involution_.auxiliary(
-        View(walker_), [&](const Address& name, const Law& law, const Shape& batch) {
-          const Site site =
-              sample_site(name, {}, law, batch.rank() > 0 ? std::optional(batch) : std::nullopt);
-          check_parameters(site);
-          const Array value = value_of(site).as(law.dtype());
-          total += log_density(site, value).item();
-          return value;
-        });
+    if (!program) return total;
+    program(View(walker_), [&](const Address& name, const Law& law, const Shape& batch) {
+      const Site site =
+          sample_site(name, {}, law, batch.rank() > 0 ? std::optional(batch) : std::nullopt);
+      check_parameters(site);
+      const Array value = value_of(site).as(law.dtype());
+      total += log_density(site, value).item();
+      return value;
+    });
     return total;
   }
 
   double log_reverse(const SiteValues& auxiliary) {
     std::vector<Address> read;
-    const double total = run_auxiliary([&](const Site& site) {
-      const Array* value = find(auxiliary, site.address);
-      if (value == nullptr || value->shape() != site.shape) {
-        fail(Cause::Model, "on the way back the auxiliary program draws ", site.address,
-             " of shape ", site.shape, ", which the involution did not return");
-      }
-      read.push_back(site.address);
-      return *value;
-    });
+    const double total = run_auxiliary(
+        involution_.backward ? involution_.backward : involution_.auxiliary, [&](const Site& site) {
+          const Array* value = find(auxiliary, site.address);
+          if (value == nullptr || value->shape() != site.shape) {
+            fail(Cause::Model, "on the way back the auxiliary program draws ", site.address,
+                 " of shape ", site.shape, ", which the involution did not return");
+          }
+          read.push_back(site.address);
+          return *value;
+        });
     for (const auto& [name, value] : auxiliary) {
       if (total == -kInfinity || std::ranges::find(read, name) != read.end()) continue;
       fail(Cause::Model, "the involution returns ", name,
@@ -242,17 +248,20 @@ std::vector<Address> View::addresses() const {
 
 Kernel custom(Selector sites, Proposal proposal, bool symmetric, Scan scan, std::string name) {
   if (!proposal) fail(Cause::Option, "custom needs a proposal");
-  return {[=, sites = std::move(sites), proposal = std::move(proposal),
-           name = std::move(name)](Mover& mover) {
-    return std::make_unique<Custom>(mover, sites, proposal, symmetric, scan, name);
-  }};
+  return {.bind =
+              [=, sites = std::move(sites), proposal = std::move(proposal),
+               name = std::move(name)](Mover& mover) {
+                return std::make_unique<Custom>(mover, sites, proposal, symmetric, scan, name);
+              },
+          .reversible = scan == Scan::Random};
 }
 
 Kernel involutive(Involution involution) {
   if (!involution.map) fail(Cause::Option, "involutive needs a map");
-  return {[involution = std::move(involution)](Mover& mover) {
-    return std::make_unique<Involutive>(mover, involution);
-  }};
+  const bool reversible = !involution.backward;
+  return {.bind = [involution = std::move(involution)](
+                      Mover& mover) { return std::make_unique<Involutive>(mover, involution); },
+          .reversible = reversible};
 }
 
 }  // namespace worldfork::kernels

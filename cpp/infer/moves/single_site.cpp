@@ -66,9 +66,12 @@ class SingleSite final : public Updates {
 };
 
 Kernel single_site(Method method, ScanOptions options, std::optional<double> scale = {}) {
-  return {[method, options = std::move(options), scale](Mover& mover) {
-    return scan(mover, options, std::make_unique<SingleSite>(mover, method, scale));
-  }};
+  const bool reversible = options.scan == kernels::Scan::Random;
+  return {.bind =
+              [method, options = std::move(options), scale](Mover& mover) {
+                return scan(mover, options, std::make_unique<SingleSite>(mover, method, scale));
+              },
+          .reversible = reversible};
 }
 
 }  // namespace

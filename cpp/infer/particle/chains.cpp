@@ -152,8 +152,9 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
     fail(Cause::Limit, options.chains, " chains do not fit in ", filter.limits.memory,
          " bytes: use fewer, or raise the limit memory");
   }
-  const std::size_t threads =
-      model.concurrent() ? options.threads.value_or(available_processors()) : 1;
+  const bool concurrent =
+      model.concurrent() && filter.rejuvenate.concurrent && filter.smcp3.concurrent;
+  const std::size_t threads = concurrent ? options.threads.value_or(available_processors()) : 1;
   Driver driver(filter, options);
   driver.start(start);
   try {

@@ -1,12 +1,14 @@
 // Conditional SMC and the chains that are built on it. The retained run has no fixed slot: it takes
 // its place among the sorted ancestors, which changes nothing, since lanes are exchangeable.
+// With moves, the chain's state is a record of latents and noise (see trajectory.cpp); or, with a
+// reversible kernel and no ancestor sampling, the run alone, which is unwound before each filter.
 // IPMCMC departs from its paper in giving one retained run as each draw, not every particle.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "infer/particle/chains.hpp"
-#include "infer/particle/trajectory.hpp"
+#include "infer/particle/unwinding.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
 
@@ -25,10 +27,19 @@ struct Scheme {
   std::size_t conditional = 1;
 };
 
-bool same_values(const Stage& a, const Stage& b) {
-  return std::ranges::equal(a.latents, b.latents, [](const auto& x, const auto& y) {
+using Latents = std::span<const std::pair<Address, Array>>;
+
+bool same_values(Latents a, Latents b) {
+  return std::ranges::equal(a, b, [](const auto& x, const auto& y) {
     return std::ranges::equal(x.second.elements(), y.second.elements());
   });
+}
+
+SmcOptions without_moves(SmcOptions options) {
+  options.rejuvenate = {};
+  options.anchors = Selector::all();
+  options.lag = 0;
+  return options;
 }
 
 class Gibbs final : public Chain {
@@ -40,8 +51,11 @@ class Gibbs final : public Chain {
         options_(with_names_checked(options)),
         filter_(for_stages(scheme.method, options)),
         monitor_(monitor),
+        unwinds_(options.rejuvenate.reversible && !scheme.samples_ancestors),
+        replayed_(unwinds_ ? without_moves(options_) : options_),
         chance_(key),
-        follower_(scheme.method, model, options_, monitor),
+        follower_(scheme.method, model, replayed_, monitor),
+        unwinder_(model, options_, monitor),
         retained_(scheme.conditional),
         drawn_(scheme.nodes),
         log_evidences_(scheme.nodes) {
@@ -50,14 +64,18 @@ class Gibbs final : public Chain {
   }
 
   void step(bool warming) override {
+    for (Trajectory& trajectory : retained_) trajectory.padding = chance_.key();
     for (std::size_t node = 0; node < scheme_.nodes; ++node) {
-      log_evidences_[node] =
-          filter(node < retained_.size() ? &retained_[node] : nullptr, drawn_[node]);
+      const Trajectory* retained = node < retained_.size() ? &retained_[node] : nullptr;
+      Trajectory unwound;
+      if (retained != nullptr && unwinds_)
+        retained = &(unwound = unwinder_.unwind(*retained, chance_));
+      log_evidences_[node] = filter(retained, drawn_[node]);
     }
     const std::vector<std::size_t> held = choose_nodes();
     const std::size_t shown = chance_.index(held.size());
     if (!warming) compare(retained_[shown], drawn_[held[shown]]);
-    for (std::size_t j = 0; j < held.size(); ++j) retained_[j].swap(drawn_[held[j]]);
+    for (std::size_t j = 0; j < held.size(); ++j) std::swap(retained_[j], drawn_[held[j]]);
     if (warming) return;
     path_ = std::make_shared<const Path>(
         follower_.replay(retained_[shown], chance_.key(), path_.get()));
@@ -103,7 +121,7 @@ class Gibbs final : public Chain {
     Pins pins{.lane = 0};
     if (retained != nullptr) sweep.pin(pins);
     for (std::size_t stage = 0;; ++stage) {
-      if (retained != nullptr) pins.values = stage_at(*retained, stage).latents;
+      if (retained != nullptr) pins.values = retained->latents(stage);
       const bool at_barrier = sweep.try_advance();
       if (retained != nullptr && sweep.log_weights()[*pins.lane] == -kInfinity)
         follower_.fail_to_repeat();
@@ -111,24 +129,43 @@ class Gibbs final : public Chain {
       if (retained == nullptr) {
         sweep.resample(sweep.draw_ancestors(Resampling::Multinomial, filter_.particles));
       } else {
-        const auto future = std::span(*retained).subspan(std::min(stage + 1, retained->size()));
-        pins.lane = resample_around(sweep, static_cast<Lane>(*pins.lane), future);
+        pins.lane = resample_around(sweep, static_cast<Lane>(*pins.lane), *retained, stage + 1);
       }
+      if (filter_.rejuvenate.bind) move(sweep, retained, static_cast<Lane>(*pins.lane), stage + 1);
     }
     if (sweep.extinct()) {
       if (!started_) last_zero_ = sweep.population().last_zero_weight();
       return -kInfinity;
     }
-    sweep.check_names();
+    if (!started_) sweep.check_names();
+    if (unwinds_) sweep.settle_paths();
     read_trajectory(sweep.paths(), static_cast<Lane>(chance_.pick(sweep.weights())), drawn);
+    if (unwinds_) drawn = unwinder_.divide(drawn.stages[0].latents, chance_.key());
     runs_ = sweep.population().stats();
     return sweep.log_evidence();
   }
 
+  /// The moves before `stage`. If there is a retained run, it is in `lane`.
+  void move(Sweep& sweep, const Trajectory* retained, Lane lane, std::size_t stage) {
+    if (!unwinds_) {
+      std::optional<std::pair<std::size_t, Key>> kept;
+      if (retained != nullptr) kept.emplace(lane, retained->noise(stage));
+      return move_and_record(sweep, chance_, kept);
+    }
+    std::vector<Lane> others(filter_.particles);
+    std::iota(others.begin(), others.end(), 0);
+    if (retained != nullptr) others.erase(others.begin() + lane);
+    sweep.rejuvenate([this](Lane /*lane*/) { return chance_.key(); }, others);
+    if (retained == nullptr || stage >= retained->stages.size()) return;
+    unwinder_.land(sweep.population(), lane, retained->stages[stage], chance_);
+  }
+
   /// The other lanes draw their ancestors from all. Returns the retained run's new lane.
-  std::size_t resample_around(Sweep& sweep, Lane parent, std::span<const Stage> future) {
+  std::size_t resample_around(Sweep& sweep, Lane parent, const Trajectory& future,
+                              std::size_t first) {
     if (scheme_.samples_ancestors) {
-      parent = follower_.draw_ancestor(sweep.population(), sweep.log_weights(), future, chance_);
+      parent =
+          follower_.draw_ancestor(sweep.population(), sweep.log_weights(), future, first, chance_);
       ++ancestors_drawn_;
     }
     const std::span<const Lane> others =
@@ -158,14 +195,15 @@ class Gibbs final : public Chain {
 
   void compare(const Trajectory& before, const Trajectory& after) {
     double stages = 0, changed = 0;
-    for (std::size_t index = 0; index < std::max(before.size(), after.size()); ++index) {
-      const Stage &was = stage_at(before, index), &is = stage_at(after, index);
-      if (was.latents.empty() && is.latents.empty()) continue;
+    for (std::size_t index = 0; index < std::max(before.stages.size(), after.stages.size());
+         ++index) {
+      const Latents was = before.latents(index), is = after.latents(index);
+      if (was.empty() && is.empty()) continue;
       const bool same = same_values(was, is);
       changed += same ? 0 : 1;
       // A discrete latent may rightly keep one value.
       const auto is_real = [](const auto& latent) { return latent.second.dtype() == DType::Real; };
-      if (stages++ > 0 || std::ranges::none_of(is.latents, is_real)) continue;
+      if (stages++ > 0 || std::ranges::none_of(is, is_real)) continue;
       ++judged_;
       first_updates_ += same ? 0 : 1;
     }
@@ -177,8 +215,11 @@ class Gibbs final : public Chain {
   SmcOptions options_;  // the user's
   SmcOptions filter_;
   Monitor& monitor_;
+  bool unwinds_;
+  SmcOptions replayed_;  // under which a retained trajectory gives its run
   Chance chance_;
   Follower follower_;
+  Unwinder unwinder_;
 
   std::vector<Trajectory> retained_;
   std::vector<Trajectory> drawn_;  // by node, as is the next
@@ -201,6 +242,8 @@ Posterior run(const Scheme& scheme, const Model& model, const SmcOptions& filter
     fail(Cause::Option, scheme.method,
          " resamples multinomially at every barrier, and takes no resampling options");
   }
+  if (filter.smcp3.bind)
+    fail(Cause::Option, scheme.method, " cannot weigh its retained run under smcp3 moves");
   if (filter.particles < 2)
     fail(Cause::Option, scheme.method, " needs at least 2 particles: one is the retained run");
   return run_chains(scheme.method, model, filter, chains,

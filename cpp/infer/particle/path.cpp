@@ -127,6 +127,7 @@ Path trace_path(const Ancestry& ancestry, const Returns& returns, Lane lane, con
 
 Path draw_path(Sweep& sweep, Chance& chance, const Path* like) {
   const auto lane = static_cast<Lane>(chance.pick(sweep.weights()));
+  sweep.settle_paths();
   return trace_path(sweep.paths(), sweep.population().returns(), lane, like);
 }
 

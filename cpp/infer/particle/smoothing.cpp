@@ -7,6 +7,7 @@
 
 #include "infer/particle/chains.hpp"
 #include "infer/particle/trajectory.hpp"
+#include "worldfork/core/error.hpp"
 
 namespace worldfork::particle {
 namespace {
@@ -21,6 +22,8 @@ struct Snapshot {
 }  // namespace
 
 Posterior smooth(const Model& model, const SmcOptions& options) {
+  if (has_moves(options))
+    fail(Cause::Option, "smooth needs the particles as they were drawn, so it cannot follow moves");
   const Key key = Key::from_seed(options.seed);
   Chance chance(key.split(1));
   Monitor monitor(options.progress);
@@ -46,15 +49,15 @@ Posterior smooth(const Model& model, const SmcOptions& options) {
   monitor.progress = {.total = options.smooth};
   std::deque<Path> runs;
   std::vector<const Path*> paths;
-  Trajectory trajectory(snapshots.size());
+  Trajectory trajectory{std::vector<Stage>(snapshots.size())};
   while (paths.size() < options.smooth) {
     for (std::size_t stage = snapshots.size(); stage-- > 0;) {
       const Snapshot& then = snapshots[stage];
-      const auto future = std::span(trajectory).subspan(stage + 1);
-      const Lane lane = then.lanes
-                            ? follower.draw_ancestor(*then.lanes, then.log_weights, future, chance)
-                            : static_cast<Lane>(chance.pick(sweep.weights()));
-      read_stage(then.latents.generations().back(), lane, trajectory[stage]);
+
+      const Lane lane = then.lanes ? follower.draw_ancestor(*then.lanes, then.log_weights,
+                                                            trajectory, stage + 1, chance)
+                                   : static_cast<Lane>(chance.pick(sweep.weights()));
+      read_stage(then.latents.generations().back(), lane, trajectory.stages[stage]);
     }
     paths.push_back(&runs.emplace_back(
         follower.replay(trajectory, chance.key(), paths.empty() ? nullptr : paths.back())));

@@ -1,6 +1,9 @@
 // The ancestor of a given future is drawn in proportion to W γ_T(past, future) / γ_t(past)
 // (Lindsten, Jordan and Schön 2014). Scoring stops as soon as the candidates are in one state: the
 // rest of the ratio is then the same for all, so nothing is approximated.
+//
+// The noise of moves is part of the record, which makes resample-move an ordinary filter over
+// records. A future is then scored with its moves executed, and they add nothing to the ratio.
 #include "infer/particle/trajectory.hpp"
 
 #include <algorithm>
@@ -14,6 +17,8 @@ namespace {
 
 constexpr double kRepeatTolerance = 1e-9;
 constexpr std::size_t kStageWork = 200;
+/// Marks the column of the moves' keys: no site of this kind is ever kept.
+constexpr SiteKind kNoise = SiteKind::Factor;
 
 bool has_rivals(std::span<const double> log_weights) {
   const auto alive = [](double log_weight) { return log_weight > -kInfinity; };
@@ -23,15 +28,19 @@ bool has_rivals(std::span<const double> log_weights) {
 
 }  // namespace
 
-const Stage& stage_at(std::span<const Stage> stages, std::size_t index) {
-  static const Stage empty;
-  return index < stages.size() ? stages[index] : empty;
+void move_and_record(Sweep& sweep, Chance& chance,
+                     std::optional<std::pair<std::size_t, Key>> kept) {
+  const std::span<double> keys = sweep.paths().column({"noise"}, kNoise, {}, DType::Int);
+  for (double& key : keys) key = static_cast<double>(chance.key().value >> kSpareKeyBits);
+  if (kept) keys[kept->first] = static_cast<double>(kept->second.value);
+  sweep.rejuvenate([keys](Lane lane) { return Key{static_cast<std::uint64_t>(keys[lane])}; });
 }
 
 void read_stage(const Generation& generation, Lane row, Stage& stage) {
   stage.latents.clear();
   for (const Column& column : generation.columns) {
     const std::optional<std::size_t> place = place_of(column, row);
+    if (column.kind == kNoise) stage.noise = {static_cast<std::uint64_t>(column.values[row])};
     if (!place || column.kind != SiteKind::Sample) continue;
     Array value = Array::uninitialised(column.shape, column.dtype);
     for (std::size_t e = 0; double& x : value.fill_span())
@@ -42,9 +51,9 @@ void read_stage(const Generation& generation, Lane row, Stage& stage) {
 
 void read_trajectory(const Ancestry& ancestry, Lane lane, Trajectory& trajectory) {
   const auto& generations = ancestry.generations();
-  trajectory.resize(generations.size());
+  trajectory.stages.resize(generations.size());
   for (std::size_t g = generations.size(); g-- > 0;) {
-    read_stage(generations[g], lane, trajectory[g]);
+    read_stage(generations[g], lane, trajectory.stages[g]);
     if (g > 0) lane = generations[g].parents[lane];
   }
 }
@@ -76,9 +85,7 @@ std::size_t Follower::Roll::worth(const Address& address, SiteKind kind, const S
 std::span<double> Follower::Roll::column(const Address& address, SiteKind kind, const Shape& shape,
                                          DType dtype) {
   common_ += worth(address, kind, shape, dtype);
-  const std::size_t size = shape.size() * lanes_;
-  if (discarded_.empty() || discarded_.back().size() < size) discarded_.emplace_back(size);
-  return std::span(discarded_.back()).first(size);
+  return waste_.room(shape.size() * lanes_);
 }
 
 void Follower::Roll::put(Lane lane, const Address& address, SiteKind kind, const Array& value) {
@@ -100,7 +107,8 @@ Follower::Follower(std::string method, const Model& model, const SmcOptions& opt
       model_(model),
       options_(options),
       monitor_(monitor),
-      policy_(options.policy) {
+      policy_(options.policy),
+      mover_(options.rejuvenate) {
   policy_.pins = &pins_;
 }
 
@@ -112,23 +120,27 @@ void Follower::fail_to_repeat() const {
        "draw it with sample, or use a method that repeats no run, such as pimh");
 }
 
-bool Follower::advance(Population& lanes, const Stage& stage, std::span<double> log_weights,
-                       Sink* sink) {
-  pins_ = {.values = stage.latents};
+bool Follower::advance(Population& lanes, const Trajectory& trajectory, std::size_t index,
+                       std::span<double> log_weights, Sink* sink) {
+  if (index > 0 && options_.rejuvenate.bind) {
+    mover_.move(
+        lanes, policy_, [key = trajectory.noise(index)](Lane /*lane*/) { return key; }, monitor_);
+  }
+  pins_ = {.values = trajectory.latents(index)};
   monitor_.poll(kStageWork);
   return lanes.advance({.policy = &policy_, .log_weight = log_weights, .sink = sink});
 }
 
 Lane Follower::draw_ancestor(Population& present, std::span<const double> log_weights,
-                             std::span<const Stage> future, Chance& chance) {
+                             const Trajectory& future, std::size_t first, Chance& chance) {
   scores_.assign(log_weights.begin(), log_weights.end());
   std::unique_ptr<Population> lanes;
   bool waiting = true;
-  for (std::size_t index = 0; waiting && has_rivals(scores_); ++index) {
+  for (std::size_t index = first; waiting && has_rivals(scores_); ++index) {
     if ((lanes ? *lanes : present).converged(scores_)) break;
     if (!lanes) lanes = present.fork(chance.key());
     roll_.begin(pins_, scores_.size());
-    waiting = advance(*lanes, stage_at(future, index), scores_, &roll_);
+    waiting = advance(*lanes, future, index, scores_, &roll_);
     roll_.settle(scores_);
     ++stages_scored_;
   }
@@ -146,15 +158,19 @@ Path Follower::replay(const Trajectory& trajectory, Key key, const Path* like) {
   const std::unique_ptr<Population> lanes = model_.populate({.size = log_weights.size(),
                                                              .key = key,
                                                              .watch = options_.keep,
+                                                             .movable = movable_sites(options_),
+                                                             .lag = options_.lag,
                                                              .limits = options_.limits,
                                                              .monitor = &monitor_});
   Ancestry sites(log_weights.size(), options_.limits.memory);
-  for (std::size_t index = 0; advance(*lanes, stage_at(trajectory, index), log_weights, &sites);)
-    ++index;
+  const bool moved = has_moves(options_);
+  std::size_t index = 0;
+  while (advance(*lanes, trajectory, index, log_weights, moved ? nullptr : &sites)) ++index;
   const auto [first, second] = log_weights;
   if (!std::isfinite(first) ||
       !(std::abs(first - second) <= kRepeatTolerance * (1 + std::abs(first))))
     fail_to_repeat();
+  if (moved) lanes->paths(sites);
   return trace_path(sites, lanes->returns(), 0, like);
 }
 

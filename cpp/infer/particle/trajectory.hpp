@@ -5,18 +5,46 @@
 #include <vector>
 
 #include "infer/particle/path.hpp"
+#include "infer/sinks.hpp"
 #include "worldfork/trace/density.hpp"
 
 namespace worldfork::particle {
 
+/// The keys of moves lack these bits, so that a double holds one exactly.
+constexpr int kSpareKeyBits = 11;
+
+/// What one move did.
+struct Landing {
+  SiteValues values;  ///< Those that it changed or created.
+  std::vector<Address> removed;
+  std::vector<Address> equal;  ///< The discrete latents that it left as they were.
+
+  bool empty() const { return values.empty() && removed.empty(); }
+};
+
 /// The stretch of a run from one barrier to the next.
 struct Stage {
-  SiteValues latents;
+  SiteValues latents;  ///< As they were first drawn, whatever moves did later.
+  Key noise;           ///< Of the move that came before them.
+  Landing landing;     ///< Of that move, in a record that was unwound.
 };
-/// Any later stage is empty.
-using Trajectory = std::vector<Stage>;
 
-const Stage& stage_at(std::span<const Stage> stages, std::size_t index);
+/// A record from which a run can be repeated. After its stages come empty ones without end.
+struct Trajectory {
+  std::vector<Stage> stages;
+  Key padding{};  ///< The noise of those.
+
+  std::span<const std::pair<Address, Array>> latents(std::size_t index) const {
+    if (index >= stages.size()) return {};
+    return stages[index].latents;
+  }
+  Key noise(std::size_t index) const {
+    return index < stages.size() ? stages[index].noise : Key{padding.bits(index) >> kSpareKeyBits};
+  }
+};
+
+/// Rejuvenates a sweep, and keeps each lane's noise with its next stage. `kept` gives a lane's.
+void move_and_record(Sweep& sweep, Chance& chance, std::optional<std::pair<std::size_t, Key>> kept);
 /// Fills `stage` from one row of a generation.
 void read_stage(const Generation& generation, Lane row, Stage& stage);
 /// Fills `trajectory` from an ancestry that has a generation for each stage.
@@ -28,10 +56,11 @@ class Follower {
   /// The arguments must outlive it. `method` names the caller in errors.
   Follower(std::string method, const Model& model, const SmcOptions& options, Monitor& monitor);
 
-  /// Draws a lane in proportion to its weight times the density of `future` after it. A lane that
-  /// does not reach exactly those latents, stage by stage, has none; some lane must.
+  /// Draws a lane in proportion to its weight times the density of the stages from `first` after
+  /// it. A lane that does not reach exactly those latents, stage by stage, has none; some lane
+  /// must.
   Lane draw_ancestor(Population& present, std::span<const double> log_weights,
-                     std::span<const Stage> future, Chance& chance);
+                     const Trajectory& future, std::size_t first, Chance& chance);
   /// The whole run, with the sites that the options keep and its return value. `like` is as for
   /// `trace_path`.
   Path replay(const Trajectory& trajectory, Key key, const Path* like);
@@ -57,12 +86,13 @@ class Follower {
 
     const Pins* pins_ = nullptr;
     std::size_t lanes_ = 0;
-    std::size_t common_ = 0;                      // the count that every lane has
-    std::vector<std::size_t> own_;                // by lane; empty if there is nothing to add
-    std::vector<std::vector<double>> discarded_;  // ever larger: a column must outlast the next
+    std::size_t common_ = 0;        // the count that every lane has
+    std::vector<std::size_t> own_;  // by lane; empty if there is nothing to add
+    Wastebasket waste_;
   };
 
-  bool advance(Population& lanes, const Stage& stage, std::span<double> log_weights, Sink* sink);
+  bool advance(Population& lanes, const Trajectory& trajectory, std::size_t index,
+               std::span<double> log_weights, Sink* sink);
 
   std::string method_;
   const Model& model_;
@@ -70,6 +100,7 @@ class Follower {
   Monitor& monitor_;
   Pins pins_;
   Policy policy_;
+  Rejuvenator mover_;
   Roll roll_;
   std::vector<double> scores_, weights_;
   std::size_t stages_scored_ = 0;

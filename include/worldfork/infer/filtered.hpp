@@ -40,6 +40,8 @@ class FilterLog final : public Sink {
   /// After each advance, with the weights that it led to.
   void summarise(std::span<const double> weights, bool at_barrier);
   void select(std::span<const Lane> ancestors);
+  /// Reads again, from a movable population, the sites that are summarised at every barrier.
+  void refresh(Population& population);
   Filtered result() const;
 
  private:

@@ -89,6 +89,9 @@ struct Involution {
   std::function<Jump(const View& run, const SiteValues& auxiliary)> map;
   /// Whether to apply the map twice at every step, and fail unless that leads back.
   bool check = false;
+  /// If set, the way back draws from this program, the map need only be a bijection, and the move
+  /// is weighed, not tested. Such a kernel serves only as `SmcOptions::smcp3`.
+  std::function<void(const View& run, const AuxiliaryDraw& draw)> backward{};
 };
 /// Reversible jumps and any other deterministic map (Green 1995; Neklyudov et al. 2020).
 Kernel involutive(Involution involution);

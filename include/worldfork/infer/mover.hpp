@@ -31,6 +31,8 @@ struct Kernel {
   bool needs_warmup = false;
   /// Whether it may run on several threads at once.
   bool concurrent = true;
+  /// Whether it satisfies detailed balance, so that a step also serves as the step back.
+  bool reversible = false;
 };
 
 /// What kernels learn in warm-up, as plain numbers by name.
@@ -47,6 +49,8 @@ class Coverage {
  public:
   /// For selector number `index` of the kernel, which belongs to `owner`.
   Selector track(std::size_t index, const Selector& selector, const std::string& owner);
+  /// Offers a latent to every selector, though no move has met it.
+  void notice(const Address& address);
   /// Throws for the first name, or else selector, that has matched nothing.
   void check() const;
 
@@ -65,6 +69,8 @@ struct MoverOptions {
   Tuning tuning;           ///< Of an earlier mover of the same kernel.
   Monitor* monitor = nullptr;
   Coverage* coverage = nullptr;
+  /// Where SMCP3 moves add their terms. Without it they are refused.
+  double* log_weight = nullptr;
 };
 
 /// Applies one kernel to a started walker, which must outlive it. Once warm-up is over, a step
@@ -102,6 +108,9 @@ class Mover {
   /// The Metropolis-Hastings test of the walker's proposal, which it then accepts or rejects.
   /// `log_correction` is the kernel's own share of the ratio.
   bool settle(const Outcome& outcome, double log_correction, Chance& chance);
+  bool has_weight() const { return options_.log_weight != nullptr; }
+  /// In place of that test: takes the proposal, and adds its log ratio to the run's weight.
+  void weigh(const Outcome& outcome, double log_correction);
 
  private:
   Walker& walker_;

@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "worldfork/infer/mover.hpp"
 #include "worldfork/infer/posterior.hpp"
 #include "worldfork/infer/resampling.hpp"
 #include "worldfork/trace/callable.hpp"
@@ -24,6 +25,14 @@ struct SmcOptions {
   Selector filtered{};
   /// If not zero, the result is this many equally weighted runs, drawn by backward sampling.
   std::size_t smooth = 0;
+  /// Moves each particle after each resampling. It must need no warm-up.
+  Kernel rejuvenate{};
+  /// Moves each particle at each barrier, before the decision to resample, and may change weights.
+  Kernel smcp3{};
+  /// The latents that those two may move.
+  Selector anchors = Selector::all();
+  /// If not zero, only those among them that were reached within this many last barriers.
+  std::size_t lag = 0;
   /// Constraints, interventions, proposals and a kernel.
   Policy policy{};
   /// Run the code before the first site once, not once a particle. It must not be random.
