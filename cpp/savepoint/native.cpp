@@ -1,5 +1,7 @@
 #include "worldfork/savepoint/native.hpp"
 
+#include <utility>
+
 #include "savepoint/track.hpp"
 
 namespace worldfork {

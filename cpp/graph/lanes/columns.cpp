@@ -1,6 +1,7 @@
 #include "graph/lanes/columns.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 

@@ -1,6 +1,7 @@
 #include "graph/lanes/machine.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 
@@ -37,7 +38,8 @@ Machine::Machine(std::size_t memory_limit, Monitor* monitor, Isa isa)
 std::size_t Machine::tile_lanes() const {
   const Code& code = job_->code;
   const std::size_t lanes = job_->log_weight.size(), rows = code.rows + code.lane_inputs.size() + 1;
-  if ((lanes <= kGroup / 2 && code.widest >= kUnrolledTile) || rows > kMostRowsAcrossLanes) return 1;
+  if ((lanes <= kGroup / 2 && code.widest >= kUnrolledTile) || rows > kMostRowsAcrossLanes)
+    return 1;
   if (rows * lanes <= kFirstCacheDoubles && lanes <= kLargestTile) return padded(lanes);
   const std::size_t fitting = kFirstCacheDoubles / rows / kUnrolledTile * kUnrolledTile;
   if (fitting >= 2 * kUnrolledTile) return std::min(fitting, kLargestTile);
@@ -54,11 +56,20 @@ void Machine::locate(std::size_t tile) {
   for (std::size_t i = 0; const Place& place : code.places) {
     const double*& at = at_[i++];
     switch (place.home) {
-      case Home::Number: at = &job_->pool.numbers[place.offset]; break;
-      case Home::Table: at = job_->pool.tables[place.offset].data(); break;
-      case Home::SharedInput: at = job_->inputs[place.offset].data; break;
-      case Home::Scratch: at = scratch + place.offset; break;
-      default: at = registers + (place.home == Home::Register ? place.offset * tile : 0);
+      case Home::Number:
+        at = &job_->pool.numbers[place.offset];
+        break;
+      case Home::Table:
+        at = job_->pool.tables[place.offset].data();
+        break;
+      case Home::SharedInput:
+        at = job_->inputs[place.offset].data;
+        break;
+      case Home::Scratch:
+        at = scratch + place.offset;
+        break;
+      default:
+        at = registers + (place.home == Home::Register ? place.offset * tile : 0);
     }
   }
 }
@@ -163,15 +174,24 @@ Kernel Machine::kernel(const Instruction& instruction) const {
   if (is_elementwise(instruction.op)) return elementwise_.plain[op];
   if (is_noise(instruction.op)) return noise_.draw[op - static_cast<std::size_t>(Op::Uniform)];
   switch (instruction.op) {
-    case Op::Gather: return arrays_.gather;
-    case Op::Sum: return arrays_.sum;
-    case Op::Product: return arrays_.product;
-    case Op::Max: return arrays_.max;
-    case Op::Cumsum: return arrays_.cumsum;
-    case Op::MatMul: return arrays_.matmul;
-    case Op::Cholesky: return arrays_.cholesky;
-    case Op::SolveLower: return arrays_.solve_lower;
-    default: fail(Cause::State, op_name(instruction.op), " has no kernel");
+    case Op::Gather:
+      return arrays_.gather;
+    case Op::Sum:
+      return arrays_.sum;
+    case Op::Product:
+      return arrays_.product;
+    case Op::Max:
+      return arrays_.max;
+    case Op::Cumsum:
+      return arrays_.cumsum;
+    case Op::MatMul:
+      return arrays_.matmul;
+    case Op::Cholesky:
+      return arrays_.cholesky;
+    case Op::SolveLower:
+      return arrays_.solve_lower;
+    default:
+      fail(Cause::State, op_name(instruction.op), " has no kernel");
   }
 }
 
@@ -189,7 +209,8 @@ void Machine::across_lanes(const Instruction& instruction) {
     const Place& place = code.places[index];
     return {at_[index], place.size == 1 ? 0 : place.shared() ? 1 : width_, place.shared()};
   };
-  Sweep sweep;  // only what the kernel reads is set: clearing the rest costs as much as a small tile
+  Sweep
+      sweep;  // only what the kernel reads is set: clearing the rest costs as much as a small tile
   sweep.result = result_of(instruction);
   sweep.rows = code.places[instruction.result].size;
   sweep.lanes = width_;

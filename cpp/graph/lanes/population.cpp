@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <numeric>
+#include <utility>
 
 #include "graph/lanes/mover.hpp"
 #include "graph/lanes/runner.hpp"

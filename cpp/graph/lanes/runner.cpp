@@ -1,5 +1,7 @@
 #include "graph/lanes/runner.hpp"
 
+#include <utility>
+
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::lanes {

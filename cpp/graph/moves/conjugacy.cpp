@@ -11,6 +11,7 @@
 #include <functional>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include "graph/intrinsics.hpp"
 #include "graph/moves/forms.hpp"

@@ -2,6 +2,7 @@
 // Saksman and Tamminen 2001, refitted on windows that double and frozen after warm-up) and delayed
 // acceptance (Christen and Fox 2005).
 #include <map>
+#include <utility>
 
 #include "infer/moves/selection.hpp"
 #include "worldfork/dist/transform.hpp"

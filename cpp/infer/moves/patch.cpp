@@ -4,6 +4,7 @@
 #include "infer/moves/patch.hpp"
 
 #include <unordered_map>
+#include <utility>
 
 #include "worldfork/expr/arrays.hpp"
 

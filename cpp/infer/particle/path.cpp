@@ -1,6 +1,7 @@
 #include "infer/particle/path.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 

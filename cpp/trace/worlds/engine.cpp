@@ -1,6 +1,7 @@
 #include "trace/worlds/engine.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 
@@ -21,9 +22,10 @@ Engine::Engine(std::shared_ptr<const Program> program, Selector watch, const Lim
 void Engine::configure(Mode mode) {
   mode_ = std::move(mode);
   const Policy* policy = mode_.policy;
-  const bool plain = !mode_.densities && !mode_.traced && !mode_.stops_at &&
-                     mode_.director == nullptr &&
-                     (policy == nullptr || (policy->rules.empty() && policy->temperature == 1 && policy->witnessed.is_none()));
+  const bool plain =
+      !mode_.densities && !mode_.traced && !mode_.stops_at && mode_.director == nullptr &&
+      (policy == nullptr ||
+       (policy->rules.empty() && policy->temperature == 1 && policy->witnessed.is_none()));
   pinning_ = policy != nullptr && policy->pins != nullptr;
   pinned_ = false;
   traced_ = mode_.traced;

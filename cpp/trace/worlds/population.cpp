@@ -2,6 +2,7 @@
 #include "worldfork/trace/population.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "trace/worlds/engine.hpp"
 #include "trace/worlds/walker.hpp"

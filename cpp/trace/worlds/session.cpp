@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <utility>
 
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "trace/given.hpp"
 #include "worldfork/core/error.hpp"
