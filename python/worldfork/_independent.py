@@ -24,8 +24,8 @@ def independent(
 def independent(name: Name, fn: Callable[[Any], Any], items: Iterable[Any]) -> Any:
     """Call `fn(item)` for each item, and return the results.
 
-    A site `"z"` of item `i` has the address `(name, i, "z")`. The items of a mapping are its values,
-    addressed by their keys, and give a dict; those of a data frame are its rows.
+    A site `"z"` of item `i` has the address `(name, i, "z")`. The items of a mapping are its
+    values, addressed by their keys, and give a dict; those of a data frame are its rows.
 
     The calls must not affect one another. If nothing is scored after the region, a Markov move
     inside one call then runs that call alone.
@@ -39,7 +39,7 @@ def independent(name: Name, fn: Callable[[Any], Any], items: Iterable[Any]) -> A
         items = list(items)
     count = len(items)
     results = [None] * count
-    with _core.scope(name):
+    with _core.scope(name):  # type: ignore[arg-type]
         index = _core.next_key(0, count)
         while index < count:
             with _core.scope(index if keys is None else keys[index]):

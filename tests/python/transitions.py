@@ -35,7 +35,7 @@ def frozen(values):
 
 
 def posterior(model, *args, temperature=1.0, barriers=None):
-    """The states of a model of small whole numbers and their probabilities, found with no engine."""
+    """The states of a model of small whole numbers, with their probabilities. No engine runs."""
 
     def run(choose):
         values, terms, prefix = {}, [], []

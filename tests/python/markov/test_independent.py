@@ -123,8 +123,8 @@ def test_impossible_proposals_in_a_key():
 def test_mappings_iterators_and_no_items(engine):
     def model():
         by_name = wf.independent("named", label, {"north": 0.5, "south": 9.0})
-        assert wf.independent("none", label, []) == []
-        return by_name["south"] + len(wf.independent("unit", label, iter([0.5])))
+        others = wf.independent("none", label, []) + wf.independent("unit", label, iter([0.5]))
+        return by_name["south"] + len(others)
 
     post = wf.smc(model, particles=200, seed=1, engine=engine)
     assert post.mean() == pytest.approx(2)
