@@ -73,6 +73,15 @@ def test_a_gaussian_posterior(kernel, engine):
     assert_mean(post, (post["mu"] - 0.5) ** 2, 0.5)
 
 
+@engines
+def test_a_block_walk_on_a_simplex(engine):
+    def model():
+        wf.sample("w", dist.Dirichlet([1.5, 2.0, 6.5]))
+
+    post = run(kernels.block_random_walk(), model, engine)
+    assert_mean(post, post["w"][:, 0], 0.15)
+
+
 def test_conjugate_draws_are_independent_and_need_a_graph():
     mu = run(kernels.conjugate(), gaussian, "graph")["mu"]
     assert abs(mu.mean() - 0.5) < 5 * np.sqrt(0.5 / len(mu))
