@@ -23,8 +23,9 @@ from worldfork import dist, kernels
 PEERS = Path(__file__).resolve().parent / "peers"
 LEAST_SPEEDUP = 2
 SIZES = [1000, 10_000, 100_000]
-# From the smallest model to the largest, which no longer fits in the cache.
-MOST_GROWTH = 4
+# Moving only this many of the latents separates a move's work from its cache misses.
+FEW = 100
+MOST_GROWTH = 1.5
 
 
 def timed(run, *args, **options):
@@ -70,13 +71,16 @@ def local_level(y):
         wf.observe(("y", t), dist.Normal(x, 1), value)
 
 
-def local_move(size, moves=1_000_000):
-    """Microseconds for a step of one latent drawn at random, as the difference of two runs."""
+def local_move(size, moves=500_000):
+    """Microseconds for a step of a latent drawn at random: from a fixed few, and from all."""
     model = wf.compile(local_level, np.zeros(size))
-    kernel = kernels.random_walk(scale=1, scan="random")
-    options = {"kernel": kernel, "draws": 1, "warmup": 0, "keep": (), "seed": 0}
-    _, short, long = (timed(wf.mcmc, model, thin=n, **options)[0] for n in (1, moves, 2 * moves))
-    return (long - short) / moves * 1e6
+    costs = []
+    for sites in ([("x", size // 2 + t) for t in range(-FEW // 2, FEW // 2)], "x"):
+        kernel = kernels.random_walk(sites, scale=1, scan="random")
+        options = {"kernel": kernel, "draws": 1, "warmup": 0, "keep": (), "seed": 0}
+        _, short, long = (timed(wf.mcmc, model, thin=n, **options)[0] for n in (1, moves, 3 * moves))
+        costs.append((long - short) / (2 * moves) * 1e6)
+    return costs
 
 
 def main():
@@ -92,9 +96,9 @@ def main():
     print(f"{'':18} {'ESS/s':>10} {'sweeps/s':>10}")
     met = [compare(workload, args) for workload in args.workloads]
     costs = [local_move(size) for size in args.sizes]
-    for size, cost in zip(args.sizes, costs, strict=True):
-        print(f"one local move among {size:,} latents: {cost:.2f} µs")
-    return int(not all(met) or any(cost > MOST_GROWTH * costs[0] for cost in costs))
+    for size, (few, every) in zip(args.sizes, costs, strict=True):
+        print(f"one move, {size:,} latents: {few:.2f} µs among {FEW}, {every:.2f} µs among all")
+    return int(not all(met) or any(few > MOST_GROWTH * costs[0][0] for few, _ in costs))
 
 
 if __name__ == "__main__":

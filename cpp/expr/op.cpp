@@ -83,8 +83,9 @@ void evaluate(Op op, const Dims& dims, Operands operands, std::span<double> resu
     WORLDFORK_TERNARY_OPS(WORLDFORK_TERNARY)
     case Op::Gather: {
       const auto at = [x = operands[0]](double index) {
-        const bool inside = index >= 0 && index < static_cast<double>(x.size());
-        return inside && index == floor(index) ? x[static_cast<std::size_t>(index)] : kNaN;
+        if (!(index >= 0 && index < static_cast<double>(std::ssize(x)))) return kNaN;
+        const auto whole = static_cast<std::int64_t>(index);  // far quicker than `floor`
+        return static_cast<double>(whole) == index ? x[whole] : kNaN;
       };
       return fill(result, at, operands[1]);
     }

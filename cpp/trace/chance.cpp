@@ -23,7 +23,8 @@ std::size_t Chance::pick(std::span<const double> weights) {
     return (*script_)(probabilities);
   }
   // The sums repeat those in the total, so the point lies below the last positive weight's.
-  const double point = std::min(rng_.uniform() * total, std::nextafter(total, 0));
+  double point = rng_.uniform() * total;
+  if (point >= total) point = std::nextafter(total, 0);
   std::size_t chosen = 0;
   double sum = 0;
   for (const double weight : weights) {

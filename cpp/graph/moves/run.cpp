@@ -46,8 +46,7 @@ Run::Run(std::shared_ptr<const Net> net)
       wiring_(net_->wiring()),
       end_(net_->graph().sites.size()),
       state_(net_->state_size()),
-      memory_(wiring_.slots()),
-      computed_(wiring_.slots()),
+      cells_(wiring_.slots()),
       changed_(net_->dependence().sets()) {}
 
 void Run::set_end(std::size_t end) {
@@ -85,14 +84,14 @@ void Run::expire() {
 bool Run::is_known(Element element) const {
   if (wiring_.node(element.node).operand_count == 0 && wiring_.node(element.node).op != Op::Call)
     return true;
-  const std::uint64_t when = computed_[wiring_.slot(element)];
-  return when >= rewritten_ && when >= changed_[net_->dependence().of(element)];
+  const Cell& cell = cells_[wiring_.slot(element)];
+  return cell.computed >= rewritten_ && cell.computed >= changed_[cell.set];
 }
 
 double Run::known(Element element) const {
   const Op op = wiring_.node(element.node).op;
   if (op == Op::Constant) return wiring_.constant(element);
-  return op == Op::Input ? state_[element.position] : memory_[wiring_.slot(element)];
+  return op == Op::Input ? state_[element.position] : cells_[wiring_.slot(element)].value;
 }
 
 double Run::read(Element element) {
@@ -119,7 +118,8 @@ bool Run::compute(Element element) {
   const auto size_of = [&, id = id](std::size_t k) {
     return wiring_.node(wiring_.tape()->operands(id)[k]).size;
   };
-  double& result = memory_[wiring_.slot(element)];
+  Cell* const cell = &cells_[wiring_.slot(element)];
+  double& result = cell->value;
   if (node.op == Op::Gather) {
     const bool inside = flat::are_positions(numbers_, size_of(0));
     if (inside) fetch(wiring_.operand(id, 0, static_cast<std::size_t>(numbers_[0])));
@@ -137,14 +137,16 @@ bool Run::compute(Element element) {
           spans_.emplace_back(numbers_.data() + first, problems == 0 ? 1 : size_of(k) / problems)
               .size();
     }
+    results_.resize(position % width == 0 ? width : 0);
     if (position % width == 0 && node.op == Op::Call) {
-      wiring_.tape()->function(id)->evaluate(spans_, {&result, width});
+      wiring_.tape()->function(id)->evaluate(spans_, results_);
     } else if (position % width == 0) {
-      worldfork::evaluate(node.op, node.dims, spans_, {&result, width});
+      worldfork::evaluate(node.op, node.dims, spans_, results_);
     }
+    for (std::size_t i = 0; i < results_.size(); ++i) cell[i].value = results_[i];
   }
   work_ += 1 + numbers_.size() / 4;
-  computed_[wiring_.slot(element)] = version_;
+  if (std::exchange(cell->computed, version_) == 0) cell->set = net_->dependence().of(element);
   return true;
 }
 

@@ -56,6 +56,12 @@ class Run {
   Total total();
 
  private:
+  /// All that is kept of an element lies together: in a large model a move waits on memory.
+  struct Cell {
+    double value = 0;
+    std::uint64_t computed = 0;
+    Dependence::Set set = 0;
+  };
   struct Habit {
     std::size_t work = 0;  // spent on it so far
     std::optional<Extract> compiled;
@@ -77,8 +83,7 @@ class Run {
   std::uint64_t version_ = 1;
 
   // An element is known if it was computed since its set last changed, and since `rewritten_`.
-  std::vector<double> memory_;
-  std::vector<std::uint64_t> computed_;
+  std::vector<Cell> cells_;
   std::vector<std::uint64_t> changed_;
   std::uint64_t rewritten_ = 1;
   std::vector<LatentId> written_;  // since their sets were last marked
@@ -93,7 +98,7 @@ class Run {
   std::vector<LatentId> key_;
   Indices blanket_;
   Elements pending_;
-  std::vector<double> numbers_;
+  std::vector<double> numbers_, results_;
   std::vector<std::span<const double>> spans_;
 };
 

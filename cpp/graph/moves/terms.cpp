@@ -46,9 +46,9 @@ void take_apart(const Expr& x, std::vector<Expr>& addends) {
 /// A guard tests all the elements of an index at once.
 Expr guard_terms(const Expr& guard) {
   if (op_of(guard) != Op::Where) return guard;
-  const Expr test = operands_of(guard.tape(), guard.node())[0];
-  if (op_of(test) != Op::Product) return guard;
-  return where(operands_of(test.tape(), test.node())[0], 0.0, kNaN);
+  const std::vector<Expr> of = operands_of(guard.tape(), guard.node());
+  if (op_of(of[0]) != Op::Product || uniform_value(of[1]) != 0.0 || !of[2].is_concrete()) return guard;
+  return where(operands_of(guard.tape(), of[0].node())[0], 0.0, of[2]);
 }
 
 }  // namespace

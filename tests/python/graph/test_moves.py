@@ -254,6 +254,15 @@ def test_a_conditional_has_the_gradient_of_the_joint(temperature):
     np.testing.assert_allclose(conditional.get(), other)
 
 
+def test_an_index_that_may_be_out_of_range_stays_independent_and_is_checked():
+    def model():
+        k = wf.sample("k", dist.Poisson(0.3), shape=5)
+        wf.observe("y", dist.Normal(wf.math.take(Y, k), 1), Y[:5])
+
+    (group,) = started(model).groups(["k"])
+    np.testing.assert_array_equal(np.isnan(group.score([0, 12, 11, 40, 1])), [0, 1, 0, 1, 0])
+
+
 def test_a_count_on_a_threshold_is_not_rounded_over_it():
     def model():
         k = wf.sample("k", dist.DiscreteUniform(0, 60))
