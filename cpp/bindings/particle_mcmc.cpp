@@ -4,6 +4,8 @@
 
 #include "bindings/particles.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
+#include "worldfork/infer/cascade.hpp"
+#include "worldfork/infer/smc2.hpp"
 
 namespace worldfork::bindings {
 
@@ -18,6 +20,18 @@ void bind_particle_mcmc(nb::module_& m) {
       .def_rw("warmup", &ParticleChains::warmup)
       .def_rw("chains", &ParticleChains::chains)
       .def_rw("threads", &ParticleChains::threads, nullable);
+
+  nb::class_<Smc2Options>(m, "Smc2Options")
+      .def(nb::init<>())
+      .def_rw("parameters", &Smc2Options::parameters)
+      .def_rw("parameter_particles", &Smc2Options::parameter_particles)
+      .def_rw("parameter_threshold", &Smc2Options::parameter_threshold)
+      .def_rw("moves", &Smc2Options::moves)
+      .def_rw("step_size", &Smc2Options::step_size, nullable);
+  def_particle_method<Smc2Options>(m, "smc2", [](const Model& model, const SmcOptions& filter, const Smc2Options& options) { return smc2(model, options, filter); });
+
+  nb::class_<CascadeOptions>(m, "CascadeOptions").def(nb::init<>()).def_rw("max_particles", &CascadeOptions::max_particles, nullable);
+  def_particle_method<CascadeOptions>(m, "particle_cascade", [](const Model& model, const SmcOptions& filter, const CascadeOptions& options) { return particle_cascade(model, filter, options); });
 
   nb::class_<PmmhOptions>(m, "PmmhOptions")
       .def(nb::init<>())

@@ -105,6 +105,7 @@ std::span<const Lane> Resampler::ancestors(std::span<const double> weights, std:
   // The last lane with weight takes whatever rounding left over.
   std::size_t last = weights.size() - 1;
   while (last > 0 && weights[last] == 0) --last;
+  std::ranges::fill(std::span(ends_).subspan(last), static_cast<Lane>(offspring));
   // Each lane marks the slot where its offspring start; a childless one is overwritten by the next.
   ancestors_.assign(offspring + 1, 0);
   for (std::size_t lane = 0; lane < last; ++lane)

@@ -14,7 +14,8 @@ enum Stream : std::uint64_t { kPopulation, kResampling };
 constexpr double kFewEffective = 5;
 constexpr std::size_t kManyParticles = 100;
 
-/// The number of particles, once every option is seen to be valid.
+}  // namespace
+
 std::size_t checked_size(const SmcOptions& options) {
   if (options.particles < 1) fail(Cause::Option, "particles must be at least 1");
   constexpr std::size_t kBytesPerParticle = 32;  // weights and ancestors
@@ -38,8 +39,6 @@ std::size_t checked_size(const SmcOptions& options) {
   }
   return options.particles;
 }
-
-}  // namespace
 
 Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor,
              Purpose purpose)
@@ -76,6 +75,14 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
                                 .monitor = &monitor});
   monitor.progress = {.total = population_->stats().barriers};
 }
+
+Sweep::Sweep(Sweep& other, Key key)
+    : options_(other.options_), engine_(other.engine_), monitor_(other.monitor_), mentions_(other.mentions_), policy_(other.policy_),
+      rng_(key.split(kResampling)), paths_(other.paths_), population_(other.population_->fork(key.split(kPopulation))),
+      log_weights_(other.log_weights_), weights_(other.weights_), sums_(other.sums_), log_normaliser_(other.log_normaliser_),
+      effective_sizes_(other.effective_sizes_), resampled_(other.resampled_), genealogy_(other.genealogy_) {}
+
+std::unique_ptr<Sweep> Sweep::fork(Key key) { return std::unique_ptr<Sweep>(new Sweep(*this, key)); }
 
 void Sweep::skip_barriers() { to_end_ = !filter_log_ && monitor_.progress.total == 0; }
 
@@ -128,6 +135,7 @@ void Sweep::resample_if_degenerate() {
   const double threshold = options_.resample_threshold;
   if (threshold < 1 && effective_size() >= threshold * static_cast<double>(weights_.size())) return;
   resample(draw_ancestors(options_.resampling, weights_.size()));
+  genealogy_.resample(weights_, sums_.total, resampler_.ends());
   if (options_.rejuvenate.bind) rejuvenate(fresh_keys());
 }
 
@@ -223,6 +231,8 @@ void Sweep::describe(Posterior& posterior) {
       {"particles", count(weights_.size())},    {"ess", effective_size()},
       {"ess_history", Array(effective_sizes_)}, {"resampled", Array(resampled_).as(DType::Bool)},
       {"missing", count(runs.missing)},         {"replayed_sites", count(runs.replayed_sites)}};
+  posterior.stats["log_evidence_se"] = genealogy_.standard_error(weights_, sums_.total);
+  posterior.stats["ancestors"] = count(genealogy_.founders(weights_));
   if (moves_ && moves_->rejuvenate.counts().proposed > 0) {
     const MoveCounts& moved = moves_->rejuvenate.counts();
     posterior.stats["move_acceptance_rate"] =

@@ -7,11 +7,15 @@
 #include <vector>
 
 #include "infer/rejuvenation.hpp"
+#include "infer/genealogy.hpp"
 #include "infer/weights_kernels.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/mentions.hpp"
 
 namespace worldfork {
+
+/// The number of particles, once every option is seen to be valid.
+std::size_t checked_size(const SmcOptions& options);
 
 /// One pass of SMC over a model, a barrier at a time.
 class Sweep {
@@ -22,6 +26,8 @@ class Sweep {
   };
   Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor,
         Purpose purpose = Purpose::Result);
+  /// An independent copy of a sweep with no moves or filtering summaries. It shares the options.
+  std::unique_ptr<Sweep> fork(Key key);
 
   /// For a sweep that never resamples: each run goes to its end before the next starts, and so none
   /// waits in memory. Barriers stay if they are summarised, or are counted as progress of a total.
@@ -66,6 +72,7 @@ class Sweep {
   void check_names() const;
 
  private:
+  Sweep(Sweep& other, Key key);
   double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
   double log_mean_weight() const;
   void select(std::span<const Lane> ancestors);
@@ -103,6 +110,7 @@ class Sweep {
   double log_normaliser_ = 0;            // the evidence up to the last resampling
   std::vector<double> effective_sizes_;  // by barrier, as is the next
   std::vector<double> resampled_;
+  Genealogy genealogy_{options_.particles};
 };
 
 }  // namespace worldfork

@@ -100,10 +100,24 @@ WORLDFORK_KERNEL void running_max(std::uint32_t* values, std::size_t count) {
   }
 }
 
+WORLDFORK_KERNEL void range_sums(const double* weights, const std::uint32_t* ends, std::size_t count, double* sums) {
+  const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
+  const std::size_t size = ends[count - 1];
+  for (std::size_t k = 0, i = 0; k < count; i = ends[k++]) {
+    Batch sum(0.);
+    for (; i + kWidth < ends[k]; i += kWidth) sum += load(weights + i);
+    if (i < size) {
+      const Batch last = i + kWidth <= size ? load(weights + i) : load_first(weights + i, size - i);
+      sum += xsimd::select(position < Batch(static_cast<double>(ends[k] - i)), last, Batch(0.));
+    }
+    sums[k] = total(sum);
+  }
+}
+
 }  // namespace
 
 const WeightKernels& weight_kernels() {
-  static constexpr WeightKernels kKernels{exponentiate, count_points, running_max};
+  static constexpr WeightKernels kKernels{exponentiate, count_points, running_max, range_sums};
   return kKernels;
 }
 

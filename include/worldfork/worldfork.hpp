@@ -14,5 +14,7 @@
 #include "worldfork/infer/particle_gibbs.hpp"
 #include "worldfork/infer/particle_mcmc.hpp"
 #include "worldfork/infer/smc.hpp"
+#include "worldfork/infer/smc2.hpp"
+#include "worldfork/infer/cascade.hpp"
 #include "worldfork/trace/callable.hpp"
 #include "worldfork/trace/gfi.hpp"

@@ -29,6 +29,8 @@ from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
 from worldfork.particles import importance, smc
 from worldfork.particle_mcmc import pimh, pmmh
+from worldfork.nested import smc2
+from worldfork.cascade import particle_cascade
 from worldfork.posterior import Posterior
 
 __all__ = [
@@ -75,6 +77,8 @@ __all__ = [
     "particle_gibbs",
     "pgas",
     "require",
+    "particle_cascade",
+    "smc2",
     "pimh",
     "pmmh",
     "rng",

@@ -7,27 +7,18 @@ from worldfork import _core
 from worldfork._options import Engine, Seed, count, number
 from worldfork._progress import Progress
 from worldfork._chains import Start, starts
-from worldfork.particles import ResamplingOptions, Result, run_filters
+from worldfork.particles import ResamplingOptions, Result, RunOptions, run_filters
 from worldfork.posterior import Posterior, deliver
 from worldfork.savepoint import Policy
 from worldfork.select import Sites, to_selector
 
 
-class ParticleChainOptions(TypedDict, total=False):
+class ParticleChainOptions(RunOptions, total=False):
     """The options that every particle MCMC method takes."""
 
-    particles: int
     draws: int
     warmup: int
     chains: int
-    keep: Sites
-    policy: Policy
-    share_prefix: bool
-    seed: Seed
-    threads: int | None
-    progress: Progress
-    engine: Engine
-    limits: _core.Limits
 
 
 class MarginalOptions(ParticleChainOptions, ResamplingOptions):

@@ -17,20 +17,25 @@ Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
 Result = tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]
 
 
-class ParticleOptions(TypedDict, total=False):
-    """The options that `smc` and `importance` share."""
+class RunOptions(TypedDict, total=False):
+    """The options that every particle method takes."""
 
     particles: int
     keep: Sites
-    filtered: Sites
     share_prefix: bool
     policy: Policy
-    kernel: Kernel
     seed: Seed
     threads: int | None
     progress: Progress
     engine: Engine
     limits: _core.Limits
+
+
+class ParticleOptions(RunOptions, total=False):
+    """The options that `smc` and `importance` share."""
+
+    filtered: Sites
+    kernel: Kernel
 
 
 class ResamplingOptions(TypedDict, total=False):

@@ -208,8 +208,12 @@ class Posterior:
             lines[0] += f", divergences: {self.stats['divergences']:,}"
         if "ess" in self.stats:
             lines[0] += f", effective size {self.stats['ess']:,.0f}"
+        if "ancestors" in self.stats:
+            lines[0] += f", distinct ancestors {self.stats['ancestors']:,}"
         if self._log_evidence is not None:
             lines.append(f"log evidence {self._log_evidence:.4f}")
+            if "log_evidence_se" in self.stats:
+                lines[-1] += f" (standard error {self.stats['log_evidence_se']:.2g})"
         if self.stats.get("missing"):
             lines.append(f"missing observations, not scored: {self.stats['missing']:,}")
         return lines

@@ -85,7 +85,7 @@ def test_the_printout_is_short_and_counts_missing_data(engine):
     post = wf.smc(long, particles=50, seed=1, engine=engine)
     lines = str(post).splitlines()
     assert f"{engine} engine" in lines[0]
-    assert lines[1] == f"log evidence {post.log_evidence:.4f}"
+    assert lines[1].startswith(f"log evidence {post.log_evidence:.4f} (standard error 0.0")
     assert lines[2].endswith("not scored: 2")
     assert [line.split()[0] for line in lines[4:]] == [
         "x[0]",

@@ -172,6 +172,11 @@ SmcOptions with_names_checked(SmcOptions options) {
   return options;
 }
 
+void check_plain(const char* method, const SmcOptions& filter) {
+  if (filter.filtered.is_none() && filter.smooth == 0 && !has_moves(filter)) return;
+  fail(Cause::Option, method, " takes no options for filtering summaries, smoothing or moves: use smc");
+}
+
 void add_count(Posterior& posterior, const char* name, std::size_t count) {
   Array& total = posterior.stats[name];
   total = {total.item() + static_cast<double>(count), DType::Int};

@@ -44,6 +44,9 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
 /// a first sweep has passed `check_names`.
 SmcOptions with_names_checked(SmcOptions options);
 
+/// Refuses the options for filtering summaries, smoothing and moves.
+void check_plain(const char* method, const SmcOptions& filter);
+
 /// Adds to a statistic that counts something.
 void add_count(Posterior& posterior, const char* name, std::size_t count);
 /// Adds `missing`, and the warnings that the result lacks.

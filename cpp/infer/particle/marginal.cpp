@@ -20,8 +20,6 @@ namespace {
 constexpr std::size_t kMostStarts = 100;
 constexpr double kFirstStepSize = 0.1;
 constexpr std::size_t kMostUsesOfEstimate = 4;
-constexpr double kPoorAcceptance = 0.02;
-constexpr std::size_t kFewestDrawsToJudge = 100;
 
 bool run(Sweep& sweep) {
   while (sweep.try_advance()) sweep.resample_if_degenerate();
@@ -53,13 +51,10 @@ class Independent : public Chain {
     report_runs(posterior, runs_);
     if (posterior.stats.contains("acceptance_rate")) return;
     const auto accepted = posterior.draw_stats["accepted"].elements();
-    const double rate =
-        std::accumulate(accepted.begin(), accepted.end(), 0.0) / static_cast<double>(accepted.size());
-    posterior.stats["acceptance_rate"] = rate;
-    if (rate >= kPoorAcceptance || accepted.size() < kFewestDrawsToJudge) return;
-    posterior.warnings.push_back(text("only ", std::round(1000 * rate) / 10,
-                                      "% of the proposals were accepted, so the chains barely "
-                                      "move: use more particles, or a longer warmup"));
+    const double count = std::accumulate(accepted.begin(), accepted.end(), 0.0);
+    const auto proposed = static_cast<double>(accepted.size());
+    posterior.stats["acceptance_rate"] = count / proposed;
+    warn_of_rejections(posterior, count, proposed);
   }
 
  protected:
@@ -181,12 +176,9 @@ class Marginal final : public Independent {
   }
 
   void move(bool tuning) {
-    const std::vector<double> from = parameters_.locate(values_, chance_.rng());
-    const std::vector<double> to = walk_->step(from, chance_.rng(), tuning);
-    const Parameters::Point point = parameters_.place(to);
-    const double log_jacobians = point.log_jacobian - parameters_.place(from).log_jacobian;
+    const auto [to, values, log_jacobians] = parameters_.propose(values_, chance_.rng(), [&](std::vector<double> theta) { return walk_->step(std::move(theta), chance_.rng(), tuning); });
     const double reference = fresh_estimate_ > -kInfinity ? fresh_estimate_ : log_evidence_;
-    const double estimate = attempt(pinned(point.values), log_jacobians);
+    const double estimate = attempt(pinned(values), log_jacobians);
     if (!tuning) return;
     if (estimate > -kInfinity) {
       walk_->tune_scale(estimate - reference + log_jacobians);
@@ -237,6 +229,7 @@ class Marginal final : public Independent {
 
 Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions& filter,
                const ParticleChains& chains) {
+  particle::check_plain("pmmh", filter);
   particle::check_step_size(options.step_size);
   const std::vector<SiteValues>& init = options.init;
   if (init.size() > 1 && init.size() != chains.chains) {
@@ -250,6 +243,7 @@ Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions&
 }
 
 Posterior pimh(const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
+  particle::check_plain("pimh", filter);
   return particle::run_chains("pimh", model, filter, chains, [&](std::size_t, Key key, Monitor& monitor) {
     auto chain = std::make_unique<particle::Independent>(model, filter, key, monitor);
     chain->start();

@@ -151,6 +151,19 @@ Parameters::Point Parameters::place(std::span<const double> theta) const {
   return point;
 }
 
+Parameters::Proposal Parameters::propose(const Values& from, Rng& rng, const std::function<std::vector<double>(std::vector<double>)>& step) const {
+  const std::vector<double> start = locate(from, rng);
+  std::vector<double> theta = step(start);
+  Point point = place(theta);
+  return {std::move(theta), std::move(point.values), point.log_jacobian - place(start).log_jacobian};
+}
+
+void warn_of_rejections(Posterior& posterior, double accepted, double proposed) {
+  constexpr double kPoorRate = 0.02, kFewestToJudge = 100;
+  if (proposed < kFewestToJudge || accepted >= kPoorRate * proposed) return;
+  posterior.warnings.push_back(text("only ", accepted, " of ", proposed, " proposals were accepted, so the draws barely move: use more particles"));
+}
+
 void report_pardons(Posterior& posterior, const Pardons& pardons) {
   if (pardons.count > 0 && posterior.stats["invalid"].item() == 0) {
     posterior.warnings.push_back(

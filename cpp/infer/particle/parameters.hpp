@@ -1,6 +1,7 @@
 // The samples that a method pins, and their unconstrained coordinates.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -36,13 +37,21 @@ class Parameters {
 
   /// Not all finite if a value lies on its bound.
   std::vector<double> locate(const Values& values, Rng& rng) const;
+  struct Proposal {
+    std::vector<double> theta;
+    Values values;
+    double log_jacobians;  ///< Its share of the log Metropolis-Hastings ratio.
+  };
+  /// `step` is a symmetric proposal in the coordinates.
+  Proposal propose(const Values& from, Rng& rng, const std::function<std::vector<double>(std::vector<double>)>& step) const;
+
+ private:
   struct Point {
     Values values;
     double log_jacobian = 0;
   };
   Point place(std::span<const double> theta) const;
 
- private:
   struct Parameter {
     Address address;
     Location location;
@@ -65,6 +74,8 @@ class Parameters {
   bool closed_ = false;
 };
 
+/// If very few of many proposals were accepted.
+void warn_of_rejections(Posterior& posterior, double accepted, double proposed);
 /// Adds the count `invalid`, and one warning.
 void report_pardons(Posterior& posterior, const Pardons& pardons);
 

@@ -58,7 +58,7 @@ std::vector<double> AdaptiveWalk::step(std::vector<double> theta, Rng& rng, bool
 bool AdaptiveWalk::probing() const { return opening() || proposals_ % kProposalsPerProbe == 0; }
 
 void AdaptiveWalk::probe(double acceptance) {
-  const double gain = 4 * probes_ < 3 * opening_probes_ ? 2 : 1;
+  const double gain = 2 * probes_ < opening_probes_ ? 2 : 4 * probes_ < 3 * opening_probes_ ? 1 : 0.5;
   sizes_[probes_++ % sizes_.size()] *= std::exp(gain * (acceptance - kProbeAcceptance));
   if (probes_ != opening_probes_) return;
   const Expr sd = Expr(Array(sizes_)) / kProbeLength;

@@ -18,19 +18,19 @@ struct ParticleChains {
   std::size_t warmup = 1000;
   std::size_t chains = 4;
   /// At most; by default the processors available. It never changes the draws.
-  std::optional<std::size_t> threads;
+  std::optional<std::size_t> threads{};
   /// Whether an exception only asks to stop, so that the draws so far are the result.
-  std::function<bool(const std::exception_ptr&)> is_interruption;
+  std::function<bool(const std::exception_ptr&)> is_interruption{};
 };
 
 struct PmmhOptions {
   /// The samples that the chain moves. The filters integrate over the others.
-  Selector parameters;
+  Selector parameters{};
   /// The standard deviation of each unconstrained coordinate's step. Without it, the steps'
   /// covariance is learnt in warm-up.
-  std::optional<double> step_size;
+  std::optional<double> step_size{};
   /// Starting values of parameters: none, one set for every chain, or one for each.
-  std::vector<SiteValues> init;
+  std::vector<SiteValues> init{};
 };
 
 /// Particle marginal Metropolis-Hastings. A particle that meets an invalid parameter has zero

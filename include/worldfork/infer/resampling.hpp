@@ -21,6 +21,8 @@ class Resampler {
   /// Systematic resampling at the points (k + `offset`) / `offspring`, for an offset in [0, 1).
   std::span<const Lane> systematic(std::span<const double> weights, double total,
                                    std::size_t offspring, double offset);
+  /// Of the last call: each lane's offspring and those of the lanes before it.
+  std::span<const Lane> ends() const { return ends_; }
 
  private:
   void count_points(std::span<const double> weights, double total);
