@@ -158,15 +158,15 @@ void bind_refusals(nb::class_<Expr>& type) {
     type.def(name, [reason](const Expr& x, const nb::args&) -> nb::object { refuse(x, reason); });
   };
   refusal("__bool__",
-          "branches on a latent; use np.where, np.minimum, np.maximum, & and | in place of "
-          "if, while, min, max, and, or");
+          "needs the truth of a latent where no mask can stand for it; use an if statement, a "
+          "conditional expression or np.where");
   refusal("__float__",
-          "converts a latent to a float; use NumPy's functions in place of math's, and "
-          "np.stack in place of assignment into an array");
-  refusal("__int__", "converts a latent to an int; use np.floor, or np.where for a condition");
+          "gives a latent to code that needs a plain float; use the functions of math, NumPy or "
+          "wf.math");
+  refusal("__int__", "gives a latent to code that needs a plain int; use np.floor");
   refusal("__index__",
-          "counts or indexes by a latent; use wf.math.take(table, k) in place of table[k]");
-  refusal("__hash__", "uses a latent as a key; use wf.math.take(table, k) or np.where");
+          "takes a size, a slice or an address from a latent; use the largest size, with a mask");
+  refusal("__hash__", "hashes a latent; look it up in a list, an array or a dict");
   for (const char* name : {"__repr__", "__format__", "__reduce_ex__"}) {
     refusal(name, "prints, formats or pickles a latent; keep it with wf.deterministic instead");
   }
@@ -224,7 +224,7 @@ void bind_expr(nb::module_& m) {
       entry(Py_tp_richcompare, compare),
       PyType_Slot{0, nullptr},
   };
-  nb::class_<Expr> type(m, "Expr", nb::type_slots(slots.data()),
+  nb::class_<Expr> type(m, "Expr", nb::type_slots(slots.data()), nb::is_weak_referenceable(),
                         "A number or an array that depends on latents, while a model is recorded.");
   type.def(nb::init<const Expr&>())
       .def_prop_ro("shape", [](const Expr& x) { return from_shape(x.shape()); })

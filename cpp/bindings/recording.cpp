@@ -13,11 +13,15 @@
 #include "bindings/convert.hpp"
 #include "bindings/expr.hpp"
 #include "bindings/recording.hpp"
+#include "bindings/law.hpp"
 #include "bindings/run.hpp"
+#include "graph/closure.hpp"
 #include "graph/density/density.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/agreement.hpp"
+#include "worldfork/graph/branches.hpp"
 #include "worldfork/graph/explain.hpp"
+#include "worldfork/graph/loop.hpp"
 #include "worldfork/graph/model.hpp"
 #include "worldfork/graph/scan.hpp"
 
@@ -42,12 +46,22 @@ std::string world_reason(std::string_view feature) {
                             "with wf.sample and keep state in local variables instead"));
 }
 
+/// Such a law would be called for runs that do not reach it, with whatever parameters they have.
+bool has_own_code(const Law& law) {
+  return law.family().use_count() != 0 || std::ranges::any_of(law.parts(), has_own_code);
+}
+
 class Recording final : public Run {
  public:
   Recording(const Limits& limits, nb::object scan) : recorder(limits), scan_(std::move(scan)) {}
 
   Expr visit(Site site) override {
     check_replaced_arrays();
+    if (recorder.in_branch() && site.kind == SiteKind::Sample &&
+        (has_own_code(site.law) || has_own_code(site.proposal))) {
+      recorder.tape()->refuse(at_model_line(
+          "draws from a distribution of its own in a branch on a latent; draw before the branch"));
+    }
     return recorder.visit(std::move(site));
   }
   void needs_world(std::string_view feature) override {
@@ -70,6 +84,14 @@ class Recording final : public Run {
     const Scanned result =
         worldfork::record_scan(recorder, step, to_exprs(carry), to_exprs(xs), monitor);
     return nb::make_tuple(from_exprs(result.carry), from_exprs(result.outs));
+  }
+
+  nb::object loop(nb::handle enter, nb::handle initial, std::size_t first_site, nb::handle state,
+                  nb::handle next, nb::handle again) {
+    const Turn turn{first_site, to_exprs(state), to_exprs(next), to_expr(again)};
+    const auto last =
+        record_loop(recorder, to_expr(enter), to_exprs(initial), turn, model_location());
+    return last ? nb::object(from_exprs(*last)) : nb::none();
   }
 
   /// The recording is abandoned unless nothing refers to `array` by the next site.
@@ -185,6 +207,10 @@ void bind_recording(nb::module_& m) {
   nb::class_<SharedGraph>(m, "Graph")
       .def("check", check, "Compare with concrete runs of a function that gives the returns.")
       .def("explain", [](const SharedGraph& self) { return explain_graph(*self.graph); })
+      .def_prop_ro(
+          "movable",
+          [](const SharedGraph& self) { return find_occasional(self.graph->sites) == nullptr; },
+          "Whether every run has the same latents and deterministics, as Markov moves need.")
       .def("plain_density",
            [](const SharedGraph& self) { return joint::plain_density(self.graph); })
       .def("model", [](const SharedGraph& self) { return graph_model(self.graph); });
@@ -194,6 +220,22 @@ void bind_recording(nb::module_& m) {
       .def("call", [](Recording& self, nb::handle model,
                       nb::handle args) { return self.call(model, args); })
       .def("scan", &Recording::record_scan)
+      .def("begin_branch", [](Recording& self, const Expr& x) { self.recorder.begin_branch(x); })
+      .def("begin_else", [](Recording& self) { self.recorder.begin_else(); })
+      .def("end_branch", [](Recording& self) { self.recorder.end_branch(); })
+      .def("loop", &Recording::loop)
+      .def("placeholder", [](Recording& self, nb::handle value) {
+             return from_expr(placeholder(self.recorder.tape(), to_expr(value))); })
+      .def("bounds", [](const Recording& self, nb::handle value) {
+             const Interval known = self.recorder.bounds(to_expr(value));
+             return nb::make_tuple(known.low, known.high); })
+      .def("refuse", [](Recording& self, std::string_view reason) {
+             self.recorder.tape()->refuse(at_model_line(reason)); },
+           nb::sig("def refuse(self, reason: str, /) -> typing.NoReturn"))
+      .def_prop_ro("sites", [](const Recording& self) { return self.recorder.sites().size(); })
+      .def_prop_ro("nodes", [](const Recording& self) { return self.recorder.tape()->size(); })
+      .def_static("choose_law", [](const Expr& condition, nb::handle a, nb::handle b) {
+             return from_law(choose_law(condition, to_law(a), to_law(b)).value_or(Law())); })
       .def("finish", &Recording::finish)
       .def("close", [](Recording& self) { self.recorder.close(); })
       .def_ro("scanned", &Recording::scanned)

@@ -60,6 +60,18 @@ bool same_terms(const Site& a, const Site& b) {
   return close(log_density(a, a.value), log_density(b, b.value));
 }
 
+/// An unnamed site counts the run's visits to its line, and a recording counts those of every arm.
+/// That does not matter for a site with no value to look up.
+bool same_place(const Site& site, const Site& recorded) {
+  if (site.address == recorded.address) return true;
+  if (site.kind != SiteKind::Factor && site.kind != SiteKind::Observe) return false;
+  const std::string line = text(':', site.location.line);
+  return site.address.family() == recorded.address.family() &&
+         std::ranges::any_of(site.address.parts(), [&](const Part& part) {
+           return part.is_word() && part.word().ends_with(line);
+         });
+}
+
 bool has_failed(const Site& site) {
   if (site.kind == SiteKind::Deterministic) return false;
   return parameters_valid(site).item() == 0 || !std::isfinite(log_density(site, site.value).item());
@@ -85,7 +97,7 @@ class Trial final : public Interpreter {
 
   void finish(const Ending& ending) {
     if (stopped_) return;
-    skip_guards();
+    skip_unreached();
     if (ending.error)
       return differ(text("fails with ", *ending.error, " where its recording does not"));
     if (next_ < graph_.sites.size()) return differ(text("ends before ", name(graph_.sites[next_])));
@@ -113,6 +125,7 @@ class Trial final : public Interpreter {
       if (site.kind == SiteKind::Sample && i >= bound_) {
         values_.bind(site.value.node(), trial_value(map(site, std::ref(values_)), spread_, rng_));
       }
+      if (!is_reached(site)) continue;
       const Site concrete = evaluated(site, values_);
       if (has_failed(concrete) || (to_end && !is_finite(concrete.value))) return true;
     }
@@ -145,18 +158,25 @@ class Trial final : public Interpreter {
   }
   void give_up() { stopped_ = true; }
 
-  void skip_guards() {
-    while (next_ < graph_.sites.size() && is_guard(graph_.sites[next_])) ++next_;
+  void skip_unreached() {
+    for (; next_ < graph_.sites.size(); ++next_) {
+      const Site& site = graph_.sites[next_];
+      if (!is_guard(site) && is_reached(site)) return;
+      if (site.kind != SiteKind::Sample) continue;
+      values_.bind(site.value.node(), Array::full(site.shape, 0));
+      bound_ = next_ + 1;
+    }
   }
+  bool is_reached(const Site& site) { return !site.reached || values_(*site.reached).item() != 0; }
 
   void compare(Site& site) {
-    skip_guards();
+    skip_unreached();
     interrupted_ = true;
     if (next_ == graph_.sites.size())
       return differ(text("reaches ", name(site), ", which its recording lacks"));
     const Site& recorded = graph_.sites[next_];
-    if (site.address != recorded.address || site.kind != recorded.kind ||
-        site.shape != recorded.shape || site.barrier != recorded.barrier) {
+    if (!same_place(site, recorded) || site.kind != recorded.kind ||
+        site.shape != recorded.shape || (site.barrier != recorded.barrier && !recorded.reached)) {
       return differ(text("reaches ", name(site), " of shape ", site.shape,
                          " where its recording has ", name(recorded), " of shape ",
                          recorded.shape));
@@ -177,8 +197,18 @@ class Trial final : public Interpreter {
       }
       return differ(text("differs from its recording at ", describe(site)));
     }
-    interrupted_ = false;
     ++next_;
+    if (has_loops_ && (has_failed(expected) || loops_for_ever())) return give_up();
+    interrupted_ = false;
+  }
+
+  /// Whether the model, let go from here, would enter a loop that the graph cannot leave.
+  bool loops_for_ever() {
+    const std::size_t first = next_;
+    skip_unreached();
+    return std::ranges::any_of(
+        std::span(graph_.sites).subspan(first, next_ - first),
+        [&](const Site& site) { return is_loop_guard(site) && values_(site.value).item() != 0; });
   }
 
   Substitution nudged() {
@@ -193,6 +223,7 @@ class Trial final : public Interpreter {
   }
 
   const Graph& graph_;
+  bool has_loops_ = std::ranges::any_of(graph_.sites, is_loop_guard);
   Spread spread_;
   Rng rng_;
   Substitution values_;

@@ -42,7 +42,8 @@ std::string line_for(const Group& group) {
   constexpr std::array kKinds{"latent", "observed", "factor", "deterministic"};
   return text("\n  ", site.address.family().label(), ": ", kKinds.at(static_cast<int>(site.kind)),
               site.law ? text(' ', site.law.name()) : "", ", ", counted(group.elements, "value"),
-              group.sites > 1 ? text(" in ", group.sites, " sites") : "");
+              group.sites > 1 ? text(" in ", group.sites, " sites") : "",
+              site.reached ? ", in some runs" : "");
 }
 
 }  // namespace

@@ -26,7 +26,13 @@ class GraphProgram final : public Program {
     const auto& graph = *static_cast<const Graph*>(model);
     Substitution values(graph.tape);
     for (const Site& recorded : graph.sites) {
+      if (recorded.reached && values(*recorded.reached).item() == 0) {
+        if (recorded.kind != SiteKind::Sample) continue;
+        values.bind(recorded.value.node(), Array::full(recorded.shape, 0));
+        continue;
+      }
       Site site = map(recorded, std::ref(values));
+      site.reached.reset();
       if (is_guard(site)) {
         if (site.value.item() != 0) fail_guard(site);
         continue;

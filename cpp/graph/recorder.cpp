@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/graph/branches.hpp"
 #include "worldfork/trace/guard.hpp"
 
 namespace worldfork {
@@ -35,6 +37,7 @@ Recorder::Recorder(const Limits& limits)
 void Recorder::close() {
   graph_.tape->close();
   graph_.sites = std::vector<Site>();
+  branches_.clear();
   addresses_ = std::unordered_set<Address>();
 }
 
@@ -66,8 +69,48 @@ Site& Recorder::keep(const Site& site) {
 
 Expr Recorder::visit(Site site) {
   if (site.kind != SiteKind::Sample) return keep(site).value;
-  const Expr input = Expr::input(graph_.tape, site.shape, site.law.dtype());
-  return revisit(site, input);
+  return revisit(site, input_for(site));
+}
+
+/// A sample that will merge with one in an earlier arm has that one's input.
+Expr Recorder::input_for(const Site& site) {
+  for (Branch& branch : std::views::reverse(branches_)) {
+    for (auto [entry, end] = branch.samples.equal_range(site.address); entry != end; ++entry) {
+      const Site& partner = branch.first_arm[entry->second];
+      if (!can_merge(partner, site)) continue;
+      branch.samples.erase(entry);
+      return partner.value;
+    }
+  }
+  return Expr::input(graph_.tape, site.shape, site.law.dtype());
+}
+
+void Recorder::begin_branch(const Expr& condition) {
+  branches_.push_back({.condition = condition, .first_site = graph_.sites.size()});
+}
+
+void Recorder::begin_else() {
+  Branch& branch = branches_.back();
+  branch.first_arm = take_sites(branch.first_site);
+  for (std::size_t i = 0; i < branch.first_arm.size(); ++i) {
+    const Site& site = branch.first_arm[i];
+    if (site.kind == SiteKind::Sample) branch.samples.emplace(site.address, i);
+  }
+}
+
+void Recorder::end_branch() {
+  Branch branch = std::move(branches_.back());
+  branches_.pop_back();
+  auto joined =
+      join_arms(branch.condition, std::move(branch.first_arm), take_sites(branch.first_site));
+  if (!joined) {
+    graph_.tape->refuse("the arms of a branch on a latent draw the same addresses in different "
+                        "orders; use one order in both");
+  }
+  for (Site& site : *joined) {
+    if (!is_guard(site)) addresses_.insert(site.address);
+    graph_.sites.push_back(std::move(site));
+  }
 }
 
 Expr Recorder::revisit(const Site& site, const Expr& input) {
@@ -76,7 +119,9 @@ Expr Recorder::revisit(const Site& site, const Expr& input) {
   if (kept.law.dtype() != DType::Real) {
     const Support support = kept.law.support();
     if (support.kind == Support::Kind::Integer) {
-      supports_[kept.value.node()] = {bounds(support.low).low, bounds(support.high).high};
+      const Interval own{bounds(support.low).low, bounds(support.high).high};
+      Interval& known = supports_.try_emplace(kept.value.node(), own).first->second;
+      known = hull(known, own);
     }
   }
   return kept.value;
@@ -146,6 +191,8 @@ Graph Recorder::finish(std::vector<Expr> returns) {
   for (const Expr& value : returns) {
     if (!value.is_concrete()) value.node_on(tape);
   }
+  if (in_branch()) tape.refuse("the model leaves a branch on a latent by an exception");
+  defer_barriers(graph_.sites);
   Graph graph{graph_.tape, std::move(graph_.sites), std::move(returns)};
   close();
   return graph;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_set>
 
 #include "graph/closure.hpp"
 #include "worldfork/core/error.hpp"
@@ -36,7 +37,9 @@ class Step {
     repeats_ = std::ranges::equal(results_.carry, all.first(carried), same_type);
 
     sites_ = recorder.take_sites(first_site);
+    std::unordered_set<Address> addresses;
     for (const Site& site : sites_) {
+      repeated_.push_back(!addresses.insert(site.address).second);
       if (site.kind == SiteKind::Sample) arguments.push_back(unused_inputs_.emplace_back(site.value));
     }
     closure_.emplace(recorder.tape(), arguments);
@@ -61,8 +64,9 @@ class Step {
     for (std::size_t i = 0; i < arguments.size(); ++i) values.bind(inputs[i].node(), arguments[i]);
 
     std::size_t samples = 0;
-    for (const Site& pattern : sites_) {
-      Site site = copy(pattern, number, values);
+    for (std::size_t i = 0; i < sites_.size(); ++i) {
+      Site site = copy(sites_[i], number, values);
+      if (repeated_[i]) recorder_.allow_again(site.address);
       if (site.kind == SiteKind::Sample) {
         const Expr value = unused_inputs_.empty()
                                ? recorder_.visit(std::move(site))
@@ -83,6 +87,9 @@ class Step {
  private:
   Site copy(const Site& pattern, std::int64_t number, Substitution& values) const {
     Site site = map(pattern, std::ref(values));
+    if (site.reached && site.reached->is_concrete()) {
+      recorder_.tape()->refuse("a step of scan branches on its input");
+    }
     site.address = {};
     for (const Part& part : pattern.address.parts()) {
       site.address.append(part == Part(mark_) ? Part(number) : part);
@@ -91,14 +98,17 @@ class Step {
         !pattern.value.is_concrete() || (pattern.present && !pattern.present->is_concrete());
     if (site.kind != SiteKind::Observe || !new_data) return site;
     // Only now can missing and invalid data be seen.
-    return observe_site(std::move(site.address), site.location, std::move(site.law), site.value,
-                        site.present, site.barrier);
+    Site checked = observe_site(std::move(site.address), site.location, std::move(site.law),
+                                site.value, site.present, site.barrier);
+    checked.reached = site.reached;
+    return checked;
   }
 
   Recorder& recorder_;
   std::int64_t mark_;  // stands for the step's number in addresses; no other step has it
   std::optional<Closure> closure_;
   std::vector<Site> sites_;
+  std::vector<bool> repeated_;  // by site: whether another arm had its address before it
   Scanned results_;
   std::vector<Expr> unused_inputs_;  // of the samples as first recorded, for the first copy
   bool repeats_ = false;

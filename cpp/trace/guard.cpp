@@ -18,13 +18,24 @@ Site guard_site(const Expr& index, std::int64_t extent, Location location) {
                      where(all(index >= -extent && index < extent), 0.0, kNaN));
 }
 
+Site loop_guard_site(const Expr& fault, Location location) {
+  return factor_site(guard_prefix(), location, fault);
+}
+
 bool is_guard(const Site& site) {
   return site.kind == SiteKind::Factor && site.address.starts_with(guard_prefix());
 }
 
+bool is_loop_guard(const Site& site) { return site.address == guard_prefix(); }
+
 void fail_guard(const Site& site) {
   const Location& at = site.location;
-  fail(Cause::Numerical, "a latent index", at.file ? text(" at ", at.file, ':', at.line) : "",
+  const std::string place = at.file != nullptr ? text(" at ", at.file, ':', at.line) : "";
+  if (is_loop_guard(site)) {
+    fail(Cause::Numerical, "the loop", place, " has a latent index out of bounds, or has not ended ",
+         "after ", kMostTurns, " turns");
+  }
+  fail(Cause::Numerical, "a latent index", place,
        " is out of bounds for an axis with size ", site.address.parts()[1].number());
 }
 

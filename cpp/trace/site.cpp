@@ -179,13 +179,15 @@ Expr log_density(const Site& site, const Expr& value) {
   if (site.kind == SiteKind::Factor) return value;
   if (site.kind == SiteKind::Deterministic || scores_nothing(site)) return 0.0;
   const Expr terms = site.law.log_prob(value);
-  return sum(site.present ? where(*site.present, terms, 0.0) : terms);
+  if (site.present) return sum(where(*site.present, terms, 0.0));
+  return site.reached ? where(*site.reached, sum(terms), 0.0) : sum(terms);
 }
 
 Expr parameters_valid(const Site& site) {
   if (!site.law || scores_nothing(site)) return true;
-  const Expr valid = all(site.present ? site.law.valid() || !*site.present : site.law.valid());
-  return site.proposal ? valid && all(site.proposal.valid()) : valid;
+  Expr valid = all(site.present ? site.law.valid() || !*site.present : site.law.valid());
+  if (site.proposal) valid = valid && all(site.proposal.valid());
+  return site.reached && !site.present ? valid || !*site.reached : valid;
 }
 
 Site map(const Site& site, const std::function<Expr(const Expr&)>& change) {
@@ -198,7 +200,8 @@ Site map(const Site& site, const std::function<Expr(const Expr&)>& change) {
           .shape = site.shape,
           .value = site.kind == SiteKind::Sample ? Expr() : change(site.value),
           .present = site.present ? std::optional(change(*site.present)) : std::nullopt,
-          .missing = site.missing};
+          .missing = site.missing,
+          .reached = site.reached ? std::optional(change(*site.reached)) : std::nullopt};
 }
 
 std::string describe(const Address& address, const Location& location) {

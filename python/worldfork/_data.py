@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core
+from worldfork._symbolic.base import Deferred
 from worldfork.errors import DataError
 
 _BOOL, _INT, _REAL = range(3)  # as the native DType
@@ -16,7 +17,10 @@ _NULL_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
 def clean(value: object) -> tuple[NDArray[np.float64], int] | list[Any] | Any:
-    """The elements and their native dtype; or, if some are symbolic, the value as nested lists."""
+    """The elements and their native dtype; or, if some are symbolic, the value, or nested lists."""
+    if isinstance(value, Deferred):
+        value = value.read()
+        return value if isinstance(value, _core.Expr) else clean(value)
     if isinstance(value, np.ma.MaskedArray):
         floats, dtype = clean(np.where(np.ma.getmaskarray(value), 0, value.data))
         return np.where(np.ma.getmaskarray(value), np.nan, floats), dtype

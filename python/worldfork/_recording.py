@@ -1,6 +1,7 @@
 """From a Python function to a graph that agrees with it."""
 
 import contextlib
+import functools
 import linecache
 import re
 import traceback
@@ -18,6 +19,7 @@ from worldfork._symbolic import views
 from worldfork._symbolic.base import ops
 from worldfork._tree import Structure, flatten, unflatten
 from worldfork.errors import LimitError, ModelError, RecordingError
+from worldfork.rewrite import NotRewritable
 
 Model = Callable[..., Any]
 _LIBRARIES = ("worldfork", "numpy", "scipy", "pandas", "polars")
@@ -37,38 +39,93 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
     """
     reach = Reach(model, args)
     with Guard(model, args), np.errstate(all="ignore"):
-        # A scan whose body needs the values of its inputs is recorded step by step.
-        for scan in (_scan_once, None):
-            recording = _core.Recording(limits, scan)
-            try:
-                return _attempt(recording, model, args, reach)
-            except Exception as error:
-                failure = error
-            finally:
-                recording.close()
-                views.release()
-            if not recording.scanned:
-                break
-        if recording.refusal or isinstance(failure, RecordingError):
-            raise _refusal(model, recording.refusal or str(failure), failure) from None
-        if isinstance(failure, LimitError):
-            raise _refusal(model, str(failure), failure) from None
-        if isinstance(failure, ModelError):
-            raise failure
-        with contextlib.suppress(RecordingError):
-            _core.rehearse(model, args, limits)
-        reason = (
-            f"the model fails on symbolic values with {type(failure).__name__}: {failure}; "
-            "use NumPy's functions and wf.math on latents, and wf.math.array for arrays of them"
+        attempt = functools.partial(_attempt, model, args, reach)
+        outcome = _with_either_scan(lambda recording: attempt(recording, model), limits)
+        if isinstance(outcome, Recorded):
+            return outcome
+        failure, reason = outcome
+        if isinstance(failure, LimitError) or (isinstance(failure, RecordingError) and not reason):
+            raise _refusal(model, reason or str(failure), failure) from None
+        if not reason:
+            if isinstance(failure, ModelError):
+                raise failure
+            with contextlib.suppress(RecordingError):
+                _core.rehearse(model, args, limits)
+        return _record_rewritten(model, attempt, limits, outcome)
+
+
+class _Failure(NamedTuple):
+    error: Exception
+    refusal: str
+
+    @property
+    def reason(self) -> str:
+        if self.refusal or isinstance(self.error, RecordingError | LimitError | ModelError):
+            return self.refusal or str(self.error)
+        return (
+            f"the model fails on symbolic values with {type(self.error).__name__}: {self.error}; "
+            "use the functions of math, NumPy and wf.math on latents"
         )
-        raise _refusal(model, reason, failure) from failure
+
+
+def _with_either_scan(
+    attempt: Callable[[_core.Recording], Recorded], limits: _core.Limits
+) -> Recorded | _Failure:
+    """A scan whose body needs the values of its inputs is recorded step by step."""
+    for scan in (_scan_once, None):
+        recording = _core.Recording(limits, scan)
+        try:
+            return attempt(recording)
+        except Exception as error:
+            failure = _Failure(error, recording.refusal)
+        finally:
+            recording.close()
+            views.release()
+        if not recording.scanned:
+            break
+    return failure
+
+
+def _record_rewritten(
+    model: Model,
+    attempt: Callable[[_core.Recording, Model], Recorded],
+    limits: _core.Limits,
+    first: _Failure,
+) -> Recorded:
+    """Record through branches and the like. Any error may come from an arm that no run takes."""
+    from worldfork import _masks  # noqa: PLC0415 (most models never need it)
+
+    try:
+        twin = _masks.twin(model)
+    except NotRewritable as refusal:
+        reason = f"{first.reason}. Its branches cannot be recorded, as {refusal}"
+        raise _refusal(model, reason, first.error) from first.error
+    session = _masks.Session(_masks.touch)
+
+    def masked(recording: _core.Recording) -> Recorded:
+        with session.attempt(recording):
+            return attempt(recording, twin)
+
+    while True:
+        lessons = len(session.lessons)
+        outcome = _with_either_scan(masked, limits)
+        if isinstance(outcome, Recorded):
+            return outcome
+        if len(session.lessons) == lessons:
+            break
+    reason = outcome.refusal or session.explain(outcome.error) or outcome.reason
+    frames = {frame.f_code.co_qualname for frame, _ in traceback.walk_tb(outcome.error.__traceback__)}
+    for name in sorted(frames & session.unrewritten.keys()):
+        reason += f". The branches in {name} cannot be recorded, as {session.unrewritten[name]}"
+    raise _refusal(model, reason, outcome.error) from (None if outcome.refusal else outcome.error)
 
 
 def _attempt(
-    recording: _core.Recording, model: Model, args: tuple[Any, ...], reach: Reach
+    model: Model, args: tuple[Any, ...], reach: Reach, recording: _core.Recording, recorded: Model
 ) -> Recorded:
+    """Record `recorded`, which is the model or its rewritten twin, and check it with the model."""
     with reach.forbid_unrecordable():
-        leaves, layout = split(recording.call(model, args))
+        leaves, layout = split(recording.call(recorded, args))
         graph = recording.finish(leaves)
 
     def run() -> list[Any]:

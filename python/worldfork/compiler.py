@@ -116,9 +116,19 @@ def prepare(
     args: tuple[Any, ...],
     engine: Engine = "auto",
     limits: _core.Limits | None = None,
+    *,
+    moves: bool = False,
 ) -> Prepared:
-    """What every algorithm runs: `model(*args)` or a compiled model, on the engine asked for."""
+    """What every algorithm runs: `model(*args)` or a compiled model, on the engine asked for.
+
+    With `moves`, "auto" takes the graph only if Markov moves can run on it.
+    """
     _check_request(model, args, engine)
+    if moves and engine == "auto":
+        prepared = prepare(model, args, engine, limits)
+        if not prepared.recorded or prepared.recorded.graph.movable:
+            return prepared
+        engine = "worlds"
     if isinstance(model, Compiled):
         if engine != "worlds" and engine in ("auto", (prepared := model._current()).engine):
             return prepared

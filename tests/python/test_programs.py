@@ -5,6 +5,7 @@ import random
 import pytest
 
 import worldfork as wf
+from particles_replayed import count_values, log_weights, value_in
 from programs import DATA, Program
 from worldfork._frames import replay_only
 
@@ -58,3 +59,27 @@ def test_frames_and_replay_agree_with_plain_execution(seed):
         assert [(o.value, o.log_weight) for o in replayed] == [
             (o.value[1], o.log_weight) for o in copied
         ]
+
+
+def test_the_graph_agrees_with_plain_execution():
+    recorded = 0
+    for seed in SEEDS:
+        program = Program(seed, recordable=seed % 4 != 0)
+        post = wf.importance(program.model, DATA, particles=4, seed=seed)
+        recorded += post.engine == "graph"
+        for i in range(len(post)):
+            latents = Particle(post, i)
+            value, densities = program.run_plainly(latents)
+            weights = [density for at, density in densities.items() if at not in post]
+            assert post.returns[i] == pytest.approx(value), program.source
+            assert log_weights(post)[i] == pytest.approx(sum(weights)), program.source
+            assert count_values(post, i) == len(densities) - len(weights), program.source
+    assert recorded >= 0.7 * len(SEEDS)
+
+
+class Particle:
+    def __init__(self, post, number):
+        self._post, self._number = post, number
+
+    def __getitem__(self, address):
+        return value_in(self._post, address, self._number).item()

@@ -8,6 +8,7 @@
 #include "graph/density/joint.hpp"
 #include "graph/density/point.hpp"
 #include "graph/derivative.hpp"
+#include "graph/partial_columns.hpp"
 #include "graph/routine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/model.hpp"
@@ -88,10 +89,18 @@ class GraphDensity final : public Density {
     };
     std::vector<Expr> values;
     std::vector<Target> targets;
+    PartialColumns partial;
     for (const Site& site : graph_->sites) {
       const bool has_value = site.kind == SiteKind::Sample || site.kind == SiteKind::Deterministic;
       if (!has_value || !watch(site.address, site.kind)) continue;
       values.push_back(site.value);
+      if (site.reached) {
+        PartialColumns::Room& room = partial.add(site, rows);
+        values.push_back(*site.reached);
+        targets.push_back({room.values.data(), rows, 1});
+        targets.push_back({room.reached.data(), rows, 1});
+        continue;
+      }
       targets.push_back(
           {sink.column(site.address, site.kind, site.shape, site.value.dtype()).data(), rows, 1});
     }
@@ -118,6 +127,7 @@ class GraphDensity final : public Density {
         }
       }
     });
+    partial.deliver(sink);
     return returns;
   }
 

@@ -150,6 +150,12 @@ Layout::Layout(const Graph& graph) {
            support.kind == Support::Kind::Mixed ? ", which has atoms" : ", which is discrete",
            ", so it has no gradient: sum it out of the model, or use a particle method");
     }
+    if (site.reached) {
+      fail(Cause::Unsupported, describe(site.address, site.location),
+           " is inside a branch on a latent, so the runs differ in their latents and have no common "
+           "gradient: draw it before the branch, or from one family in every arm, or use a "
+           "particle method or wf.mh");
+    }
     latents.push_back({&site, dimension, unconstrained_size(support, site.shape)});
     dimension += latents.back().size;
     copy.input(site.value);

@@ -29,7 +29,9 @@ class Lowering {
     if (situation.tempered) temperature_ = input({}, {.shared = true});
     outputs_ = static_cast<std::uint32_t>(stage_.writes.size());
     first_tally_ = outputs_;
-    for (std::size_t i = 0; i < stage_.sites.size(); ++i) first_tally_ += watched(i) ? 1 : 0;
+    for (std::size_t i = 0; i < stage_.sites.size(); ++i) {
+      if (watched(i)) first_tally_ += stage_.sites[i].reached ? 2 : 1;
+    }
 
     auto directive = situation.directives.begin();
     for (std::size_t i = 0; i < stage_.sites.size(); ++i) {
@@ -90,7 +92,9 @@ class Lowering {
       result_.sites.push_back(std::move(site));
       result_.log_weights.push_back(decision.log_weight);
     }
-    if (!probe && watched(index)) effect(Effect::Kind::Store, decision.value, outputs_++);
+    if (probe || !watched(index)) return;
+    effect(Effect::Kind::Store, decision.value, outputs_++);
+    if (recorded.reached) effect(Effect::Kind::Store, substitution_(*recorded.reached), outputs_++);
   }
 
   void tally(const Decision& decision) {

@@ -55,7 +55,8 @@ void for_each_parameter(const Law& law, Visit visit) {
 
 /// Its inputs are the stage's reads, the temperature if it is tempered, and each directive's value
 /// or proposal parameters, then if it is pinned that value and which lane takes it. Its outputs are
-/// the stage's writes, each watched site's value and, with densities, the log prior, likelihood and
+/// the stage's writes, each watched site's value (then `reached`, if it has that) and, with
+/// densities, the log prior, likelihood and
 /// proposal.
 struct Lowered {
   Assembled assembled;

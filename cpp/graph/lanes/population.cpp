@@ -32,9 +32,11 @@ class Relay final : public Sink {
                            std::vector<double>(shape.size() * members_.size())})
         .values;
   }
-  void put(Lane /*lane*/, const Address& address, SiteKind /*kind*/,
-           const Array& /*value*/) override {
-    fail(Cause::State, "site ", address, " was given for one lane of a cohort");
+  void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override {
+    entries_.push_back({members_[lane], columns_.size(), 0});
+    const auto elements = value.elements();
+    columns_.push_back(
+        {address, kind, value.shape(), value.dtype(), 1, {elements.begin(), elements.end()}});
   }
 
   void deliver(Sink& sink) {

@@ -116,6 +116,7 @@ void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& col
                           const Stage& stage, Sink* sink) {
   const Code& code = *routine.code;
   outputs_.clear();
+  partial_ = {};
   for (std::size_t i = 0; i < stage.writes.size(); ++i) {
     outputs_.push_back(
         columns.write(stage.writes[i].slot, code.places[code.outputs[i]].size, routine.writes[i]));
@@ -123,6 +124,12 @@ void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& col
   for (std::size_t i = 0; i < stage.sites.size(); ++i) {
     if (!plan.needs().watched[stage.first_site + i]) continue;
     const Site& site = stage.sites[i];
+    if (site.reached) {
+      auto& [values, reached] = partial_.add(site, columns.lanes());
+      outputs_.push_back({values.data(), columns.lanes()});
+      outputs_.push_back({reached.data(), columns.lanes()});
+      continue;
+    }
     Target& target = outputs_.emplace_back();
     if (sink == nullptr) continue;
     const DType dtype = site.law ? site.law.dtype() : site.value.dtype();
@@ -165,6 +172,7 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
     if (pardons == nullptr) failure.raise(plan);
     pardon(failure, plan, outcome.pardoned, *pardons);
   }
+  if (step.sink != nullptr) partial_.deliver(*step.sink);
   if (outcome.zeroed) last_zero_.record(cohort.stage, routine, job, *outcome.zeroed);
   for (std::size_t k = 0; first_term + k < outputs_.size(); ++k) {
     for (std::size_t i = 0; i < terms[k].size(); ++i)

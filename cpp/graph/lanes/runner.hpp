@@ -9,6 +9,7 @@
 #include "graph/lanes/incident.hpp"
 #include "graph/lanes/machine.hpp"
 #include "graph/lanes/plan.hpp"
+#include "graph/partial_columns.hpp"
 
 namespace worldfork::lanes {
 
@@ -49,6 +50,7 @@ class Runner {
   Rule own_draw_{.action = Action::Propose};  // for a pinned site that no rule covers
   std::vector<Source> inputs_;
   std::vector<Target> outputs_;
+  PartialColumns partial_;
   std::deque<Array> parameters_;  // of proposals
   std::vector<double> unweighted_;
 };

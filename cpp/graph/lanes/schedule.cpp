@@ -101,6 +101,7 @@ Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool ba
       for_each_value(site.proposal, use);
       use(site.value);
       if (site.present) use(*site.present);
+      if (site.reached) use(*site.reached);
     }
   }
   std::vector<std::uint32_t> stage_of(graph.tape->size(), last);

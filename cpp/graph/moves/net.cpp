@@ -10,8 +10,10 @@
 
 #include "graph/density/joint.hpp"
 #include "graph/moves/terms.hpp"
+#include "worldfork/core/error.hpp"
 #include "worldfork/dist/formula.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/graph/branches.hpp"
 
 namespace worldfork::moves {
 
@@ -135,6 +137,11 @@ struct Net::Builder {
 
 Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
     : graph_(std::move(graph)), roles_(std::move(roles)) {
+  if (const Site* site = find_occasional(graph_->sites)) {
+    fail(Cause::Unsupported, describe(site->address, site->location),
+         " is inside a branch on a latent, and moves on a graph need the same values in every run: "
+         "use the worlds engine");
+  }
   for (const Site& site : graph_->sites)
     state_size_ += site.kind == SiteKind::Sample ? site.shape.size() : 0;
   state_size_ = std::max<std::size_t>(state_size_, 1);

@@ -34,6 +34,15 @@ class Recorder final : public Interpreter {
   /// What can be told of whole numbers from the supports of the samples.
   Interval bounds(const Expr& value) const;
 
+  /// The sites that follow are reached only where the scalar `condition` holds, those after
+  /// `begin_else` only where it does not, and those after `end_branch` in either case.
+  void begin_branch(const Expr& condition);
+  void begin_else();
+  void end_branch();
+  bool in_branch() const { return !branches_.empty(); }
+  /// Lets the next site have this address again. No run may reach both.
+  void allow_again(const Address& address) { addresses_.erase(address); }
+
   const std::shared_ptr<Tape>& tape() const { return graph_.tape; }
   const std::vector<Site>& sites() const { return graph_.sites; }
   /// Removes the sites from `first` on, and returns them.
@@ -45,12 +54,21 @@ class Recorder final : public Interpreter {
   void close();
 
  private:
+  struct Branch {
+    Expr condition;
+    std::size_t first_site;
+    std::vector<Site> first_arm;                            // once it has ended
+    std::unordered_multimap<Address, std::size_t> samples;  // of it, that have no partner yet
+  };
+
+  Expr input_for(const Site& site);
   Interval bounds(NodeId node, int depth) const;
   void check_usable(const Site& site);
   Site& keep(const Site& site);
 
   Limits limits_;
   Graph graph_;
+  std::vector<Branch> branches_;
   std::unordered_set<Address> addresses_;
   std::unordered_map<NodeId, Interval> supports_;
 };

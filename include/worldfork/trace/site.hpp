@@ -24,6 +24,10 @@ struct Site {
   /// of a scored event.
   std::optional<Expr> present;
   std::size_t missing = 0;  ///< How many events of an observation are missing.
+  /// In a graph, for a site inside a branch on a latent: whether the run comes here. Where it does
+  /// not, the site has no value, density or invalid parameter; an observation's `present` and a
+  /// factor's `value` say so too. Sites that no run reaches together may share an address.
+  std::optional<Expr> reached;
 
   /// `shape` without the event axes.
   Shape batch_shape() const;

@@ -14,17 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from worldfork._frames.syntax import (
-    TARGET,
-    assign,
-    beyond,
-    compare,
-    is_support,
-    load,
-    store,
-    support,
-    within,
-)
+from worldfork._frames.syntax import TARGET, beyond, compare, is_support, within
+from worldfork.rewrite.syntax import assign, load, store, support
 from worldfork.rewrite.names import Comprehension, bound_names
 from worldfork.rewrite.source import define
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from worldfork._frames.syntax import assign, load, support
+from worldfork.rewrite.syntax import assign, load, support
 from worldfork.rewrite.names import own_nodes
 
 _ITEM = ".item"

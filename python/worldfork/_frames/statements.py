@@ -10,17 +10,8 @@ import ast
 import copy
 
 from worldfork._frames.expressions import Expressions
-from worldfork._frames.syntax import (
-    TARGET,
-    assign,
-    beyond,
-    compare,
-    load,
-    store,
-    support,
-    unless_resuming,
-    within,
-)
+from worldfork._frames.syntax import TARGET, beyond, compare, unless_resuming, within
+from worldfork.rewrite.syntax import assign, load, store, support
 
 _NEXT = ".next"  # what a `for` or a `with` gives, before it is assigned to its target
 _IN_PLACE: dict[type[ast.operator], str] = {

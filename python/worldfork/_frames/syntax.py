@@ -4,27 +4,10 @@ from __future__ import annotations
 
 import ast
 
-SUPPORT = ".wf"
-"""The variable that holds the module `support`."""
+from worldfork.rewrite.syntax import SUPPORT, load
+
 TARGET = ".target"
 """The variable that holds the point to go back to, or 0 once the function runs as usual."""
-
-
-def load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
-
-
-def store(name: str) -> ast.Name:
-    return ast.Name(name, ast.Store())
-
-
-def assign(name: str, value: ast.expr) -> ast.Assign:
-    return ast.Assign([store(name)], value)
-
-
-def support(name: str, *arguments: ast.expr) -> ast.Call:
-    """A call of a function in `support`."""
-    return ast.Call(ast.Attribute(load(SUPPORT), name, ast.Load()), list(arguments), [])
 
 
 def is_support(node: ast.expr) -> bool:

@@ -21,8 +21,9 @@ from worldfork._frames import support
 from worldfork._frames.expressions import Expressions, Point
 from worldfork._frames.histories import mark_histories
 from worldfork._frames.statements import Statements
-from worldfork._frames.syntax import SUPPORT, TARGET, load, store
 from worldfork._independent import independent
+from worldfork._frames.syntax import TARGET
+from worldfork.rewrite.syntax import SUPPORT, load, store
 from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.nonparametric import ChineseRestaurant, Memo

@@ -22,6 +22,14 @@ class UnsupportedError(Exception):
     """Raised by an implementation for arguments that it cannot record. The text names them."""
 
 
+class Deferred:
+    """An array that holds its elements apart. Reading it gives a NumPy array or a symbolic one."""
+
+    def read(self) -> Value:
+        """Its present value, as a copy."""
+        raise NotImplementedError
+
+
 def implements(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
     """Register the decorated function as the symbolic form of NumPy's `targets`."""
 

@@ -21,6 +21,7 @@ _OTHER_NAME = {
     "power": "pow",
     "remainder": "mod",
     "psi": "digamma",
+    "loggamma": "gammaln",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
 }
 _gammaln = elementwise["gammaln"]
@@ -83,6 +84,9 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "erfinv": lambda x: elementwise["ndtri"]((x + 1) / 2) * math.sqrt(0.5),
     "gamma": _gamma,
     "betaln": lambda a, b: _gammaln(a) + _gammaln(b) - _gammaln(a + b),
+    "beta": lambda a, b: np.exp(_gammaln(a) + _gammaln(b) - _gammaln(a + b)),
+    "erfcinv": lambda x: elementwise["ndtri"](x / 2) * -math.sqrt(0.5),
+    "rel_entr": lambda x, y: elementwise["xlogy"](x, x) - elementwise["xlogy"](x, y),
     "entr": lambda x: np.where(x < 0, -math.inf, -elementwise["xlogy"](x, x)),
 }
 

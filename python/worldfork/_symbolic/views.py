@@ -8,6 +8,7 @@ any member of a family reaches the others.
 import functools
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from worldfork._symbolic.base import UnsupportedError, Value, as_array, cast, op
 
 _WRITE_LIMIT = 20_000_000
 """Each write copies its array. This many elements may be copied in one recording."""
+
+before_write: ContextVar[Callable[[Expr], None] | None] = ContextVar("before_write", default=None)
+"""Hears of each array that is about to be changed."""
 
 
 class Family:
@@ -112,13 +116,20 @@ def _scattered(base: Value, positions: Value, value: Value) -> Value:
 
 
 def write(base: Value, positions: Value | None, value: Value) -> None:
-    """Set `base` at `positions`, or all of it, and bring its views up to date."""
+    """Set `base` at `positions`, or all of it."""
+    if listener := before_write.get():
+        listener(base)
     value = cast(value, base.dtype)
     if positions is not None:
         copies = positions.size if isinstance(positions, Expr) else 1
         if Recording.count_copies(base, copies * base.size) > _WRITE_LIMIT:
             raise UnsupportedError("many writes into large arrays (np.stack a list instead)")
         value = _scattered(base, positions, value)
+    assign(base, value)
+
+
+def assign(base: Value, value: Value) -> None:
+    """Replace the elements of `base`, and those of its views."""
     ops.assign(base, ops.constant_like(base, value))
     if family := _families.get(id(base)):
         for view in list(family.views.values()):

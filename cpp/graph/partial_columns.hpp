@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "worldfork/trace/population.hpp"
+
+namespace worldfork {
+
+/// Takes the values of masked sites as whole columns, and gives a sink those that were reached.
+class PartialColumns {
+ public:
+  struct Room {
+    std::vector<double> values;  ///< As `Sink::column`.
+    std::vector<double> reached;
+  };
+
+  /// The reference lasts until the next call, and the elements as long as this object.
+  Room& add(const Site& site, std::size_t lanes) {
+    sites_.push_back(&site);
+    return rooms_.emplace_back(
+        Room{std::vector<double>(lanes * site.shape.size()), std::vector<double>(lanes)});
+  }
+
+  void deliver(Sink& sink) const {
+    const std::size_t lanes = rooms_.empty() ? 0 : rooms_.front().reached.size();
+    for (Lane lane = 0; lane < lanes; ++lane) {
+      for (std::size_t k = 0; k < sites_.size(); ++k) {
+        if (rooms_[k].reached[lane] == 0) continue;
+        const Site& site = *sites_[k];
+        Array value = Array::uninitialised(site.shape, site.value.dtype());
+        for (std::size_t e = 0; double& x : value.fill_span()) {
+          x = rooms_[k].values[e++ * lanes + lane];
+        }
+        sink.put(lane, site.address, site.kind, value);
+      }
+    }
+  }
+
+ private:
+  std::vector<const Site*> sites_;
+  std::vector<Room> rooms_;
+};
+
+}  // namespace worldfork

@@ -1,0 +1,375 @@
+"""Inference through branches: exact answers, gradients, and what goes to the worlds engine."""
+
+import itertools
+import linecache
+import math
+import traceback
+
+import numpy as np
+import pytest
+from densities import assert_passes_agree
+from scipy.stats import laplace, norm
+
+import worldfork as wf
+from worldfork import dist
+from worldfork.compiler import prepare
+
+YS = [4.1, 3.2, 4.4]
+COUNT = 0
+
+
+def normal(name="x", mean=0.0, sd=1.0):
+    return wf.sample(name, dist.Normal(mean, sd))
+
+
+def flip(name="z", p=0.3):
+    return wf.sample(name, dist.Bernoulli(p))
+
+
+def regimes():
+    on = False
+    for t, y in enumerate(YS):
+        on = flip(("on", t), 0.8 if on else 0.3)
+        if on:
+            wf.observe(("y", t), dist.Laplace(4, 1), y)
+            wf.factor(("bonus", t), 0.5, barrier=True)
+        elif t != 1:
+            wf.observe(("y", t), dist.Normal(3, 1), y)
+    return on
+
+
+def test_barriers_in_arms_leave_the_evidence_unbiased():
+    evidence = 0
+    for path in itertools.product([0, 1], repeat=3):
+        weight = 1
+        for t, (before, on) in enumerate(itertools.pairwise((0, *path))):
+            p = 0.8 if before else 0.3
+            off = (1 - p) * (norm.pdf(YS[t], 3) if t != 1 else 1)
+            weight *= p * laplace.pdf(YS[t], 4) * math.exp(0.5) if on else off
+        evidence += weight
+    model = wf.compile(regimes, engine="graph")
+    runs = [wf.smc(model, particles=2, resample_threshold=1, seed=s, keep=()) for s in range(3000)]
+    ratios = np.exp([run.log_evidence for run in runs]) / evidence
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / math.sqrt(len(ratios))
+
+
+def score(name, law):
+    for t, y in enumerate(YS):
+        wf.observe((name, t), law, y)
+        wf.factor((name, "constant", t), -30.0, barrier=True)
+
+
+def two_arms():
+    if z := flip():
+        score("a", dist.Laplace(4, 1))
+    else:
+        score("b", dist.Normal(4, 1))
+    return z
+
+
+def two_statements():
+    if z := flip():
+        score("a", dist.Laplace(4, 1))
+    if not z:
+        score("b", dist.Normal(4, 1))
+    return z
+
+
+@pytest.mark.parametrize("model", [two_arms, two_statements])
+def test_resampling_does_not_favour_the_arm_that_comes_later(model):
+    odds = 0.3 * laplace.pdf(YS, 4).prod() / (0.7 * norm.pdf(YS, 4).prod())
+    post = wf.smc(model, particles=4000, seed=1, engine="graph")
+    assert post.mean() == pytest.approx(odds / (1 + odds), abs=4 * 0.5 / math.sqrt(2000))
+
+
+def test_a_site_that_a_run_lacks_is_masked():
+    def model():
+        for t, y in enumerate(YS):
+            level = normal(("jump", t), 4) if flip(("z", t)) else 3.0
+            wf.observe(("y", t), dist.Normal(level, 1), y)
+
+    post = wf.smc(model, particles=4000, resample_threshold=1, seed=1, engine="graph")
+    np.testing.assert_array_equal(np.ma.getmaskarray(post["jump"]), post["z"] == 0)
+    assert post.mean("jump") == pytest.approx((4 + np.array(YS)) / 2, abs=4 / math.sqrt(500))
+
+
+def test_one_family_in_both_arms_is_one_site():
+    def model():
+        x = normal("x", 1, 2) if flip() else normal("x", -1, 3)
+        wf.observe("y", dist.Normal(x, 1), 0.5)
+
+    assert "x: latent Normal, 1 value\n" in wf.explain(model)
+
+
+def test_a_policy_acts_only_where_its_site_is_reached():
+    def model():
+        if flip():
+            normal()
+
+    policy = wf.savepoint.Policy(constrain={"x": 1.0})
+    post = wf.importance(model, particles=50, policy=policy, seed=1, engine="graph")
+    weights = np.where(post["z"], norm.pdf(1), 1)
+    np.testing.assert_allclose(post.weights, weights / weights.sum())
+
+
+def test_conditioning_and_enumeration_go_through_branches():
+    def model():
+        z = flip()
+        return z + flip("w", 0.9) if z else flip("w", 0.2) + flip("extra", 0.5)
+
+    given = wf.condition(model, {"w": 1})
+    assert wf.exact(given, engine="graph").log_evidence == pytest.approx(math.log(0.27 + 0.14))
+
+
+def kinked():
+    x, y = normal("x"), normal("y")
+    if x > 0:
+        wf.observe("a", dist.Normal(math.log(x), math.sqrt(x)), 0.3)
+        wf.factor("f", -(x**1.5))
+        z = wf.sample("z", dist.Uniform(0, x))
+    else:
+        wf.observe("a", dist.Exponential(rate=-x), 0.3)
+        z = wf.sample("z", dist.Uniform(x, 0))
+    for t, datum in enumerate(YS * 8):
+        if y > t / 24 - 0.5:
+            wf.observe(("b", t), dist.Normal(z, math.sqrt(y - t / 24 + 0.5)), datum)
+
+
+def looping():
+    x, y = normal("x"), normal("y")
+    level, total = 0.1 + x * x, y
+    while level < 7:
+        total = math.sin(total) + level * y
+        level *= 1.5 + y * y
+    wf.observe("y_seen", dist.Normal(total, level), 1.0)
+
+
+def filled():
+    x, out = normal("x"), np.zeros(30)
+    for t in range(1, 30):
+        out[t] = max(0.9 * out[t - 1] + x, -1.0)
+    wf.observe("y", dist.Normal(out, 1), np.tile(YS, 10))
+
+
+@pytest.mark.parametrize("model", [kinked, looping, filled])
+def test_gradients_pass_through_and_no_nan_leaks(model):
+    assert_passes_agree(model)
+
+
+def test_nuts_samples_through_a_branch():
+    def model():
+        x = normal()
+        if x > 0:
+            wf.factor("f", -1.5 * x**2)
+            wf.deterministic("root", math.sqrt(x))
+        return float(x > 0)
+
+    post = wf.nuts(model, seed=1, progress=False)
+    assert post.mean() == pytest.approx(1 / 3, abs=4 * 0.5 / math.sqrt(800))
+    np.testing.assert_array_equal(np.ma.getmaskarray(post["root"]), post["x"] <= 0)
+
+
+def sometimes():
+    return normal("extra", 5) if normal() > 0 else 0.0
+
+
+def test_nuts_refuses_a_latent_that_only_some_runs_have():
+    with pytest.raises(wf.UnsupportedError, match=r"extra.*inside a branch"):
+        wf.nuts(sometimes)
+
+
+def test_moves_take_the_worlds_engine_if_the_latents_vary():
+    assert prepare(sometimes, ()).engine == "graph"
+    assert prepare(sometimes, (), moves=True).engine == "worlds"
+    assert prepare(kinked, (), moves=True).engine == "graph"
+
+
+def geometric(depth=0):
+    return depth if flip(("stop", depth), 0.5) else geometric(depth + 1)
+
+
+def endless():
+    n = 0
+    while not flip(("stop", n), 0.5):
+        n += 1
+    return n
+
+
+def rarely():
+    return normal() > 30
+
+
+def appending():
+    items = []
+    if rarely():
+        items.append(1)
+    return len(items)
+
+
+def new_key():
+    table = {}
+    if rarely():
+        table["a"] = 1
+    return len(table)
+
+
+def maybe_none():
+    found = None
+    if rarely():
+        found = 1.0
+    return found is None
+
+
+def lost_twice():
+    label = "a" if YS else "b"
+    if rarely():
+        label = "c"
+    if flip():
+        label = 1.0
+    return label == "c"
+
+
+def raising():
+    if rarely():
+        raise ValueError("too large")
+
+
+def counting():
+    global COUNT
+    if rarely():
+        COUNT += 1
+
+
+def printing():
+    if rarely():
+        print("rare")
+
+
+def consuming():
+    items = iter(YS)
+    if rarely():
+        next(items)
+    return next(items)
+
+
+def adding_to_a_set():
+    seen = set()
+    if rarely():
+        seen.add(1)
+    return len(seen)
+
+
+def remembering():
+    value = wf.memo(lambda i: normal("v"), "value")
+    return (value(0) if rarely() else 0.0) + value(0)
+
+
+def writing_through_a_choice():
+    a, b = np.zeros(2), np.zeros(2)
+    chosen = a if rarely() else b
+    chosen[0] = 1
+    return a
+
+
+def writing_under_a_choice():
+    a, b = np.zeros(2), np.zeros(2)
+    chosen = a if rarely() else b
+    a[0] = 1
+    return chosen
+
+
+def writing_through_a_row():
+    table = np.zeros((2, 2))
+    table[int(rarely())][0] = 1
+    return table[1]
+
+
+def catching():
+    try:
+        return math.log(30 - normal())
+    except Exception:
+        return 0.0
+
+
+def crossed():
+    if flip():
+        return normal("b", normal("a"))
+    return normal("a", normal("b"))
+
+
+def one_address_in_two_statements():
+    if z := flip():
+        normal()
+    if not z:
+        normal()
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (geometric, "recurses"),
+        (endless, "no small bound"),
+        (appending, "length depends"),
+        (new_key, "keys depend"),
+        (maybe_none, "`found` a number or None"),
+        (lost_twice, "`label` 'c' or 'a'"),
+        (raising, "raises ValueError"),
+        (counting, "assigns a global"),
+        (printing, "calls print"),
+        (consuming, "calls next"),
+        (adding_to_a_set, "calls set.add"),
+        (remembering, "in a branch"),
+        (writing_through_a_choice, "chose among"),
+        (writing_under_a_choice, "chose among"),
+        (writing_through_a_row, "chose among"),
+        (catching, "catches exceptions"),
+        (crossed, "different orders"),
+        (one_address_in_two_statements, "used twice"),
+    ],
+)
+def test_what_cannot_be_merged_runs_on_worlds(model, cause):
+    """Most of these differ only in an arm that the agreement check never takes."""
+    with pytest.raises(wf.RecordingError, match=cause):
+        wf.compile(model, engine="graph")
+    assert wf.importance(model, particles=5, seed=1).engine == "worlds"
+
+
+def test_an_oversized_graph_runs_on_worlds():
+    def model():
+        for t in range(500):
+            if flip(("stop", t), 0.5):
+                return t
+        return -1
+
+    assert wf.compile(model).engine == "graph"
+    assert wf.compile(model, limits=wf.Limits(graph_nodes=1000)).engine == "worlds"
+
+
+def test_a_latent_is_not_written_into_an_argument():
+    def model(scratch):
+        np.asarray(scratch)[0] = normal()
+
+    scratch = np.zeros(2)
+    with pytest.raises(wf.ModelError, match="scratch"):
+        wf.importance(model, scratch, particles=5)
+    assert not scratch.any()
+
+
+@pytest.mark.parametrize("lookup", [lambda k: YS[k], lambda k: {0: 1, 1: 2, 2: 3}[k]])
+def test_a_lookup_that_fails_in_a_run_names_its_line(lookup):
+    def model():
+        return lookup(wf.sample("k", dist.Poisson(2)))
+
+    with pytest.raises(wf.NumericalError, match=rf"py:{lookup.__code__.co_firstlineno} is out of"):
+        wf.importance(model, particles=100, seed=1, engine="graph")
+
+
+def test_a_notebook_cell_records_and_shows_its_lines():
+    source = "def model(n):\n    if normal() > 0:\n        return YS[n]\n    return 0.0\n"
+    linecache.cache["<cell>"] = (len(source), None, source.splitlines(True), "<cell>")
+    namespace = {"__name__": "__main__", "normal": normal, "YS": YS}
+    exec(compile(source, "<cell>", "exec"), namespace)
+    assert wf.compile(namespace["model"], 0).engine == "graph"
+    with pytest.raises(wf.RecordingError, match=r"<cell>:3: .*IndexError.*\n +return YS") as caught:
+        wf.compile(namespace["model"], 7, engine="graph")
+    assert "return YS[n]" in "".join(traceback.format_exception(caught.value.__cause__))
