@@ -35,9 +35,10 @@ def branch(ys: c.Vector) -> Any:
     x = wf.sample(("x", 0), dist.Normal(0.0, 1.0))
     for t, y in enumerate(ys):
         if t > 0:
-            jump = wf.sample(("jump", t), dist.Bernoulli(c.P_JUMP))
-            rho, sd = np.where(jump, c.JUMP_RHO, c.CALM_RHO), np.where(jump, c.JUMP_SD, c.CALM_SD)
-            x = wf.sample(("x", t), dist.Normal(rho * x, sd))
+            if wf.sample(("jump", t), dist.Bernoulli(c.P_JUMP)):
+                x = wf.sample(("x", t), dist.Normal(c.JUMP_RHO * x, c.JUMP_SD))
+            else:
+                x = wf.sample(("x", t), dist.Normal(c.CALM_RHO * x, c.CALM_SD))
         wf.observe(("y", t), dist.Normal(x, 1.0), y)
     return x
 

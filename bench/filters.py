@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-STEPS = {"rw": 300, "sv": 1000}
+STEPS = {"rw": 300, "sv": 1000, "branch": 300}
 KINDS = ["tracker", "sir", "hmm", "student", "regression"]
 PARTS = ["speed", "paths", "start", "kinds"]
 Result = dict[str, Any]
@@ -78,7 +78,7 @@ def speed(args: argparse.Namespace) -> None:
     def error(result: Result) -> str:
         return f"{result['error_mean']:+.2f} ± {result['error_sd']:.2f} ({result['runs']})"
 
-    cases = [f"{name} {steps} {n}" for name, steps in STEPS.items() for n in args.particles]
+    cases = [f"{name} {STEPS[name]} {n}" for name in args.models for n in args.particles]
     results = side_by_side(args, "filter_worldfork", ["pf_numpy", "pf_numba", "pf_jax"], cases)
     table(
         "Million particle-steps a second; error of the log evidence as mean ± sd (runs)",
@@ -93,7 +93,8 @@ def speed(args: argparse.Namespace) -> None:
 def paths(args: argparse.Namespace) -> None:
     """The cost of keeping every path. Each case has a process, for its peak memory."""
     rows: list[list[object]] = []
-    for name, steps in STEPS.items():
+    for name in args.models:
+        steps = STEPS[name]
         for n in args.particles:
             case = f"{name} {steps} {n}"
             kept, bare = measure(
@@ -143,6 +144,7 @@ def main() -> None:
     cli.add_argument("--peers", default=sys.executable, help="the peers' Python interpreter")
     cli.add_argument("--gbp-usd", type=Path, help="gbp_usd.txt, from the package `particles`")
     cli.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    cli.add_argument("--models", nargs="+", choices=STEPS, default=list(STEPS))
     cli.add_argument("--particles", nargs="+", type=int, default=[100, 1000, 10_000, 100_000])
     cli.add_argument("--seconds", type=float, default=0.5, help="CPU budget of each timing")
     args = cli.parse_args()

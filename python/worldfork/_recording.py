@@ -93,7 +93,7 @@ def _record_rewritten(
     first: _Failure,
 ) -> Recorded:
     """Record through branches and the like. Any error may come from an arm that no run takes."""
-    from worldfork import _masks  # noqa: PLC0415 (most models never need it)
+    from worldfork import _masks  # most models never need it
 
     try:
         twin = _masks.twin(model)
@@ -114,7 +114,9 @@ def _record_rewritten(
         if len(session.lessons) == lessons:
             break
     reason = outcome.refusal or session.explain(outcome.error) or outcome.reason
-    frames = {frame.f_code.co_qualname for frame, _ in traceback.walk_tb(outcome.error.__traceback__)}
+    frames = {
+        frame.f_code.co_qualname for frame, _ in traceback.walk_tb(outcome.error.__traceback__)
+    }
     for name in sorted(frames & session.unrewritten.keys()):
         reason += f". The branches in {name} cannot be recorded, as {session.unrewritten[name]}"
     raise _refusal(model, reason, outcome.error) from (None if outcome.refusal else outcome.error)

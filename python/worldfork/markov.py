@@ -70,6 +70,8 @@ def _run(
     native = _core.McmcOptions()
     configure(native, options)
     native.thin = count("thin", thin)
-    prepared = prepare(model, args, options.get("engine", "auto"), options.get("limits"))
+    prepared = prepare(
+        model, args, options.get("engine", "auto"), options.get("limits"), moves=True
+    )
     with ProgressBar(options.get("progress"), method, "step") as progress, prepared.guard():
         return _core.mcmc(prepared.native, kernel, native, progress), prepared.unpack_returns

@@ -195,6 +195,6 @@ def run_filters(
         raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
     if policy._has_kernel and engine == "auto":
         engine = "worlds"
-    prepared = prepare(model, args, engine, limits)
+    prepared = prepare(model, args, engine, limits, moves=moves)
     with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
         return method(prepared.native, native, progress, *own), prepared.unpack_returns

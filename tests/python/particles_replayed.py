@@ -9,12 +9,16 @@ def value_in(post, address, particle):
     value = post[address][particle]
     if np.ndim(value) == 1:  # runs may differ in its length
         value = np.ma.compressed(value)
-    assert np.size(value) and not np.ma.is_masked(value), f"the graph lacks {address} in a run that has it"
+    assert np.size(value) and not np.ma.is_masked(value), (
+        f"the graph lacks {address} in a run that has it"
+    )
     return np.asarray(value)[()]
 
 
 def count_values(post, particle):
-    return sum(np.ma.count(np.ma.asarray(post[name])[particle : particle + 1]) for name in post.names)
+    return sum(
+        np.ma.count(np.ma.asarray(post[name])[particle : particle + 1]) for name in post.names
+    )
 
 
 def log_weights(post):

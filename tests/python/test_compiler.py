@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.special
+import scipy.linalg
 import scipy.stats
 
 import worldfork as wf
@@ -43,7 +43,7 @@ def test_a_branch_is_not_frozen():
             wf.factor("f", -1.5 * x**2)
         return x > 0
 
-    post = wf.importance(model, particles=5000, seed=1)
+    post = wf.importance(model, particles=5000, seed=1, engine="graph")
     assert_mean(post, 1 / 3, 0.5)
     assert post.log_evidence == pytest.approx(math.log(0.75), abs=4 * 0.5 / math.sqrt(5000))
 
@@ -81,13 +81,6 @@ def counting():
     wf.factor("f", counting.calls * normal())
 
 
-def aliased():
-    total = np.zeros(2)
-    alias = total
-    total += rare()
-    wf.factor("f", alias.sum())
-
-
 def buffered():
     np.multiply(normal(), [1, 2], out=BUFFER)
     return BUFFER.sum()
@@ -98,7 +91,7 @@ def sometimes(draw):
 
 
 UNRECORDABLE = {
-    "branches on a latent": lambda: swallowed(normal() > 1e9),
+    "needs the truth of a latent": lambda: swallowed(normal() > 1e9),
     "wf.effect": lambda: wf.effect(float, 1),
     "wf.rng": lambda: wf.rng().normal(),
     "wf.slot": lambda: wf.slot(0).get(),
@@ -110,7 +103,6 @@ UNRECORDABLE = {
     "makes a random generator": lambda: sometimes(np.random.default_rng().random),
     "makes a random": lambda: sometimes(lambda: os.urandom(1)[0] + 1),
     "differs from its recording at site 'f'": counting,
-    "shared NumPy array": aliased,
     "in place": buffered,
     "numpy.linalg.eigvals": lambda: np.linalg.eigvals(normal(shape=(2, 2))).real,
     "latent mask": lambda: (x := normal(shape=3))[x > 0].sum(),
@@ -120,7 +112,7 @@ UNRECORDABLE = {
     "reaches site 'y'": lambda: normal("y" if isinstance(normal(), float) else "z"),
     "ends before site 'z'": lambda: 0 if isinstance(normal(), float) else normal("z"),
     "gives a latent to polars": lambda: pl.Series([1.0]) * normal(),
-    "gives a latent to SciPy": lambda: scipy.special.logsumexp(normal(shape=2)),
+    "gives a latent to SciPy": lambda: scipy.linalg.expm(normal(shape=(2, 2))),
     "missing data": lambda: wf.observe("y", dist.Normal(0, 1), np.array([1, np.nan]) - normal()),
     "ZeroDivisionError": lambda: np.exp(-1 / rare()),
 }

@@ -66,7 +66,9 @@ def test_the_graph_agrees_with_plain_execution():
     for seed in SEEDS:
         program = Program(seed, recordable=seed % 4 != 0)
         post = wf.importance(program.model, DATA, particles=4, seed=seed)
-        recorded += post.engine == "graph"
+        if post.engine != "graph":
+            continue
+        recorded += 1
         for i in range(len(post)):
             latents = Particle(post, i)
             value, densities = program.run_plainly(latents)

@@ -125,7 +125,9 @@ class Items:
     def __getitem__(self, key: Any) -> Any:
         item = load(self._obj, key)
         # An augmented assignment stores its result, so it may work on a copy.
-        return item.copy() if isinstance(self._obj, np.ndarray | Buffer) and is_latent(key) else item
+        return (
+            item.copy() if isinstance(self._obj, np.ndarray | Buffer) and is_latent(key) else item
+        )
 
     def __delitem__(self, key: Any) -> None:
         del writable(self._obj)[key]

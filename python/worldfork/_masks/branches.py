@@ -150,7 +150,7 @@ def _depth(entry: tuple[Any, Any]) -> int:
 
 
 def fork(
-    test: Any, spot: int | None = None, variables: Variables = {}, names: Iterable[str] = ()
+    test: Any, spot: int | None = None, variables: Any = None, names: Iterable[str] = ()
 ) -> Branch | Decided:
     """Begin a branch that may assign the variables of these names."""
     condition = test if isinstance(test, bool) else truth(test)

@@ -18,7 +18,19 @@ from worldfork._symbolic.base import Deferred, Value, as_array, first_symbolic
 
 _VIEWS = (np.reshape, np.ravel, np.transpose, np.squeeze, np.swapaxes, np.expand_dims, np.flip)
 WRITERS = (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_ARITHMETIC = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+)
 _OTHER_OPERATORS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "contains")
 
 

@@ -1,7 +1,7 @@
 """What rewritten code calls in place of each function.
 
-The model's own functions are rewritten in turn. Inside a branch on a latent, any other must be known
-to change nothing that cannot be undone.
+The model's own functions are rewritten in turn. Inside a branch on a latent, any other must be
+known to change nothing that cannot be undone.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 
 from worldfork._changed import Changed
 from worldfork._core import Expr
+from worldfork._independent import independent
 from worldfork._masks import access, branches, loops
 from worldfork._masks.buffers import WRITERS, Buffer, adopt, is_latent, plain
 from worldfork._masks.journal import note_fresh, touch
@@ -31,18 +32,22 @@ from worldfork.rewrite.syntax import SUPPORT
 
 Function = Callable[..., Any]
 
-_PURE_PACKAGES = frozenset(
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PURE_PACKAGES = _words(
     "builtins math operator _operator itertools functools _functools statistics copy dataclasses "
-    "typing numpy scipy pandas polars worldfork".split()
+    "typing numpy scipy pandas polars worldfork"
 )
-_IMPURE_NAMES = frozenset(
-    "print input open next exec eval setattr delattr setitem delitem iadd at rvs".split()
-) | {function.__name__ for function in WRITERS}
-_READERS = frozenset("copy count index items keys values __getitem__ __len__ __contains__".split())
-_ARRAY_WRITERS = frozenset("fill sort put partition resize __setitem__".split())
+_IMPURE_NAMES = _words("print input open next exec eval setattr delattr setitem delitem at rvs")
+_IMPURE_NAMES |= {function.__name__ for function in WRITERS}
+_READERS = _words("copy count index items keys values __getitem__ __len__ __contains__")
+_ARRAY_WRITERS = _words("fill sort put partition resize __setitem__")
 _IMMUTABLE = (str, bytes, tuple, int, float, range, frozenset, np.generic, np.ufunc, type)
 _JOINERS = (np.concatenate, np.hstack, np.vstack, np.column_stack, np.block, np.select)
-_CALL_THEIR_ARGUMENTS = (scan, odeint, map, functools.reduce, min, max)
+_CALL_THEIR_ARGUMENTS = (scan, independent, odeint, map, functools.reduce, min, max)
 
 
 def twin(model: Function) -> Function:
@@ -115,7 +120,9 @@ def _native_method(method: Any) -> Any:
         return functools.partial(access.get, obj)
     if type(obj) is np.ndarray:
         if name in _ARRAY_WRITERS:
-            return lambda *args, **options: getattr(access.writable(obj, args), name)(*args, **options)
+            return lambda *args, **options: getattr(access.writable(obj, args), name)(
+                *args, **options
+            )
         if getattr(np, name, None) in FUNCTIONS:
             return _for_latents(method, functools.partial(FUNCTIONS[getattr(np, name)], obj))
     elif isinstance(obj, list | dict) and name not in _READERS:

@@ -90,7 +90,7 @@ class _Fold:
 
 
 class While:
-    """`while loop.test(condition):`. Unrolled turns nest, so that a counter stays a plain number."""
+    """`while loop.test(condition):`. Unrolled turns nest, so a counter stays a plain number."""
 
     def __init__(self, spot: int, variables: Variables, names: Iterable[str]) -> None:
         self._spot, self._variables = spot, {name: variables[name] for name in names}

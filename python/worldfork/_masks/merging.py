@@ -114,9 +114,9 @@ class Merger:
                 vars(merged).update(self.contents(vars(a), vars(b)))
                 self._tie(vars(merged), vars(a), vars(b))
                 return merged
-        if isinstance(a, Distribution) and isinstance(b, Distribution):
-            if (merged := Recording.choose_law(self._condition, a, b)) is not None:
-                return merged
+        laws = isinstance(a, Distribution) and isinstance(b, Distribution)
+        if laws and (merged := Recording.choose_law(self._condition, a, b)) is not None:
+            return merged
         raise Unmergeable(f"{_describe(a)} or {_describe(b)}, as a latent decides")
 
     def _tie(self, merged: object, *sources: object) -> None:

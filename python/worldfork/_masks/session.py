@@ -84,7 +84,9 @@ class Session:
             for lost in self.lost.values():
                 if f"'{lost.name}'" in str(failure):
                     what = "its result" if lost.name.startswith(".") else f"`{lost.name}`"
-                    return f"the model makes {what} {lost.cause}; only numbers can depend on a latent"
+                    return (
+                        f"the model makes {what} {lost.cause}; only numbers can depend on a latent"
+                    )
         if self.arms:
             return (
                 f"the model raises {type(failure).__name__} ({failure}) in a branch on a latent; "
@@ -141,4 +143,6 @@ def refuse(reason: str) -> NoReturn:
 def refuse_if_masked(effect: str) -> None:
     """Abandon the recording if this is inside a branch on a latent."""
     if current().arms:
-        refuse(f"{effect} in a branch on a latent, which cannot be undone; do it outside the branch")
+        refuse(
+            f"{effect} in a branch on a latent, which cannot be undone; do it outside the branch"
+        )

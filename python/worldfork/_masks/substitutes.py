@@ -28,7 +28,8 @@ _MATH_AS_NUMPY = """
 """
 _MATH = {
     **{name: UFUNCS[name] for name in _MATH_AS_NUMPY.split()},
-    **{name: elementwise[name] for name in "asin acos atan asinh acosh atanh atan2".split()},
+    **{name: elementwise[name] for name in ("asin", "acos", "atan", "atan2")},
+    **{name: elementwise[name] for name in ("asinh", "acosh", "atanh")},
     "lgamma": elementwise["gammaln"],
     "pow": UFUNCS["float_power"],
     "log": lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
@@ -99,9 +100,9 @@ def _sorted(items: Iterable[Any], **options: Any) -> Any:
 
 def _as_array(original: Function) -> Function:
     def convert(values: Any, dtype: Any = None, **options: Any) -> Value:
-        if original is not np.array and isinstance(values, Expr | Buffer) and values.ndim:
-            if dtype is None or np.dtype(dtype) == values.dtype:
-                return values
+        aliases = original is not np.array and isinstance(values, Expr | Buffer) and values.ndim
+        if aliases and (dtype is None or np.dtype(dtype) == values.dtype):
+            return values
         values = plain(values)
         if dtype is object or not is_latent(values):
             return original(values, dtype, **options)

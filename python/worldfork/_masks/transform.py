@@ -73,10 +73,16 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
             outer += node.names
         if isinstance(node, ast.Global):
             global_names.update(node.names)
-    declarations = [ast.Nonlocal(outer)] * bool(outer) + [ast.Global([*global_names])] * bool(global_names)
+    declarations = [ast.Nonlocal(outer)] * bool(outer) + [ast.Global([*global_names])] * bool(
+        global_names
+    )
     rewriter = _Rewriter(Exits(tree).stops, global_names)
     rewriter.generic_visit(tree)
-    holder = define(".holder", [], [ast.Return(ast.Tuple([*map(load, sorted({*rewriter.names, *outer}))], ast.Load()))])
+    holder = define(
+        ".holder",
+        [],
+        [ast.Return(ast.Tuple([*map(load, sorted({*rewriter.names, *outer}))], ast.Load()))],
+    )
     start: list[ast.stmt] = [*declarations]
     if rewriter.names or outer:
         cells = support("variables", load(".holder"), _constant(tuple(outer)))
@@ -118,7 +124,9 @@ class _Rewriter(ast.NodeTransformer):
         holder = ast.Module(statements, [])
         self.generic_visit(holder)
         if bound_names(statements) & self._globals:
-            holder.body.insert(0, ast.Expr(support("refuse_if_masked", _constant("assigns a global"))))
+            holder.body.insert(
+                0, ast.Expr(support("refuse_if_masked", _constant("assigns a global")))
+            )
         return holder.body
 
     def _test(self, node: ast.expr) -> ast.expr:
@@ -198,7 +206,11 @@ class _Rewriter(ast.NodeTransformer):
         return self._choice(self._test(node.test), assigned, *arms)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        return self._short_circuit(node, as_test=False) if self._may_assign else self.generic_visit(node)
+        return (
+            self._short_circuit(node, as_test=False)
+            if self._may_assign
+            else self.generic_visit(node)
+        )
 
     def _short_circuit(self, node: ast.BoolOp, *, as_test: bool) -> ast.expr:
         left, *others = node.values
@@ -208,7 +220,10 @@ class _Rewriter(ast.NodeTransformer):
             test, arms = self._test(left), [self._test(right), _constant(not conjunction)]
         else:
             value = self._temporary()
-            test, arms = ast.NamedExpr(store(value), self.visit(left)), [self.visit(right), load(value)]
+            test, arms = (
+                ast.NamedExpr(store(value), self.visit(left)),
+                [self.visit(right), load(value)],
+            )
         return self._choice(test, assigned, *(arms if conjunction else reversed(arms)))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -219,7 +234,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if len(node.ops) > 1 and self._may_assign:
             middle = self._temporary()
-            head = ast.Compare(node.left, node.ops[:1], [ast.NamedExpr(store(middle), node.comparators[0])])
+            head = ast.Compare(
+                node.left, node.ops[:1], [ast.NamedExpr(store(middle), node.comparators[0])]
+            )
             tail = ast.Compare(load(middle), node.ops[1:], node.comparators[1:])
             chain = ast.copy_location(ast.BoolOp(ast.And(), [head, tail]), node)
             return self._short_circuit(ast.fix_missing_locations(chain), as_test=False)

@@ -21,7 +21,6 @@ _OTHER_NAME = {
     "power": "pow",
     "remainder": "mod",
     "psi": "digamma",
-    "loggamma": "gammaln",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
 }
 _gammaln = elementwise["gammaln"]
@@ -39,8 +38,17 @@ def _fmod(a: Value, b: Value) -> Value:
     return np.sign(a) * (abs(a) % abs(b))
 
 
+def _gamma_sign(x: Value) -> Value:
+    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1)
+
+
 def _gamma(x: Value) -> Value:
-    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1) * np.exp(_gammaln(x))
+    return _gamma_sign(x) * np.exp(_gammaln(x))
+
+
+def _beta(a: Value, b: Value) -> Value:
+    sign = _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b)
+    return sign * np.exp(_gammaln(a) + _gammaln(b) - _gammaln(a + b))
 
 
 def _ignoring_nan(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -84,9 +92,9 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
     "erfinv": lambda x: elementwise["ndtri"]((x + 1) / 2) * math.sqrt(0.5),
     "gamma": _gamma,
     "betaln": lambda a, b: _gammaln(a) + _gammaln(b) - _gammaln(a + b),
-    "beta": lambda a, b: np.exp(_gammaln(a) + _gammaln(b) - _gammaln(a + b)),
+    "beta": _beta,
+    "loggamma": lambda x: np.where(x < 0, math.nan, _gammaln(x)),
     "erfcinv": lambda x: elementwise["ndtri"](x / 2) * -math.sqrt(0.5),
-    "rel_entr": lambda x, y: elementwise["xlogy"](x, x) - elementwise["xlogy"](x, y),
     "entr": lambda x: np.where(x < 0, -math.inf, -elementwise["xlogy"](x, x)),
 }
 

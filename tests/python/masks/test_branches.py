@@ -7,12 +7,11 @@ import traceback
 
 import numpy as np
 import pytest
-from densities import assert_passes_agree
 from scipy.stats import laplace, norm
 
 import worldfork as wf
+from densities import assert_passes_agree
 from worldfork import dist
-from worldfork.compiler import prepare
 
 YS = [4.1, 3.2, 4.4]
 COUNT = 0
@@ -178,10 +177,25 @@ def test_nuts_refuses_a_latent_that_only_some_runs_have():
         wf.nuts(sometimes)
 
 
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
 def test_moves_take_the_worlds_engine_if_the_latents_vary():
-    assert prepare(sometimes, ()).engine == "graph"
-    assert prepare(sometimes, (), moves=True).engine == "worlds"
-    assert prepare(kinked, (), moves=True).engine == "graph"
+    assert wf.compile(sometimes).engine == "graph"
+    assert wf.mh(sometimes, draws=10, warmup=10, progress=False).engine == "worlds"
+    with pytest.raises(wf.UnsupportedError, match=r"extra.*inside a branch"):
+        wf.mh(sometimes, engine="graph")
+
+
+def test_moves_on_a_graph_see_masked_and_merged_sites():
+    def model():
+        x = normal("x", 2) if (z := flip()) else normal("x", 0)
+        if z:
+            wf.observe("y", dist.Laplace(3, 1), 2.5)
+        else:
+            wf.observe("y", dist.Normal(x, 1), 2.5)
+
+    odds = 0.3 * laplace.pdf(2.5, 3) / (0.7 * norm.pdf(2.5, 0, math.sqrt(2)))
+    post = wf.mh(model, draws=5000, seed=1, engine="graph", progress=False)
+    assert post.mean("z") == pytest.approx(odds / (1 + odds), abs=4 * 0.5 / math.sqrt(3000))
 
 
 def geometric(depth=0):

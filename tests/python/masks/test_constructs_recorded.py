@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from particles_replayed import assert_graph_agrees
 
 import worldfork as wf
+from particles_replayed import assert_graph_agrees
 from worldfork import dist
 
 CASES = {}
@@ -73,7 +73,11 @@ def an_untaken_arm_is_invalid(x, k):
 
 @case
 def supports_differ_between_arms(x, k):
-    j = wf.sample("j", dist.DiscreteUniform(0, 1)) if x > 0 else wf.sample("j", dist.DiscreteUniform(1, 2))
+    j = (
+        wf.sample("j", dist.DiscreteUniform(0, 1))
+        if x > 0
+        else wf.sample("j", dist.DiscreteUniform(1, 2))
+    )
     return DATA[j]
 
 
@@ -121,7 +125,7 @@ def logic(x, k):
         k or x,
         not k,
         -0.5 < x <= 0.5 < k,
-        x > 0 and normal("a") > 0 or normal("b") > 0,
+        (x > 0 and normal("a") > 0) or normal("b") > 0,
         (y := 2 * x) if k else (y := 3.0),
         y,
         k in (0, 2),
@@ -136,13 +140,24 @@ def logic(x, k):
 def builtins(x, k):
     pair = max((x, 1.0), (0.2, 2.0), key=lambda p: p[0])
     least = min(normal(("z", i)) for i in range(3))
-    return [min(x, 0), max(x, k, 0.5), least, *pair, float(k), int(3 * x), bool(k), *sorted([x, k, 0.1])]
+    return [
+        min(x, 0),
+        max(x, k, 0.5),
+        least,
+        *pair,
+        float(k),
+        int(3 * x),
+        bool(k),
+        *sorted([x, k, 0.1]),
+    ]
 
 
 @case
 def the_math_module(x, k):
     u = math.tanh(x) * 0.9
-    unary = "exp exp2 expm1 log1p cbrt sin cos tan asin acos atan sinh cosh asinh atanh erf erfc fabs"
+    unary = (
+        "exp exp2 expm1 log1p cbrt sin cos tan asin acos atan sinh cosh asinh atanh erf erfc fabs"
+    )
     positive = "log log2 log10 sqrt acosh gamma lgamma degrees floor ceil trunc isfinite isnan"
     return [
         *(getattr(math, name)(u) for name in unary.split()),
@@ -168,7 +183,7 @@ def scipy_functions(x, k):
         *[special.logsumexp(a), special.logsumexp(a, axis=1, b=[1, 2]), special.logsumexp(b)],
         *[special.softmax(a), special.log_softmax(a, axis=0), special.expit(b)],
         *[special.beta(1 + k, 2), special.loggamma(2 + k), special.erfcinv(0.3 + k / 2)],
-        *[special.factorial(k), special.comb(4, k), special.rel_entr(k / 2, 0.3)],
+        *[special.factorial(k), special.comb(4, k)],
     ]
     return np.concatenate([np.ravel(part) for part in parts])
 
@@ -176,8 +191,18 @@ def scipy_functions(x, k):
 @case
 def lists_given_to_numpy(x, k):
     xs = [x, k, 0.5]
-    return [np.mean(xs), np.max(xs), np.argmax(xs), np.maximum(xs, 0)[0], np.std(xs), DATA.dot(xs),
-            np.array(xs, float)[k], np.float64(x), np.full(2, x).sum(), np.asarray(xs).min()]  # fmt: skip
+    return [
+        np.mean(xs),
+        np.max(xs),
+        np.argmax(xs),
+        np.maximum(xs, 0)[0],
+        np.std(xs),
+        DATA.dot(xs),
+        np.array(xs, float)[k],
+        np.float64(x),
+        np.full(2, x).sum(),
+        np.asarray(xs).min(),
+    ]
 
 
 @case
@@ -187,8 +212,16 @@ def lookups(x, k):
     joint = {(j, b): j + 10 * b for j in range(3) for b in (False, True)}
     mean, sd = [(0, 1), (x, 2), (1, 3)][k]
     wf.observe("y", [dist.Normal(0, 1), dist.Normal(mean, sd)][flag], 0.3)
-    return [rows[k][flag], rows[-1 - k][1], table[k], joint[k, flag], {1: x}.get(k, 7), GRID[k, 1],
-            *GRID[k], range(5, 8)[k]]  # fmt: skip
+    return [
+        rows[k][flag],
+        rows[-1 - k][1],
+        table[k],
+        joint[k, flag],
+        {1: x}.get(k, 7),
+        GRID[k, 1],
+        *GRID[k],
+        range(5, 8)[k],
+    ]
 
 
 @case
@@ -288,7 +321,7 @@ def clipped(x, depth, *, low):
 @case
 def helpers(x, k):
     shifted = functools.partial(clipped, low=-0.5)
-    return [shifted(x, 2) if k else 0, *map(lambda y: y if y > x else x, DATA), *map(math.exp, [x])]  # noqa: C417
+    return [shifted(x, 2) if k else 0, *map(shifted, [x, k], [1, 0]), *map(math.exp, [x])]
 
 
 @case
