@@ -163,7 +163,7 @@ Kernel hamiltonian(Selector sites, HamiltonianSettings settings) {
 Kernel hamiltonian_within_gibbs(HamiltonianSettings settings) {
   return cycle({hamiltonian(Selector::all(), settings),
                 markov::automatic_updates(
-                    Selector::all(), [](const Latent& latent) { return !has_gradient(latent); })});
+                    Selector::all(), [](const Latent& latent) { return !has_gradient(latent); }), markov::leaps(Selector::all())});
 }
 
 }  // namespace worldfork::kernels

@@ -112,6 +112,8 @@ inline double acceptance_at_rest(Walker& walker, LatentId id, Chance& chance) {
 
 /// Learns, in warm-up, whether some of `sites` are correlated; if so, moves those together.
 Kernel correlated_walk(Selector sites);
+/// Draws several of `sites` from their priors at once, as often as warm-up finds that to be of use.
+Kernel leaps(Selector sites);
 /// `kernels::automatic`'s single-site updates, on the sites that pass `filter`, which may be null.
 Kernel automatic_updates(Selector sites, Selection::Filter filter);
 

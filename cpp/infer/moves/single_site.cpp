@@ -89,7 +89,7 @@ using markov::Method;
 
 Kernel automatic(Selector sites) {
   return cycle(
-      {markov::automatic_updates(sites, nullptr), markov::correlated_walk(std::move(sites))});
+      {markov::automatic_updates(sites, nullptr), markov::leaps(sites), markov::correlated_walk(std::move(sites))});
 }
 
 Kernel prior(Selector sites, Scan scan) {

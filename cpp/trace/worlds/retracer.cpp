@@ -148,14 +148,15 @@ bool Retracer::reach_key(std::size_t next, std::size_t keys, const World& world)
 
 void Retracer::conclude(std::span<const Visit> replaced) {
   for (const Change& change : plan_.changes) {
-    if (change.kind == Change::Kind::Release || note(change.latent).reached) continue;
+    if (change.kind != Change::Kind::Set || note(change.latent).reached) continue;
     outcome.unmet = change.latent;
     outcome.log_target = -kInfinity;
     return;
   }
   for (const Visit& visit : replaced) {
-    if (visit.point == nullptr || note(visit.id()).reached || note(visit.id()).change != nullptr)
-      continue;
+    if (visit.point == nullptr || note(visit.id()).reached) continue;
+    const Change* change = note(visit.id()).change;
+    if (change != nullptr && change->kind == Change::Kind::Release) continue;
     outcome.restructured = true;
     outcome.log_reverse += log_source(visit);
   }

@@ -241,3 +241,33 @@ def test_explain_says_how_far_moves_reach():
     assert "b: the model runs from it" in wf.explain(worlds)
     with replay_only():
         assert "b: the whole model" in wf.explain(worlds)
+
+
+@engines
+def test_latents_that_a_hard_condition_ties_move_together(engine):
+    def dice():
+        a = wf.sample("a", dist.Categorical([0.1, 0.2, 0.7]))
+        b = wf.sample("b", dist.Binomial(2, 0.2))
+        wf.require(a + b == 2)
+
+    post = wf.mh(dice, engine=engine, **QUICK)
+    assert_mean(post, post["a"], wf.exact(dice).mean("a"))
+
+
+@engines
+def test_a_choice_crosses_the_gap_between_its_modes(engine):
+    def model():
+        b = wf.sample("b", dist.Bernoulli(0.3))
+        wf.sample("x", dist.Normal(10.0 * b, 0.1))
+
+    post = wf.mh(model, engine=engine, **QUICK)
+    assert_mean(post, post["b"], 0.3)
+
+
+def test_leaps_between_runs_of_different_lengths():
+    def model():
+        n = wf.sample("n", dist.DiscreteUniform(1, 3))
+        wf.require(sum(wf.sample(("k", i), dist.Binomial(3, 0.6)) for i in range(n)) == 3)
+
+    post = wf.mh(model, engine="worlds", **QUICK)
+    assert_mean(post, post["n"], wf.exact(model).mean("n"))
