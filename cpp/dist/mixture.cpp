@@ -1,7 +1,9 @@
 // Mixture, and the point mass that makes a zero-inflated or hurdle model of it.
 #include <algorithm>
+#include <iterator>
 
 #include "dist/array_family.hpp"
+#include "dist/atoms.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/categorical.hpp"
 #include "worldfork/dist/composite.hpp"
@@ -93,7 +95,8 @@ class Components {
   Shape event_;
 };
 
-/// Whether the law's `log_prob` at `x` is of a probability, not of a density.
+}  // namespace
+
 Expr has_atom_at(const Law& law, const Expr& x) {
   if (law.dtype() != DType::Real || law.family() == delta_family()) return true;
   if (law.family() == censored_family())
@@ -112,6 +115,16 @@ Expr has_atom_at(const Law& law, const Expr& x) {
   }
   return any;
 }
+
+std::vector<Expr> atom_parameters(const Law& law) {
+  const bool mixes = law.family() == mixture_family();
+  if (!mixes && law.dtype() == DType::Real && law.family() != delta_family() && law.family() != censored_family()) return {};
+  std::vector<Expr> all(law.parameters().begin(), law.parameters().end());
+  for (const Law& part : law.parts()) std::ranges::copy(atom_parameters(part), std::back_inserter(all));
+  return all;
+}
+
+namespace {
 
 /// Delta(0.0) beside counts is a count too.
 bool takes_whole_numbers(const Law& law) {

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "dist/atoms.hpp"
 #include "graph/density/joint.hpp"
 #include "graph/moves/terms.hpp"
 #include "worldfork/core/error.hpp"
@@ -80,7 +81,13 @@ struct Net::Builder {
       if (support.high.is_concrete()) variable.high = -least(-support.high);
     }
     variable.fixed_bounds = support.low.is_concrete() && support.high.is_concrete();
-    for (const Expr& bound : {support.low, support.high}) {
+    std::vector<Expr> limits;
+    if (support.kind == Support::Kind::Mixed && role == Role::Plain) {
+      limits = atom_parameters(site.law.map(std::ref(copy)));
+      if (!std::ranges::all_of(limits, &Expr::is_concrete)) net.with_moving_atoms_.push_back(net.latents_.size());
+    }
+    limits.insert(limits.end(), {support.low, support.high});
+    for (const Expr& bound : limits) {
       if (bound.is_concrete() || role != Role::Plain) continue;
       std::ranges::copy(positions(add_operand(bound), bound.size()), std::back_inserter(bounds));
     }

@@ -101,7 +101,9 @@ class Net {
   const Variable& variable(LatentId id) const { return variables_[variable_of_[id]]; }
   const Latent& latent(LatentId id) const { return latents_[id]; }
   std::optional<LatentId> id_of(const Address& address) const;
-  /// Whether the bounds of some sample's support depend on it.
+  /// Those that have both atoms and a density, with atoms that depend on other latents.
+  std::span<const LatentId> with_moving_atoms() const { return with_moving_atoms_; }
+  /// Whether the bounds of some sample's support, or its atoms, depend on it.
   bool bounds_another(LatentId id) const { return bounding_[id]; }
 
   const Wiring& wiring() const { return *wiring_; }
@@ -138,6 +140,7 @@ class Net {
   std::vector<Latent> latents_;
   std::unordered_map<Address, LatentId> ids_;
   std::vector<bool> bounding_;
+  std::vector<LatentId> with_moving_atoms_;
   std::vector<Block> blocks_;
   std::vector<Term> terms_;
   NodeId operands_ = 0;

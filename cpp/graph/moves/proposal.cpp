@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dist/atoms.hpp"
 #include "worldfork/expr/arrays.hpp"
 
 namespace worldfork::moves {
@@ -17,6 +18,12 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
   ids_.clear();
   others_.clear();
   order_.clear();
+  atoms_.clear();
+  for (const LatentId id : net_.with_moving_atoms()) {
+    const Variable& variable = net_.variable(id);
+    if (const std::uint32_t site = net_.index_of(variable.site); site < run_.end())
+      atoms_[site] = {id, atoms_at(id, Array(run_.values(variable), variable.site->shape))};
+  }
   for (const Change& change : changes) order_.push_back(&change);
   std::ranges::sort(order_, {}, &Change::latent);
   if (!std::ranges::all_of(order_, [this](const Change* change) { return apply(*change); }))
@@ -26,7 +33,8 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     after_ = run_.total(ids_);
     return std::isfinite(after_.tempered(run_.temperature));
   };
-  if (!is_possible() && !(settle(run_.end()) && is_possible())) return outcome_;
+  const bool unsettled = !is_possible() || std::ranges::any_of(atoms_, [this](const auto& entry) { return shifted(entry.first); });
+  if (unsettled && !(settle(run_.end()) && is_possible())) return outcome_;
 
   const bool known = untouched && ids_ == last_ids_;
   bool reversible = true;
@@ -88,6 +96,8 @@ bool Proposal::draw(LatentId id, bool stranded) {
   const Array value = chance_->draw(guide, net_.latent(id).batch);
   outcome_.log_forward += sum(guide.log_prob(value)).item();
   outcome_.restructured |= stranded;
+  if (const auto found = atoms_.find(net_.index_of(net_.variable(id).site)); found != atoms_.end())
+    found->second.second = atoms_at(id, value);
   return edit(id, value, true, stranded);
 }
 
@@ -104,12 +114,13 @@ bool Proposal::settle(std::size_t end) {
       const double x = run_.read(net_.terms()[term].element);
       if (!(x < kInfinity)) return term;
       if (x == -kInfinity && (run_.temperature != 0 || !net_.is_likelihood(term))) fault = term;
+      if (!fault && shifted(site_of(term))) fault = term;
     }
     return fault;
   };
   for (std::size_t from = 0; const std::optional<std::uint32_t> fault = first_fault(from);) {
     const Site& site = net_.graph().sites[site_of(*fault)];
-    outcome_.invalid = run_.read(net_.terms()[*fault].element) != -kInfinity;
+    outcome_.invalid = !(run_.read(net_.terms()[*fault].element) < kInfinity);
     if (outcome_.invalid || stranded_ == Stranded::Reject || site.kind != SiteKind::Sample)
       return false;
     const std::optional<LatentId> id = net_.id_of(site.address);
@@ -118,6 +129,17 @@ bool Proposal::settle(std::size_t end) {
     from = site_of(*fault);
   }
   return true;
+}
+
+Expr Proposal::atoms_at(LatentId id, const Expr& value) { return has_atom_at(run_.law(id), value); }
+
+bool Proposal::shifted(std::uint32_t site) {
+  const auto found = atoms_.find(site);
+  if (found == atoms_.end()) return false;
+  const auto& [id, atoms] = found->second;
+  if (std::ranges::find(ids_, id) != ids_.end()) return false;
+  const Variable& variable = net_.variable(id);
+  return all(atoms_at(id, Array(run_.values(variable), variable.site->shape)) == atoms).item() == 0;
 }
 
 void Proposal::exchange() {
@@ -139,7 +161,9 @@ bool Proposal::count_reverse() {
         sum(run_.guide(edit.latent).log_prob(Array(run_.values(variable), shape))).item();
     if (!edit.stranded) return true;
     const Array replacement({others_.data() + edit.other, variable.size}, shape);
-    return sum(run_.law(edit.latent).log_prob(replacement)).item() == -kInfinity;
+    if (sum(run_.law(edit.latent).log_prob(replacement)).item() == -kInfinity) return true;
+    const auto found = atoms_.find(net_.index_of(variable.site));
+    return found != atoms_.end() && all(atoms_at(edit.latent, replacement) == found->second.second).item() == 0;
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,9 @@ class Proposal {
   bool draw(LatentId id, bool stranded);
   /// Whether the sites before `end` have positive density, once stranded latents are drawn again.
   bool settle(std::size_t end);
+  Expr atoms_at(LatentId id, const Expr& value);
+  /// Whether the site's kept value has passed between an atom and a density, which strands it.
+  bool shifted(std::uint32_t site);
   void exchange();
   /// Adds the way back, while the run has its old values.
   bool count_reverse();
@@ -43,6 +47,8 @@ class Proposal {
   std::vector<LatentId> ids_;  // of the edits
   std::vector<double> others_, spare_;
   Indices terms_;
+  /// By site, of `Net::with_moving_atoms`: whether its latest value was at an atom when it got it.
+  std::map<std::uint32_t, std::pair<LatentId, Expr>> atoms_;
 
   // The last move's blanket is often the next one's.
   std::vector<LatentId> last_ids_;

@@ -2,6 +2,7 @@
 // keeps its old value if it can; otherwise it is drawn, and the value it had counts as dropped.
 #include "trace/worlds/retracer.hpp"
 
+#include "dist/atoms.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -22,6 +23,12 @@ const Law& source_of(const Site& site) {
 double log_source(const Visit& visit) {
   const Law& source = source_of(visit.site());
   return visit.site().proposal ? sum(source.log_prob(visit.value)).item() : visit.log_prior;
+}
+
+/// Whether two interchangeable sites both give `value` a probability, or both a density.
+bool measured_alike(const Site& a, const Site& b, const Expr& value) {
+  if (a.law.parts().empty() || a.law.support().kind != Support::Kind::Mixed) return true;
+  return all(has_atom_at(a.law, value) == has_atom_at(b.law, value)).item() != 0;
 }
 
 }  // namespace
@@ -96,11 +103,14 @@ Decision Retracer::move(const Site& site, LatentId id) {
   const bool comparable = old != nullptr && interchangeable(old->site(), site);
   if (comparable) {
     Decision kept = take(site, old->value);
-    if (kept.log_prior.item() != -kInfinity || plan_.stranded == Stranded::Reject) return kept;
+    const bool alike = measured_alike(old->site(), site, kept.value);
+    if (alike && kept.log_prior.item() != -kInfinity) return kept;
+    if (plan_.stranded == Stranded::Reject && (alike || plan_.changes.empty())) return kept;
+    if (plan_.stranded == Stranded::Reject) return {.log_weight = -kInfinity};
   }
   outcome.restructured = true;
   Decision fresh = draw(site, old);
-  if (comparable && log_density(old->site(), fresh.value).item() > -kInfinity) {
+  if (comparable && log_density(old->site(), fresh.value).item() > -kInfinity && measured_alike(old->site(), site, fresh.value)) {
     fresh.log_weight = -kInfinity;  // the way back would keep it
   }
   return fresh;

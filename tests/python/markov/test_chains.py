@@ -271,3 +271,20 @@ def test_leaps_between_runs_of_different_lengths():
 
     post = wf.mh(model, engine="worlds", **QUICK)
     assert_mean(post, post["n"], wf.exact(model).mean("n"))
+
+
+ATOMS = {
+    "censored": lambda b: dist.Censored(dist.Normal(0.0, 1.0), low=0.5 - b),
+    "tied": lambda b: dist.Mixture([0.5, 0.5], [dist.Delta(1.0 * b), dist.Normal(0.0, 3.0)]),
+    "switched": lambda b: dist.Mixture([b, 1 - b], [dist.Delta(0.0), dist.Normal(0.0, 3.0)]),
+}
+
+
+@engines
+@pytest.mark.parametrize("name", ATOMS)
+def test_a_point_mass_that_depends_on_a_latent(engine, name):
+    def model():
+        wf.sample("x", ATOMS[name](wf.sample("b", dist.Bernoulli(0.15))))
+
+    post = wf.mcmc(model, kernel=kernels.prior(), engine=engine, **QUICK)
+    assert_mean(post, post["b"], 0.15)
