@@ -100,12 +100,15 @@ class Sampler {
                         .chains = chains.size()};
     add_statistics(posterior, chains, draws);
     warn_if_interrupted(posterior, options_.chains, options_.draws);
-    if (posterior.draw_stats.contains("diverging")) warn_of_trajectories(posterior, [](double) { return "raise target_accept, or lower a fixed step_size, or reparameterise"; });
+    if (posterior.draw_stats.contains("diverging"))
+      warn_of_trajectories(posterior, [](double) {
+        return "raise target_accept, or lower a fixed step_size, or reparameterise";
+      });
     if (complete) warn_of_unmoved(posterior);
     if (const double invalid = posterior.stats["invalid_proposals"].item(); invalid > 0) {
       posterior.warnings.push_back(text(
           invalid, " proposals were rejected for an invalid parameter or a NaN or +inf weight, ",
-          "so the posterior is cut off where the model is undefined"));
+          "so the posterior is cut off where the model is undefined", example_of_invalid()));
     }
     const auto lp = posterior.draw_stats["lp"].elements();
     // Rounding alone can tell apart the chains of a flat density.
@@ -202,6 +205,16 @@ class Sampler {
     }
     for (const auto& [name, total] : totals)
       posterior.stats[name] = {static_cast<double>(total), DType::Int};
+  }
+
+  /// A walker's only warning is the site of an invalid proposal.
+  std::string example_of_invalid() const {
+    for (const Chain& chain : chains_) {
+      if (chain.counts.invalid == 0) continue;
+      const std::vector<std::string> faults = chain.walker->stats().warnings;
+      if (!faults.empty()) return ", as at " + faults.front();
+    }
+    return {};
   }
 
   void warn_of_unmoved(Posterior& posterior) {

@@ -78,8 +78,12 @@ class ColourGroup final : public Group {
     // A value outside its own support often makes a child's parameter invalid as well.
     own_.resize(count());
     log_prior(values, own_);
-    for (std::size_t i = 0; i < scores.size(); ++i)
+    for (std::size_t i = 0; i < scores.size(); ++i) {
       scores[i] = own_[i] == -kInfinity ? own_[i] : scores[i];
+      if (!std::isnan(scores[i])) continue;
+      run_.note_invalid(std::span(colour_.places).subspan(i * width_, width_),
+                        values.subspan(i * width_, width_));
+    }
   }
 
   void log_prior(std::span<const double> values, std::span<double> log_densities) override {

@@ -33,7 +33,9 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     after_ = run_.total(ids_);
     return std::isfinite(after_.tempered(run_.temperature));
   };
-  const bool unsettled = !is_possible() || std::ranges::any_of(atoms_, [this](const auto& entry) { return shifted(entry.first); });
+  const bool unsettled = !is_possible() || std::ranges::any_of(atoms_, [this](const auto& entry) {
+    return shifted(entry.first);
+  });
   if (unsettled && !(settle(run_.end()) && is_possible())) return outcome_;
 
   const bool known = untouched && ids_ == last_ids_;
@@ -121,6 +123,7 @@ bool Proposal::settle(std::size_t end) {
   for (std::size_t from = 0; const std::optional<std::uint32_t> fault = first_fault(from);) {
     const Site& site = net_.graph().sites[site_of(*fault)];
     outcome_.invalid = !(run_.read(net_.terms()[*fault].element) < kInfinity);
+    if (outcome_.invalid) run_.note_invalid();
     if (outcome_.invalid || stranded_ == Stranded::Reject || site.kind != SiteKind::Sample)
       return false;
     const std::optional<LatentId> id = net_.id_of(site.address);
@@ -163,7 +166,8 @@ bool Proposal::count_reverse() {
     const Array replacement({others_.data() + edit.other, variable.size}, shape);
     if (sum(run_.law(edit.latent).log_prob(replacement)).item() == -kInfinity) return true;
     const auto found = atoms_.find(net_.index_of(variable.site));
-    return found != atoms_.end() && all(atoms_at(edit.latent, replacement) == found->second.second).item() == 0;
+    return found != atoms_.end() &&
+           all(atoms_at(edit.latent, replacement) == found->second.second).item() == 0;
   });
 }
 

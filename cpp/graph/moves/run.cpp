@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "worldfork/expr/arrays.hpp"
@@ -61,6 +62,12 @@ void Run::write(LatentId id, std::span<const double> values) {
   ++version_;
   if (written_.empty() || written_.back() != id) written_.push_back(id);
   if (written_.size() > kMostWritten) rewrite();
+}
+
+void Run::note_invalid(std::span<const std::uint32_t> places, std::span<const double> values) {
+  if (!std::has_single_bit(++invalid_notes_)) return;
+  invalid_state_ = state_;
+  for (std::size_t i = 0; i < places.size(); ++i) invalid_state_[places[i]] = values[i];
 }
 
 std::span<double> Run::rewrite() {

@@ -28,6 +28,7 @@ class Run {
   explicit Run(std::shared_ptr<const Net> net);
 
   const Net& net() const { return *net_; }
+  const std::shared_ptr<const Net>& shared_net() const { return net_; }
   double temperature = 1;
   /// The target has the sites before this one.
   std::size_t end() const { return end_; }
@@ -42,6 +43,12 @@ class Run {
   void write(LatentId id, std::span<const double> values);
   /// For a change to any part of the state, made before the next call.
   std::span<double> rewrite();
+
+  /// Notes that the state would be invalid with `values` at `places`. Ever fewer notes are kept.
+  void note_invalid(std::span<const std::uint32_t> places = {},
+                    std::span<const double> values = {});
+  /// One such state, from the later half of them; empty if there was none.
+  const std::vector<double>& invalid_state() const { return invalid_state_; }
 
   double read(Element element);
   /// The law of some members of a block, along a new first axis unless it has only one.
@@ -81,6 +88,8 @@ class Run {
   std::size_t end_;
   std::vector<double> state_;
   std::uint64_t version_ = 1;
+  std::vector<double> invalid_state_;
+  std::size_t invalid_notes_ = 0;
 
   // An element is known if it was computed since its set last changed, and since `rewritten_`.
   std::vector<Cell> cells_;

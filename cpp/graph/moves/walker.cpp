@@ -122,6 +122,11 @@ PopulationStats NetWalker::stats() const {
     stats.barriers += site.barrier ? 1 : 0;
     stats.missing += site.missing;
   }
+  if (!run_.invalid_state().empty()) {
+    NetWalker witness(run_.shared_net(), options_);
+    std::ranges::copy(run_.invalid_state(), witness.run_.rewrite().begin());
+    if (const std::optional<std::string> fault = witness.fault()) stats.warnings.push_back(*fault);
+  }
   return stats;
 }
 

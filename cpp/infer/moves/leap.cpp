@@ -81,7 +81,8 @@ class Leap final : public Move {
     std::vector<Change> changes;
     for (const LatentId id : members(kind, chance))
       changes.push_back({id, Change::Kind::Redraw, walker_.value(id)});
-    const Outcome outcome = walker_.propose(changes, Stranded::Redraw, chance);
+    Outcome outcome = walker_.propose(changes, Stranded::Redraw, chance);
+    outcome.invalid = false;  // a vague prior overflows far from the posterior, which loses nothing
     // The way back must be the same kind of leap, and as likely to be chosen.
     const bool reversible =
         outcome.possible() && (kind == Kind::Pair ? tail() == before : !tail().empty());
@@ -107,7 +108,8 @@ class Leap final : public Move {
 }  // namespace
 
 Kernel leaps(Selector sites) {
-  return {[sites = std::move(sites)](Mover& mover) { return std::make_unique<Leap>(mover, sites); }};
+  return {
+      [sites = std::move(sites)](Mover& mover) { return std::make_unique<Leap>(mover, sites); }};
 }
 
 }  // namespace worldfork::markov

@@ -105,12 +105,14 @@ Decision Retracer::move(const Site& site, LatentId id) {
     Decision kept = take(site, old->value);
     const bool alike = measured_alike(old->site(), site, kept.value);
     if (alike && kept.log_prior.item() != -kInfinity) return kept;
+    // With no changes the caller is `gfi::update`, which keeps every value.
     if (plan_.stranded == Stranded::Reject && (alike || plan_.changes.empty())) return kept;
     if (plan_.stranded == Stranded::Reject) return {.log_weight = -kInfinity};
   }
   outcome.restructured = true;
   Decision fresh = draw(site, old);
-  if (comparable && log_density(old->site(), fresh.value).item() > -kInfinity && measured_alike(old->site(), site, fresh.value)) {
+  if (comparable && log_density(old->site(), fresh.value).item() > -kInfinity &&
+      measured_alike(old->site(), site, fresh.value)) {
     fresh.log_weight = -kInfinity;  // the way back would keep it
   }
   return fresh;

@@ -153,7 +153,7 @@ def test_an_invalid_parameter_is_a_counted_rejection(engine):
         scale = wf.sample("scale", dist.Normal(1.0, 1.0))
         wf.sample("x", dist.Normal(0.0, scale))
 
-    with pytest.warns(wf.InferenceWarning, match="invalid parameter"):
+    with pytest.warns(wf.InferenceWarning, match="invalid parameter.* as at site 'x'"):
         post = wf.mh(model, engine=engine, **QUICK)
     assert post.stats["invalid_proposals"] > 0
     assert_mean(post, post["scale"], 1.2876)
