@@ -117,6 +117,7 @@ class Redraw final : public Joint {
   void step(Chance& chance) override {
     members_ = selection_.ids();
     std::vector<Change> changes;
+    changes.reserve(members_.size());
     for (const LatentId id : members_) changes.push_back({id, Change::Kind::Redraw});
     if (!changes.empty()) attempt(changes, 0, chance);
   }
@@ -369,6 +370,7 @@ Kernel block_gibbs(std::vector<Selector> groups, std::optional<double> scale, Sc
   markov::check_positive("block_gibbs", "scale", scale);
   if (groups.empty()) fail(Cause::Option, "block_gibbs needs at least one group");
   std::vector<Kernel> parts;
+  parts.reserve(groups.size());
   for (Selector& group : groups) {
     parts.push_back({[sites = std::move(group), scale](Mover& mover) -> std::unique_ptr<Move> {
       if (scale) return std::make_unique<markov::BlockWalk>(mover, sites, "block_gibbs", scale, 1);

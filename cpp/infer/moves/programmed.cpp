@@ -142,7 +142,7 @@ class Involutive final : public Move {
       const Site site =
           sample_site(name, {}, law, batch.rank() > 0 ? std::optional(batch) : std::nullopt);
       check_parameters(site);
-      const Array value = value_of(site).as(law.dtype());
+      Array value = value_of(site).as(law.dtype());
       total += log_density(site, value).item();
       return value;
     });

@@ -71,7 +71,7 @@ std::optional<std::string> PathWalker::start(Key key, const SiteValues& given) {
   if (!outcome.possible()) return outcome.invalid ? fault_ : engine_->last_zero_weight();
   accept();
   if (const Address* name = values.unused()) {
-    const std::string complaint =
+    std::string complaint =
         text("a starting value is given for ", *name, ", which is not a latent of the model");
     if (++starts_without_given_ < kMostStartsWithoutGiven) return complaint;
     fail(Cause::Option, complaint);

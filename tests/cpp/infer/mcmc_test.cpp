@@ -20,7 +20,8 @@ void expect_mean(std::span<const double> draws, double expected) {
   double squares = 0;
   for (std::size_t b = 0; b < kBatches; ++b) {
     const auto batch = draws.subspan(b * length, length);
-    const double error = std::accumulate(batch.begin(), batch.end(), 0.0) / static_cast<double>(length) - expected;
+    const double error =
+        std::accumulate(batch.begin(), batch.end(), 0.0) / static_cast<double>(length) - expected;
     sum += error / kBatches;
     squares += error * error / kBatches;
   }
@@ -52,7 +53,8 @@ TEST(Mcmc, ChangingDimensionsAndOwningFrames) {
 
 TEST(Mcmc, AMoveRunsFromItsOwnSite) {
   const auto model = worlds_model(kWalk);
-  if (explain_moves(*model).find("whole model") != std::string::npos) GTEST_SKIP() << "stacks cannot be copied";
+  if (explain_moves(*model).find("whole model") != std::string::npos)
+    GTEST_SKIP() << "stacks cannot be copied";
   const auto walker = model->walker({});
   find_start(*walker, {}, {1});
   Mover mover(kernels::prior(Selector::name({"x", 2})), *walker);
@@ -67,11 +69,14 @@ TEST(Mcmc, AMoveRunsFromItsOwnSite) {
 TEST(Mcmc, AnIndependentRegionRunsOneKey) {
   const std::vector<double> ys(50, 0.5);
   const auto model = [&](auto& c) {
-    const auto zs = c.independent("unit", [](auto& inner, double y) {
-      const auto z = inner.sample("z", Bernoulli{0.3});
-      inner.observe("y", Normal{2.0 * z - 1.0, 1.0}, y);
-      return z;
-    }, ys);
+    const auto zs = c.independent(
+        "unit",
+        [](auto& inner, double y) {
+          auto z = inner.sample("z", Bernoulli{0.3});
+          inner.observe("y", Normal{2.0 * z - 1.0, 1.0}, y);
+          return z;
+        },
+        ys);
     return zs.back();
   };
   const McmcOptions options{.draws = 100, .warmup = 0, .chains = 1, .seed = 1};
@@ -79,8 +84,10 @@ TEST(Mcmc, AnIndependentRegionRunsOneKey) {
   const Array zs = posterior[Address("unit", "z")];
   expect_mean(zs.elements(), 0.538102);
   EXPECT_LT(posterior.stats.at("sites_run").item(), 5 * 50 * 100);
-  for (std::size_t draw = 0; draw < 100; ++draw) EXPECT_EQ(posterior.returned<int>(draw), zs[50 * draw + 49]);
-  expect_mean(mcmc(compile(model), kernels::gibbs(), options)[Address("unit", "z")].elements(), 0.538102);
+  for (std::size_t draw = 0; draw < 100; ++draw)
+    EXPECT_EQ(posterior.returned<int>(draw), zs[50 * draw + 49]);
+  expect_mean(mcmc(compile(model), kernels::gibbs(), options)[Address("unit", "z")].elements(),
+              0.538102);
 }
 
 TEST(Mcmc, TuningCarriesAChainOn) {
@@ -93,7 +100,8 @@ TEST(Mcmc, TuningCarriesAChainOn) {
   const Tuning tuning = first.tuning();
 
   SiteValues values;
-  for (const LatentId id : walker->latents()) values.emplace_back(walker->latent(id).address, walker->value(id));
+  for (const LatentId id : walker->latents())
+    values.emplace_back(walker->latent(id).address, walker->value(id));
   const auto twin = model->walker({});
   find_start(*twin, values, {3});
   Mover second(kernels::automatic(), *twin, {.tuning = tuning});
@@ -109,7 +117,8 @@ TEST(Mcmc, TuningCarriesAChainOn) {
 // Moves alone take prior draws to the target at a barrier, from which the runs then go on.
 void expect_revision(const Model& model) {
   constexpr std::size_t kLanes = 400;
-  const auto runs = model.populate({.size = kLanes, .key = {1}, .watch = Selector::all(), .movable = Selector::all()});
+  const auto runs = model.populate(
+      {.size = kLanes, .key = {1}, .watch = Selector::all(), .movable = Selector::all()});
   std::vector<double> log_weights(kLanes);
   runs->advance({.log_weight = log_weights});
   runs->advance({.log_weight = log_weights});
