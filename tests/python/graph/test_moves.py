@@ -244,7 +244,7 @@ def test_a_conditional_has_the_gradient_of_the_joint(temperature):
         return log_joint(hierarchy, values, temperature) + theta[3]
 
     theta = conditional.get()
-    other = theta + [0.3, -0.2, 0.1, 0.5]
+    other = theta + np.array([0.3, -0.2, 0.1, 0.5])
     value, slopes = conditional.gradient(other)
     assert value - conditional.gradient(theta)[0] == pytest.approx(plain(other) - plain(theta))
     differences = [(plain(other + h) - plain(other - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
