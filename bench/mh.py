@@ -78,7 +78,9 @@ def local_move(size, moves=500_000):
     for sites in ([("x", size // 2 + t) for t in range(-FEW // 2, FEW // 2)], "x"):
         kernel = kernels.random_walk(sites, scale=1, scan="random")
         options = {"kernel": kernel, "draws": 1, "warmup": 0, "keep": (), "seed": 0}
-        _, short, long = (timed(wf.mcmc, model, thin=n, **options)[0] for n in (1, moves, 3 * moves))
+        _, short, long = (
+            timed(wf.mcmc, model, thin=n, **options)[0] for n in (1, moves, 3 * moves)
+        )
         costs.append((long - short) / (2 * moves) * 1e6)
     return costs
 
