@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from worldfork._catching import caught_arithmetic_error, guarded_lines, is_guarded, partial_lines
 from worldfork.errors import RecordingError
 
 _MOST_OBJECTS = 5_000
@@ -17,9 +18,6 @@ _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "w
 _GENERATOR_MAKERS = frozenset(
     {"default_rng", "Generator", "RandomState", "SeedSequence", "Random", "SystemRandom"}
     | {"urandom", "secrets", "randbelow", "randbits", "uuid4"}
-)
-_ARITHMETIC_ERRORS = frozenset(
-    {"ArithmeticError", "FloatingPointError", "LinAlgError", "OverflowError", "ZeroDivisionError"}
 )
 _CURE = "a recording would freeze its draws; draw with wf.sample instead"
 
@@ -33,26 +31,12 @@ def _is_library(obj: Any) -> bool:
     return is_library(obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__)
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """`code`, and that of each function inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _caught_arithmetic_error(code: types.CodeType) -> str | None:
-    """The place and the name of the first that an `except` clause of `code` names."""
-    if _ARITHMETIC_ERRORS.isdisjoint(code.co_names):
-        return None
-    found = None
-    for step in dis.get_instructions(code):
-        if step.opname == "CHECK_EXC_MATCH" and found:
-            return found
-        if step.opcode in dis.hasname and step.argval in _ARITHMETIC_ERRORS and step.positions:
-            found = f"{code.co_filename}:{step.positions.lineno}: the model catches {step.argval}"
-        elif not step.opname.startswith(("LOAD_", "BUILD_TUPLE")):
-            found = None
-    return None
+            yield from nested_codes(constant)
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -71,6 +55,7 @@ class Reach:
         self._objects: dict[int, Any] = {}
         self._making_lines: dict[types.CodeType, set[int | None]] = {}
         self._catching: dict[types.CodeType, str] = {}
+        self._guarded: dict[types.CodeType, set[int | None]] = {}
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
             obj = pending.popleft()
@@ -93,7 +78,7 @@ class Reach:
         return gc.get_referents(obj)
 
     def _named_by(self, function: types.FunctionType) -> list[Any]:
-        codes = list(_codes(function.__code__))
+        codes = list(nested_codes(function.__code__))
         names = {name for code in codes for name in code.co_names}
         found: list[tuple[str, Any]] = []
 
@@ -124,8 +109,10 @@ class Reach:
 
         makers = _GENERATOR_MAKERS | {name for name, value in found if _is_maker(value)}
         for code in codes:
-            if caught := _caught_arithmetic_error(code):
+            if caught := caught_arithmetic_error(code):
                 self._catching[code] = caught
+            if lines := guarded_lines(code):
+                self._guarded[code] = lines
             if not makers.isdisjoint(code.co_names + code.co_freevars):
                 self._making_lines[code] = {
                     step.positions.lineno
@@ -184,20 +171,28 @@ class Reach:
         def on_call(frame: types.FrameType, *_: Any) -> Any:
             if frame.f_code in self._catching:
                 caught.add(self._catching[frame.f_code])
-            return on_line if frame.f_code in self._making_lines else None
+            may_raise = (
+                self._guarded
+                and not is_library(frame.f_globals.get("__name__"))
+                and partial_lines(frame.f_code)
+            )
+            return on_line if may_raise or frame.f_code in self._making_lines else None
 
         def on_line(frame: types.FrameType, event: str, _: Any) -> Any:
-            if event == "line" and frame.f_lineno in self._making_lines[frame.f_code]:
-                made.append(f"{frame.f_code.co_filename}:{frame.f_lineno}")
-            return None if made else on_line
+            code, line = frame.f_code, frame.f_lineno
+            if event == "line" and line in self._making_lines.get(code, ()):
+                made.append(f"{code.co_filename}:{line}")
+            if event == "line" and line in partial_lines(code) and is_guarded(frame, self._guarded):
+                caught.add(f"{code.co_filename}:{line}: the model catches what this line may raise")
+            return None if made or caught else on_line
 
         advanced, tracer = self.watch_generators(), sys.gettrace()
-        if self._making_lines or self._catching:
+        if tracing := self._making_lines or self._catching or self._guarded:
             sys.settrace(on_call)
         try:
             yield
         finally:
-            if self._making_lines or self._catching:
+            if tracing:
                 sys.settrace(tracer)
         if caught:
             raise RecordingError(

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType
@@ -16,6 +17,7 @@ from typing import Any
 
 from worldfork._frames import copying, support
 from worldfork._frames.outside import Outside
+from worldfork._frames.routes import Routes
 from worldfork._frames.transform import INDIRECTLY, SITES, Routine, is_body, routine
 from worldfork._state import shared_objects
 from worldfork.rewrite import NotRewritable
@@ -50,10 +52,17 @@ class Plan:
 
     def routine(self, function: FunctionType) -> Routine | None:
         try:
-            return routine(function)
+            form = routine(function)
         except NotRewritable as refusal:
             self._refusals[function.__code__] = str(refusal)
             return None
+        if not form.names_site and self._routes.leads_to_site(function.__code__):
+            return form._replace(names_site=True)
+        return form
+
+    @functools.cached_property
+    def _routes(self) -> Routes:
+        return Routes(self.outside_objects)
 
     def rule(self, kind: type) -> copying.Rule:
         if issubclass(kind, type):

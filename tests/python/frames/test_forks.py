@@ -259,6 +259,54 @@ def test_a_helper_that_seldom_has_a_barrier():
     assert sorted(outcome.value for outcome in every_path(model)) == [0, 1, 1, 1, 2, 2, 2, 3]
 
 
+def test_a_seldom_route_to_a_barrier_needs_no_replay():
+    def report(x):
+        wf.observe("y", dist.Normal(x, 0.3), 1.0)
+
+    def step(t, x):
+        if t == 300:
+            report(x)
+
+    def model():
+        x = wf.sample("x", dist.Normal(0, 1))
+        for t in range(302):
+            step(t, x)
+        wf.observe("z", dist.Normal(x, 1), 1.0)
+
+    assert wf.smc(model, particles=50, engine="worlds", seed=1).stats["replayed_sites"] == 0
+
+
+def walk(steps, log):
+    x = 0.0
+    for t in range(steps):
+        log.append(t)
+        x = wf.sample(("x", t), dist.Normal(x, 1))
+        wf.observe(("y", t), dist.Normal(x, 0.5), 0.0)
+
+
+def steps_run(infer, **options):
+    """How often each step of `walk` runs."""
+    log = wf.shared([])
+    infer(walk, 30, log, engine="worlds", seed=1, **options)
+    return np.bincount(log)
+
+
+def test_mh_starts_from_a_kept_frame():
+    def extra(draws):
+        return steps_run(wf.mh, draws=draws, warmup=0, chains=1)
+
+    counts = extra(40) - extra(20)
+    assert counts[0] < counts[15] / 5
+
+
+def test_rejuvenation_starts_from_a_kept_frame():
+    def extra(moves):
+        return steps_run(wf.smc, particles=20, rejuvenate=moves, lag=2, resample_threshold=1)
+
+    counts = extra(2) - extra(1)
+    assert counts[0] <= counts[15] / 2
+
+
 def test_recursion_goes_as_deep_as_in_plain_python():
     def descend(depth):
         return bit("bottom") if depth == 0 else 1 + descend(depth - 1)
