@@ -9,6 +9,7 @@
 
 #include "bindings/convert.hpp"
 #include "bindings/frames.hpp"
+#include "bindings/tap.hpp"
 #include "graph/trial_values.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -99,7 +100,7 @@ class Visitor {
   Expr midway(Site site) {
     if (run_.stopped()) return {};
     if (run_.frames != nullptr) run_.frames->set_midway(true);
-    Expr value = run_.visit(std::move(site));
+    Expr value = reach(run_, std::move(site));
     if (run_.frames != nullptr) run_.frames->set_midway(false);
     return value;
   }
@@ -110,7 +111,7 @@ class Visitor {
     if (run_.frames != nullptr && site_.kind != SiteKind::Observe) {
       run_.frames->set_result(from_expr(result));
     }
-    run_.visit(std::move(site));
+    reach(run_, std::move(site));
     return result;
   }
 
@@ -144,7 +145,7 @@ Expr visit_sample(Run& run, const Site& site, const Given& given) {
   if (datum.missing == datum.present->size()) {
     datum.barrier = false;
     visitor.midway(datum);
-    return run.stopped() ? Expr() : run.visit(site);
+    return run.stopped() ? Expr() : reach(run, site);
   }
   Site latent = site;
   latent.address = visitor.part("missing");

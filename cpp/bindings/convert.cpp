@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "bindings/tap.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -22,6 +23,8 @@ void append_name(Address& address, nb::handle name) {
     address.append(Part(nb::cast<std::string_view>(name)));
   } else if (PyTuple_Check(name.ptr())) {
     for (const nb::handle part : name) append_name(address, part);
+  } else if (const auto mark = PyLong_Check(name.ptr()) ? std::nullopt : counter_mark(name)) {
+    address.append(Part(*mark));
   } else if (PyIndex_Check(name.ptr())) {
     const Py_ssize_t number = PyNumber_AsSsize_t(name.ptr(), PyExc_OverflowError);
     if (number == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();

@@ -5,6 +5,7 @@
 
 #include "bindings/generator.hpp"
 #include "bindings/likeness.hpp"
+#include "bindings/tap.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -153,6 +154,7 @@ void Execution::needs_world(std::string_view feature) {
 }
 
 nb::object Execution::rng() {
+  if (tap != nullptr) tap->check_generator();
   if (!generator_.is_valid()) {
     Words words{&runtime(), Rng({runtime().random_word()})};
     generator_ = make_generator([words]() mutable { return words.next(); });

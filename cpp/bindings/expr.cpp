@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bindings/convert.hpp"
+#include "bindings/tap.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -155,7 +156,11 @@ PyType_Slot entry(int id, Function* function) {
 
 void bind_refusals(nb::class_<Expr>& type) {
   const auto refusal = [&](const char* name, const char* reason) {
-    type.def(name, [reason](const Expr& x, const nb::args&) -> nb::object { refuse(x, reason); });
+    type.def(name, [name, reason](const Expr& x, const nb::args& arguments) -> nb::object {
+      const nb::object known = assume(x, name);
+      if (!known.is_valid()) refuse(x, reason);
+      return known.attr(name)(*arguments);
+    });
   };
   refusal("__bool__",
           "needs the truth of a latent where no mask can stand for it; use an if statement, a "

@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "bindings/tap.hpp"
 
 NB_MODULE(_core, m) {
   using namespace worldfork::bindings;
@@ -13,6 +14,7 @@ NB_MODULE(_core, m) {
   bind_density(m);
   bind_model(m);
   bind_walker(m);
+  bind_tap(m);
   bind_recording(m);
   bind_odeint(m);
   bind_posterior(m);
@@ -27,6 +29,7 @@ NB_MODULE(_core, m) {
   bind_gfi(m);
   bind_alteration(m);
   bind_smc(m);
+  bind_online(m);
   bind_mcmc(m);
   bind_particle_mcmc(m);
   bind_hamiltonian(m);

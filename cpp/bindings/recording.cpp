@@ -12,9 +12,10 @@
 
 #include "bindings/convert.hpp"
 #include "bindings/expr.hpp"
-#include "bindings/recording.hpp"
 #include "bindings/law.hpp"
+#include "bindings/recording.hpp"
 #include "bindings/run.hpp"
+#include "bindings/tap.hpp"
 #include "graph/closure.hpp"
 #include "graph/density/density.hpp"
 #include "worldfork/core/error.hpp"
@@ -211,6 +212,7 @@ void bind_recording(nb::module_& m) {
           "movable",
           [](const SharedGraph& self) { return find_occasional(self.graph->sites) == nullptr; },
           "Whether every run has the same latents and deterministics, as Markov moves need.")
+      .def("step", [](const SharedGraph& self, const Tap& tap) { return tap.compile(self.graph); })
       .def("plain_density",
            [](const SharedGraph& self) { return joint::plain_density(self.graph); })
       .def("model", [](const SharedGraph& self) { return graph_model(self.graph); });
@@ -224,18 +226,27 @@ void bind_recording(nb::module_& m) {
       .def("begin_else", [](Recording& self) { self.recorder.begin_else(); })
       .def("end_branch", [](Recording& self) { self.recorder.end_branch(); })
       .def("loop", &Recording::loop)
-      .def("placeholder", [](Recording& self, nb::handle value) {
-             return from_expr(placeholder(self.recorder.tape(), to_expr(value))); })
-      .def("bounds", [](const Recording& self, nb::handle value) {
+      .def("placeholder",
+           [](Recording& self, nb::handle value) {
+             return from_expr(placeholder(self.recorder.tape(), to_expr(value)));
+           })
+      .def("bounds",
+           [](const Recording& self, nb::handle value) {
              const Interval known = self.recorder.bounds(to_expr(value));
-             return nb::make_tuple(known.low, known.high); })
-      .def("refuse", [](Recording& self, std::string_view reason) {
-             self.recorder.tape()->refuse(at_model_line(reason)); },
-           nb::sig("def refuse(self, reason: str, /) -> typing.NoReturn"))
+             return nb::make_tuple(known.low, known.high);
+           })
+      .def(
+          "refuse",
+          [](Recording& self, std::string_view reason) {
+            self.recorder.tape()->refuse(at_model_line(reason));
+          },
+          nb::sig("def refuse(self, reason: str, /) -> typing.NoReturn"))
       .def_prop_ro("sites", [](const Recording& self) { return self.recorder.sites().size(); })
       .def_prop_ro("nodes", [](const Recording& self) { return self.recorder.tape()->size(); })
-      .def_static("choose_law", [](const Expr& condition, nb::handle a, nb::handle b) {
-             return from_law(choose_law(condition, to_law(a), to_law(b)).value_or(Law())); })
+      .def_static("choose_law",
+                  [](const Expr& condition, nb::handle a, nb::handle b) {
+                    return from_law(choose_law(condition, to_law(a), to_law(b)).value_or(Law()));
+                  })
       .def("finish", &Recording::finish)
       .def("close", [](Recording& self) { self.recorder.close(); })
       .def_ro("scanned", &Recording::scanned)

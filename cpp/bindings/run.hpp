@@ -33,6 +33,7 @@ struct Naming {
 };
 
 class Frames;
+class Tap;
 
 /// An interpreter of Python models. Derive from it, define `visit`, and run the model with `call`.
 class Run : public Interpreter {
@@ -42,6 +43,8 @@ class Run : public Interpreter {
   const char* busy_with = nullptr;
   /// Null unless the model runs on resumable frames.
   Frames* frames = nullptr;
+  /// Null unless the run is one push of a live model.
+  Tap* tap = nullptr;
 
   /// Calls `model(*args)` with this as the current run of the thread. No site is ever lost: it
   /// fails if the model caught the error of a site, or a thread with no run called one meanwhile.

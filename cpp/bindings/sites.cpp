@@ -7,6 +7,7 @@
 #include "bindings/convert.hpp"
 #include "bindings/law.hpp"
 #include "bindings/run.hpp"
+#include "bindings/tap.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -36,7 +37,9 @@ nb::object in_run(const char* what, const Body& body) {
 /// Where a site is, and the conversion of its arguments with errors that say so.
 struct Place {
   Place(Run& run, nb::handle name, nb::handle parents = Py_None)
-      : location(caller_location()), address(run.naming.resolve(name, location)) {
+      : location(run.tap != nullptr ? run.tap->location() : caller_location()),
+        address(run.naming.resolve(name, location)) {
+    if (run.tap != nullptr && name.is_none()) run.tap->number(address);
     if (!parents.is_none()) declare(run.naming, parents);
   }
 
@@ -72,7 +75,7 @@ struct Place {
 
 Expr visit(Run& run, Site site) {
   std::optional<Expr> given = visit_altered(run, site);
-  return given ? std::move(*given) : run.visit(std::move(site));
+  return given ? std::move(*given) : reach(run, std::move(site));
 }
 
 nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal,
@@ -104,7 +107,7 @@ nb::object factor(nb::handle name, nb::handle log_weight, bool barrier, nb::hand
   return in_run("factor", [&](Run& run) {
     Place at(run, name, parents);
     const Expr value = at.read(to_expr, log_weight);
-    run.visit(factor_site(std::move(at.address), at.location, value, barrier));
+    reach(run, factor_site(std::move(at.address), at.location, value, barrier));
     return nb::none();
   });
 }
@@ -113,7 +116,7 @@ nb::object require(nb::handle condition) {
   return in_run("require", [&](Run& run) {
     Place at(run, nb::none());
     const Expr holds = abs(at.read(to_expr, condition)) > 0.0;  // None and NaN do not hold
-    run.visit(factor_site(std::move(at.address), at.location, where(all(holds), 0.0, -kInfinity)));
+    reach(run, factor_site(std::move(at.address), at.location, where(all(holds), 0.0, -kInfinity)));
     return nb::none();
   });
 }
@@ -124,7 +127,7 @@ nb::object deterministic(nb::handle name, nb::handle value, nb::handle parents) 
     const Expr recorded = at.read(to_expr, value);
     Site site = deterministic_site(std::move(at.address), at.location, recorded);
     if (const std::optional<Expr> given = visit_altered(run, site)) return from_expr(*given);
-    run.visit(std::move(site));
+    reach(run, std::move(site));
     return nb::borrow(value);
   });
 }
@@ -139,7 +142,8 @@ nb::object rng() {
 nb::object perform(nb::handle action, int line, nb::handle file) {
   const auto body = [&](Run& run) {
     run.needs_world("effect");
-    return run.effect(action, {intern_file_name(file), line});
+    const auto act = [&] { return run.effect(action, {intern_file_name(file), line}); };
+    return run.tap != nullptr ? run.tap->once(act) : act();
   };
   Run* const run = Run::current();
   if (run == nullptr || !run->stopped()) return in_run("effect", body);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "infer/sinks.hpp"
+#include "trace/journal.hpp"
 #include "worldfork/infer/statistics.hpp"
 
 namespace worldfork {
@@ -102,6 +103,38 @@ void FilterLog::refresh(Population& population) {
   Sieve sieve(Selector::where(is_held), lanes_, *this);
   population.paths(sieve);
   for (Held& held : held_) held.fresh = false;
+}
+
+std::vector<Generation> FilterLog::save() const {
+  std::vector<Generation> state{means_.generations()[0], sds_.generations()[0], {lanes_}, {lanes_}};
+  for (const Held& held : held_) {
+    Column column{held.address, held.kind, held.shape, held.dtype, held.present.empty(), {}, {}};
+    if (column.dense) column.values = held.values;
+    for (Lane lane = 0; lane < held.present.size(); ++lane) {
+      if (held.present[lane] == 0) continue;
+      column.rows.push_back(lane);
+      for (std::size_t e = 0; e < held.shape.size(); ++e) {
+        column.values.push_back(held.values[e * lanes_ + lane]);
+      }
+    }
+    state[held.fresh ? 3 : 2].columns.push_back(std::move(column));
+  }
+  return state;
+}
+
+void FilterLog::load(std::span<const Generation> state) {
+  for (const Column& column : state[0].columns) {
+    deliver(column, means_);
+    // Only the order of the barriers' numbers counts.
+    const Part last = column.address.parts().back();
+    if (!last.is_word() && last.number() >= 0) {
+      barriers_ = std::max(barriers_, static_cast<std::size_t>(last.number()) + 1);
+    }
+  }
+  for (const Column& column : state[1].columns) deliver(column, sds_);
+  for (const Column& column : state[2].columns) deliver(column, *this);
+  for (Held& held : held_) held.fresh = false;
+  for (const Column& column : state[3].columns) deliver(column, *this);
 }
 
 Filtered FilterLog::result() const { return {Draws(means_), Draws(sds_)}; }

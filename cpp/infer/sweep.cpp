@@ -121,6 +121,21 @@ bool Sweep::try_advance() {
   return at_barrier;
 }
 
+void Sweep::save(Balance& balance) {
+  effective_sizes_.push_back(effective_size());
+  effective_sizes_.assign(1, std::ranges::min(effective_sizes_));
+  resampled_.clear();
+  balance.log_weights = log_weights_;
+  balance.log_normaliser = log_normaliser_;
+  balance.least_effective_size = effective_sizes_[0];
+}
+
+void Sweep::resume(const Balance& balance) {
+  log_weights_ = balance.log_weights;
+  log_normaliser_ = balance.log_normaliser;
+  effective_sizes_.assign(1, balance.least_effective_size);
+}
+
 double Sweep::log_mean_weight() const {
   return sums_.log_scale + log(sums_.total / static_cast<double>(weights_.size()));
 }

@@ -71,6 +71,18 @@ class Sweep {
   /// Throws if an option names a site that no run has reached.
   void check_names() const;
 
+  /// The weights and what led to them, for a sweep that goes on in legs.
+  struct Balance {
+    std::vector<double> log_weights;
+    double log_normaliser = 0;
+    double least_effective_size = 0;
+  };
+  /// Ends a leg, and forgets its barriers.
+  void save(Balance& balance);
+  /// Goes back to the end of a leg.
+  void resume(const Balance& balance);
+  void reseed(Key key) { rng_ = Rng(key); }
+
  private:
   Sweep(Sweep& other, Key key);
   double effective_size() const { return sums_.total * sums_.total / sums_.squares; }

@@ -27,6 +27,9 @@ from worldfork.hamiltonian import hmc, nuts
 from worldfork.markov import mcmc, mh
 from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
+from worldfork._live.turn import feed, stream
+from worldfork.cursors import Cursor, online
+from worldfork.saving import load
 from worldfork.particles import importance, smc
 from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.nested import smc2
@@ -90,4 +93,9 @@ __all__ = [
     "shared",
     "slot",
     "smc",
+    "Cursor",
+    "feed",
+    "load",
+    "online",
+    "stream",
 ]

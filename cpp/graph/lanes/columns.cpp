@@ -36,6 +36,7 @@ Buffer Columns::take(std::size_t size) {
 }
 
 void Columns::give_back(Buffer buffer) {
+  if (buffer.data() == nullptr) return;
   doubles_ -= buffer.size();
   if (spare_buffers_.size() == kMostSpareBuffers) spare_buffers_.erase(spare_buffers_.begin());
   spare_buffers_.push_back(std::move(buffer));
@@ -50,6 +51,20 @@ Target Columns::write(Slot slot, std::size_t size, const Known& known) {
 
 Target Columns::temporary(std::size_t size) {
   return {temporaries_.emplace_back(take(size * padded(lanes_))).data(), padded(lanes_)};
+}
+
+void Columns::borrow(Slot slot, std::size_t size, const Known& known, const double* values) {
+  columns_[slot] = {{}, size, known.shared ? 0 : padded(lanes_), known, now_, values};
+  if (!known.shared) ++epochs_[now_].users;
+}
+
+bool Columns::extract(Slot slot, Buffer& values) {
+  read(slot);
+  if (columns_[slot].borrowed != nullptr) return false;
+  Buffer& own = columns_[slot].values;
+  if (values.size() != own.size()) values = Buffer(own.size());
+  std::swap(own, values);
+  return true;
 }
 
 void Columns::leave(EpochId id) {
@@ -67,6 +82,7 @@ void Columns::release(std::span<const Slot> slots) {
     if (column.stride > 0) leave(column.epoch);
     give_back(std::move(column.values));
     column.size = column.stride = 0;
+    column.borrowed = nullptr;
   }
 }
 
@@ -87,7 +103,7 @@ std::span<const Lane> Columns::rows_in(EpochId id) {
 }
 
 void Columns::move_row(const Column& column, std::size_t element, double* to) {
-  const double* from = column.values.data() + element * column.stride;
+  const double* from = column.data() + element * column.stride;
   if (column.epoch == now_) {
     std::copy_n(from, lanes_, to);
   } else {
@@ -104,10 +120,11 @@ Source Columns::read(Slot slot) {
     for (std::size_t e = 0; e < column.size; ++e) move_row(column, e, moved.data() + e * stride);
     give_back(std::exchange(column.values, std::move(moved)));
     column.stride = stride;
+    column.borrowed = nullptr;
     ++epochs_[now_].users;
     leave(std::exchange(column.epoch, now_));
   }
-  return {column.values.data(), column.stride};
+  return {column.data(), column.stride};
 }
 
 Source Columns::read(Slot slot, std::span<const double> elements) {
@@ -118,7 +135,7 @@ Source Columns::read(Slot slot, std::span<const double> elements) {
   for (std::size_t k = 0; k < elements.size(); ++k) {
     const auto element = static_cast<std::size_t>(elements[k]);
     if (stride == 0) {
-      to[k] = column.values.data()[element];
+      to[k] = column.data()[element];
     } else {
       move_row(column, element, to + k * stride);
     }
@@ -155,7 +172,7 @@ Columns Columns::copy(std::span<const Lane> lanes) {
   Columns result(columns_.size(), lanes.size(), memory_limit_);
   for (Slot slot = 0; slot < columns_.size(); ++slot) {
     const std::size_t size = columns_[slot].size;
-    if (columns_[slot].values.data() == nullptr) continue;
+    if (columns_[slot].data() == nullptr) continue;
     const Source from = read(slot);
     const Target to = result.write(slot, size, known(slot));
     if (from.stride == 0) std::copy_n(from.data, size, to.data);

@@ -35,6 +35,11 @@ class Columns {
   /// Some elements of a value. Like `temporary`, they last until `release`.
   Source read(Slot slot, std::span<const double> elements);
   Target temporary(std::size_t size);
+  /// As `write`, of a value that stays in the caller's memory, and is never changed there.
+  void borrow(Slot slot, std::size_t size, const Known& known, const double* values);
+  /// Moves a value into `values`, before its slot is released; the old memory of `values` is
+  /// reused. False if the value is still a borrowed one.
+  bool extract(Slot slot, Buffer& values);
   void release(std::span<const Slot> slots);
 
   /// As `Population::select`.
@@ -54,6 +59,9 @@ class Columns {
     std::size_t size = 0, stride = 0;
     Known known;
     EpochId epoch = 0;  // if it has a stride
+    const double* borrowed = nullptr;
+
+    const double* data() const { return borrowed != nullptr ? borrowed : values.data(); }
   };
 
   Buffer take(std::size_t size);

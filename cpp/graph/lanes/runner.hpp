@@ -28,6 +28,11 @@ class Runner {
   /// As `Population::advance`. The step's spans and sink are over the cohort's own lanes, and
   /// `population` is the length of values given per lane.
   bool advance(Plan& plan, Cohort& cohort, const Step& step, std::size_t population);
+  /// Draws from now on as a new runner with this key would.
+  void reseed(Key key) {
+    key_ = key;
+    stages_run_ = 0;
+  }
   const Incident& last_zero() const { return last_zero_; }
   std::size_t sites_run() const { return sites_run_; }
 

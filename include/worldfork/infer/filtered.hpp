@@ -44,6 +44,11 @@ class FilterLog final : public Sink {
   void refresh(Population& population);
   Filtered result() const;
 
+  /// Its whole state: the means, the sds, and the values that it holds, summarised or not yet.
+  std::vector<Generation> save() const;
+  /// Of a new log: takes that state.
+  void load(std::span<const Generation> state);
+
  private:
   struct Held {
     Address address;

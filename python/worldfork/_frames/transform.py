@@ -97,12 +97,16 @@ def _transform(tree: ast.FunctionDef, function: FunctionType) -> object:
     variables = local_names(tree)
     value_of = functools.partial(global_value, function=function, shadowed=variables)
     callees = [value_of(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)]
-    if any(callee is reader for callee in callees for reader in (locals, eval, exec, id)):
-        raise NotRewritable("it uses locals, eval, exec or id")
-    _simplify(tree, function)
+    simplify(tree, function, callees)
     histories = mark_histories(tree, variables, value_of)
-    variables = local_names(tree)
     expressions = Expressions(value_of, _may_reach_site)
+    move_into_body(tree, expressions)
+    return expressions.points, expressions.temporaries, histories, any(map(_is_site, callees))
+
+
+def move_into_body(tree: ast.FunctionDef, expressions: Expressions) -> None:
+    """Make the function return its body."""
+    variables = local_names(tree)
     statements = Statements(expressions).block(tree.body)
     if not expressions.points:
         raise NotRewritable(f"it reaches sites {INDIRECTLY}")
@@ -113,11 +117,12 @@ def _transform(tree: ast.FunctionDef, function: FunctionType) -> object:
     tree.body = [body, ast.Return(load(SAME_NAME))]
     if cells:  # never run: it makes them variables of this function
         tree.body.append(ast.Assign([store(name) for name in cells], ast.Constant(None)))
-    return expressions.points, expressions.temporaries, histories, any(map(_is_site, callees))
 
 
-def _simplify(tree: ast.FunctionDef, function: FunctionType) -> None:
+def simplify(tree: ast.FunctionDef, function: FunctionType, callees: list[object]) -> None:
     """Remove what means something else once the statements are in the body."""
+    if any(callee is reader for callee in callees for reader in (locals, eval, exec, id)):
+        raise NotRewritable("it uses locals, eval, exec or id")
     for node in own_nodes(tree.body):
         match node:
             case ast.ClassDef():

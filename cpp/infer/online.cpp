@@ -1,0 +1,130 @@
+#include "infer/online.hpp"
+
+#include "worldfork/core/error.hpp"
+#include "worldfork/trace/density.hpp"
+
+namespace worldfork {
+namespace {
+
+SmcOptions unwatched(SmcOptions options) {
+  options.keep = options.filtered = Selector();
+  return options;
+}
+
+}  // namespace
+
+/// The legs of a live model, as one model and as its population.
+class Online::Relay final : public Model, public Population {
+ public:
+  Relay(const Route& route, std::size_t lanes) : route_(route), lanes_(lanes) {}
+
+  std::string_view engine() const override { return ""; }
+  std::unique_ptr<Population> populate(const Launch& /*launch*/) const override {
+    return std::make_unique<Relay>(route_, lanes_);
+  }
+  std::unique_ptr<Density> density() const override {
+    fail(Cause::Unsupported, "a live model has no density");
+  }
+
+  std::size_t size() const override { return lanes_; }
+  bool advance(const Step& step) override {
+    return route_.leg != nullptr &&
+           route_.leg->advance({.log_weight = step.log_weight, .sink = route_.journal});
+  }
+  void select(std::span<const Lane> ancestors) override {
+    if (route_.leg != nullptr) route_.leg->select(ancestors);
+    if (route_.journal != nullptr) {
+      route_.journal->generations.back().parents.assign(ancestors.begin(), ancestors.end());
+    }
+  }
+  std::unique_ptr<Population> fork(Key /*key*/) override {
+    fail(Cause::Unsupported, "a live model forks only between pushes");
+  }
+  Returns returns() override { return {}; }
+  std::string last_zero_weight() override {
+    return route_.leg != nullptr ? route_.leg->last_zero_weight() : "an earlier push";
+  }
+  PopulationStats stats() const override { return {}; }
+
+ private:
+  const Route& route_;
+  std::size_t lanes_;
+};
+
+Online::Online(SmcOptions options, std::size_t lag, Key key)
+    : options_(std::move(options)),
+      unwatched_(unwatched(options_)),
+      key_(key),
+      monitor_(options_.progress),
+      sweep_(Relay(route_, options_.particles), unwatched_, key, monitor_),
+      history_(options_.particles, options_.keep, options_.filtered, lag, options_.limits.memory) {
+  sweep_.advance();
+  sweep_.save(balance_);
+}
+
+Launch Online::launch() {
+  return {.size = options_.particles,
+          .key = next_key(),
+          .watch = options_.keep | options_.filtered,
+          .limits = options_.limits,
+          .monitor = &monitor_};
+}
+
+void Online::run(Leg& leg) {
+  const bool filtering = !options_.filtered.is_none();
+  std::optional<Journal> journal;
+  if (filtering || !options_.keep.is_none()) journal.emplace(options_.particles);
+  std::vector<std::vector<double>> weights;
+  double log_evidence = 0;
+  route_ = {&leg, journal ? &*journal : nullptr};
+  sweep_.reseed(key_.split(legs_).split(1));
+  try {
+    do {
+      const bool at_barrier = sweep_.advance();
+      log_evidence = sweep_.log_evidence();
+      if (!at_barrier) break;
+      if (filtering) weights.emplace_back(sweep_.weights().begin(), sweep_.weights().end());
+      if (journal) journal->begin_generation();
+      sweep_.resample_if_degenerate();
+    } while (!leg.ended());
+    if (journal) history_.check_addresses(*journal);
+  } catch (...) {
+    route_ = {};
+    sweep_.resume(balance_);
+    throw;
+  }
+  route_ = {};
+  if (journal) history_.add(legs_, std::move(*journal), weights);
+  sweep_.save(balance_);
+  log_evidence_ = log_evidence;
+  missing_ += leg.missing();
+  ++legs_;
+}
+
+Posterior Online::posterior(std::string engine, bool finished) {
+  Sweep still(Relay(route_, options_.particles), unwatched_, key_, monitor_);
+  still.resume(balance_);
+  still.paths() = history_.paths();
+  still.advance();
+  std::optional<Filtered> filtered =
+      history_.filtered(finished ? still.weights() : std::span<const double>());
+  Posterior result = still.finish("online");
+  result.engine = std::move(engine);
+  result.evidence_estimate = log_evidence_;
+  result.filtered = std::move(filtered);
+  std::erase_if(result.stats,
+                [](const auto& s) { return s.first != "particles" && s.first != "ess"; });
+  result.stats["missing"] = Array(static_cast<double>(missing_), DType::Int);
+  return result;
+}
+
+void Online::load(Saved saved) {
+  legs_ = saved.legs;
+  missing_ = saved.missing;
+  log_evidence_ = saved.log_evidence;
+  balance_ = std::move(saved.balance);
+  sweep_.resume(balance_);
+  history_.load(std::move(saved.history));
+}
+
+}  // namespace worldfork

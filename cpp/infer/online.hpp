@@ -1,0 +1,60 @@
+// SMC that goes on as data arrive: the loop of `Sweep`, over one `Leg` of the model at each push.
+// The target after a push is the model's joint density up to its next wait. Each push draws from a
+// key of its own, so a filter that is saved and loaded goes on exactly as it would have.
+#pragma once
+
+#include "infer/history.hpp"
+#include "infer/sweep.hpp"
+#include "trace/leg.hpp"
+
+namespace worldfork {
+
+class Online {
+ public:
+  /// All but the particles' own values.
+  struct Saved {
+    std::size_t legs = 0;
+    std::size_t missing = 0;
+    double log_evidence = 0;
+    Sweep::Balance balance;
+    History::Saved history;
+  };
+
+  /// `lag` is as for `History`. The options have no policy, and their seed is not used.
+  Online(SmcOptions options, std::size_t lag, Key key);
+
+  /// For the populations of its legs. The key is that of the next leg.
+  Launch launch();
+  Key next_key() const { return key_.split(legs_).split(0); }
+  /// Runs a leg to its end. If the leg fails, nothing has changed.
+  void run(Leg& leg);
+
+  std::span<const double> log_weights() const { return balance_.log_weights; }
+  double log_evidence() const { return log_evidence_; }
+  /// It has no return values.
+  Posterior posterior(std::string engine, bool finished);
+  Saved save() const { return {legs_, missing_, log_evidence_, balance_, history_.save()}; }
+  /// Of a new filter.
+  void load(Saved saved);
+
+ private:
+  /// Where the sweep's population sends its calls. With no leg, it stands still.
+  struct Route {
+    Leg* leg = nullptr;
+    Journal* journal = nullptr;
+  };
+  class Relay;
+
+  SmcOptions options_, unwatched_;
+  Key key_;
+  Monitor monitor_;
+  Route route_;
+  Sweep sweep_;
+  History history_;
+  Sweep::Balance balance_;  // after the last leg
+  std::size_t legs_ = 0;
+  std::size_t missing_ = 0;
+  double log_evidence_ = 0;
+};
+
+}  // namespace worldfork

@@ -1,0 +1,241 @@
+"""Runs rewritten functions up to a wait, and on from it.
+
+A frame is a function's body, whose closure holds its variables, and the point at which it stands.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, NoReturn
+
+from worldfork import _core, _scan
+from worldfork._frames import support as plain
+from worldfork._frames.syntax import SUPPORT
+from worldfork._frames.transform import SITES, is_body
+from worldfork._live import iterators
+from worldfork._live.transform import PULL, transform
+from worldfork._live.turn import UNKNOWN, Feed, NotResumable, Turn, Wait, current, stream
+from worldfork._reach import is_library
+from worldfork._tree import LEAF, flatten, unflatten
+from worldfork.errors import ModelError
+from worldfork.rewrite import NotRewritable, Rewriter
+from worldfork.rewrite.build import Template
+from worldfork.rewrite.source import CodeTable
+
+_idle_temporaries: CodeTable[list[list[str]]] = CodeTable()  # by body, then by point
+
+
+class Frames(Turn):
+    """A turn that goes on from where the last one stopped, with at most one item."""
+
+    def __init__(self, tap: _core.Tap, items: list[Any], keep: Callable[[Any], None]) -> None:
+        super().__init__(tap, items, keep)
+        self.stack: list[list[Any]] = []
+        self._ahead: list[Any] = []  # on the way back in: the call that waits, and the frames
+        self._refusal = "it waits inside a generator, a constructor or a function of a library"
+
+    def start(self, model: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return self.call(model, args, {})
+
+    def resume(self, state: Any) -> Any:
+        frames, waiting = state
+        self._ahead = [waiting, *reversed(frames)]
+        return self.reenter()
+
+    def reenter(self) -> Any:
+        first, second = self._ahead.pop()
+        return self._enter(first, int(second)) if self._ahead else self._block(first, second)
+
+    def call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if type(callee) is str and callee == PULL:
+            self._forget(*args)
+            return args[0] is None or self._block(PULL, args[:1])
+        if callee is stream:
+            return self._block("stream", _stream_arguments(*args, **kwargs))
+        if callee is next and args and isinstance(args[0], iterators.Items):
+            return self._block("next", args)
+        if callee is iter and len(args) == 1:
+            return iterators.iterate(*args)
+        if any(callee is site for site in SITES):
+            return self.call_site(callee, *args, **kwargs)
+        callee = _REPLACEMENTS.get(id(callee), callee)
+        body = self._body(callee, args, kwargs)
+        return callee(*args, **kwargs) if body is None else self._enter(body, 0)
+
+    def _body(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(callee, MethodType):
+            return self._body(callee.__func__, (callee.__self__, *args), kwargs)
+        if type(callee) is functools.partial:
+            return self._body(callee.func, callee.args + args, callee.keywords | kwargs)
+        if not isinstance(callee, FunctionType):
+            method = getattr(type(callee), "__call__", None)  # noqa: B004
+            return self._body(method, (callee, *args), kwargs) if type(method) is FunctionType else None
+        if callee is not scan and is_library(callee.__globals__.get("__name__")):
+            return None
+        try:
+            template = twin(callee)
+        except NotRewritable as refusal:
+            self._refusal = f"{callee.__qualname__} cannot be resumed: {refusal}"
+            return None
+        return template.bind(callee)(*args, **kwargs)
+
+    def _enter(self, body: FunctionType, point: int) -> Any:
+        self.stack.append([body, point])
+        try:
+            return body(point)
+        finally:
+            self.stack.pop()
+
+    def _block(self, operation: str, args: tuple[Any, ...]) -> Any:
+        """One of the calls that may wait."""
+        if operation == "stream":
+            pushes = 1
+        elif args[0].more():
+            pushes = args[0].feeds()
+        else:
+            return False if operation == PULL else next(iter(()), *args[1:])
+        if pushes > 1:
+            raise ModelError("a model takes one feed: push tuples in place of zipping two")
+        if pushes and self.taken == len(self.items):
+            self._stop(operation, args)
+        if operation == "stream":
+            return stream(*args)
+        return operation == PULL or args[0].take()
+
+    def _stop(self, operation: str, args: tuple[Any, ...]) -> NoReturn:
+        for body, point in self.stack:
+            _empty(body, (_idle_temporaries.get(body.__code__) or [])[point - 1])
+        self.keep((tuple((body, str(point)) for body, point in self.stack), (operation, args)))
+        raise Wait
+
+    def wait(self) -> NoReturn:
+        raise NotResumable(self._refusal)
+
+    def _forget(self, items: iterators.Items | None, dead: str, appended: str) -> None:
+        """At the head of an endless loop, drop what nothing will read."""
+        if (dead or appended) and (items is None or items.endless()):
+            _empty(self.stack[-1][0], dead.split())
+            _empty(self.stack[-1][0], appended.split(), list)
+
+    def foresee(self, value: Any) -> None:
+        """In a forecast, the variables that hold the unknown value take its draw."""
+        for body, _ in self.stack:
+            for cell in body.__closure__:
+                with contextlib.suppress(ValueError):  # it is empty
+                    if cell.cell_contents is UNKNOWN:
+                        cell.cell_contents = value
+
+
+def twin(function: FunctionType) -> Template:
+    """The rewritten form of `function`. Raises `NotRewritable`."""
+    template = _rewriter.template(function)
+    if _idle_temporaries.get(template.code) is None:
+        for code in (template.code, *filter(is_body, template.code.co_consts)):
+            _idle_temporaries.put(code, template.notes)
+    return template
+
+
+def _empty(body: Any, names: list[str], make: Callable[[], Any] | None = None) -> None:
+    for name, cell in zip(body.__code__.co_freevars, body.__closure__, strict=True):
+        if name in names:
+            cell.cell_contents = None if make is None else make()
+
+
+def _stream_arguments(name: Any, d: object) -> tuple[Any, object]:
+    return name, d
+
+
+def _frames() -> Frames:
+    turn = current.get()
+    assert isinstance(turn, Frames)
+    return turn
+
+
+def _call(point: int, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    frames = _frames()
+    frames.stack[-1][1] = point
+    return frames.call(callee, args, kwargs)
+
+
+class Scope:
+    """`wf.scope`, or with `step`, one step of a scan. A wait leaves it, and it is entered again."""
+
+    __slots__ = ("name", "step")
+
+    def __init__(self, name: Any, step: bool | None = None) -> None:
+        self.name, self.step = name, step
+
+    def __enter__(self) -> None:
+        if self.step:
+            _core.enter_step(_core.name_part(self.name))
+        else:
+            _core.scope(self.name).__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        if self.step:
+            _core.leave_step()
+        else:
+            scope = _core.scope(None)
+            scope._rejoin()
+            scope.__exit__()
+
+
+class Entered:
+    """Stands for the manager of a `with`, on the way back into its block."""
+
+    __slots__ = ("manager",)
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> None:
+        self.manager.__enter__()
+
+    def __exit__(self, *error: Any) -> Any:
+        return self.manager.__exit__(*error)
+
+
+def _rows(xs: Any) -> tuple[iterators.Items, Any]:
+    sequences, structure = flatten(xs, is_leaf=_scan._is_sequence)
+    if not any(isinstance(sequence, Feed) for sequence in sequences):
+        sequences, structure = _scan.split_inputs(xs)
+    return iterators.Zipped(*sequences), None if structure is LEAF else unflatten(structure, [0] * len(sequences))
+
+
+def scan(step: Any, init: Any, xs: Any) -> Any:
+    """`wf.scan`, as a loop that may wait."""
+    rows, pattern = _rows(xs)
+    outs = []
+    for t, row in enumerate(rows):
+        x = row[0] if pattern is None else unflatten(flatten(pattern)[1], row)
+        with Scope(t, True):
+            result = step(init, x)
+        init, out = _scan.split_result(result)
+        outs.append(out)
+    return init, _scan._stack(outs)
+
+
+_REPLACEMENTS: dict[int, Callable[..., Any]] = {
+    id(enumerate): iterators.enumerated,
+    id(zip): iterators.Zipped,
+    id(itertools.count): iterators.Counted,
+    id(_core.scope): Scope,
+    id(_scan.scan): scan,
+}
+
+support = SimpleNamespace(
+    **{name: getattr(plain, name) for name in plain.__all__}
+    | {
+        "call": _call,
+        "reenter": lambda _: _frames().reenter(),
+        "iterate": iterators.iterate,
+        "lookup": iterators.lookup,
+        "take": lambda items: items.take(),
+        "Entered": Entered,
+    }
+)
+_rewriter = Rewriter(transform, {SUPPORT: support})

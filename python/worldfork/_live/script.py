@@ -1,0 +1,94 @@
+"""A live model as a function from one state and one item to the next state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from worldfork import _core
+from worldfork._live.catalogue import Catalogue
+from worldfork._live.frames import Frames
+from worldfork._live.state import Form, decode, encode
+from worldfork._live.turn import Turn, Wait, current
+from worldfork.errors import ModelError
+
+
+class State(NamedTuple):
+    """Where one run stands: at a wait, or at its end with its return value."""
+
+    form: Form
+    leaves: list[Any]
+    done: bool
+    opaque: str | None = None
+
+
+START = State(("constant", None), [], False)
+
+
+class Script:
+    """A model with its arguments."""
+
+    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], from_top: str | None = None) -> None:
+        self.model, self.args = model, args
+        self.outside: dict[int, Any] = {}
+        """The objects that belong to no run, by identity."""
+        self.look_outside()
+        self.from_top = from_top
+        """Why each push runs the model from the top; None if it goes on from the last wait."""
+        self.forecasts = False
+
+    def look_outside(self) -> None:
+        self.outside = {id(x): x for x in Catalogue(self.model, self.args).objects.values()}
+
+    def advance(self, tap: _core.Tap, state: Any, items: list[Any], number: Any, *, slots: bool) -> State:
+        """Run from a decoded state to the next wait. `number` counts the pushes."""
+        reached: list[State] = []
+
+        def keep(place: Any, done: bool = False) -> None:
+            values = _core.slot_values() if slots and not (self.from_top or done) else None
+            own = {slot: value for slot, value in (values or {}).items() if slot is not None}
+            form, leaves, opaque = encode((place, own or None), self.outside)
+            reached.append(State(form, leaves, done, opaque))
+
+        place, own_slots = state or (None, None)
+        if own_slots:
+            values = _core.slot_values()
+            assert values is not None
+            values.update(own_slots)
+        turn = self._turn(tap, place, items, keep)
+        token = current.set(turn)
+        try:
+            with tap:
+                if not isinstance(turn, Frames):
+                    result = self.model(*self.args)
+                else:
+                    tap.push = _core.name_part(number)
+                    result = turn.resume(place) if place else turn.start(self.model, self.args)
+        except Wait:
+            return reached[0]
+        finally:
+            current.reset(token)
+            tap.past = tap.on_forecast = None
+        if reached:
+            raise ModelError(
+                "the model catches the exception with which it waits for data: "
+                "write `except Exception`, not a bare `except`"
+            )
+        keep(result, done=True)
+        return reached[0]
+
+    def _turn(self, tap: _core.Tap, place: Any, items: list[Any], keep: Callable[[Any], None]) -> Turn:
+        if self.forecasts:
+            tap.on_forecast = lambda value: None
+        if self.from_top:
+            tap.past, earlier = place or ([], [])
+            return Turn(tap, earlier + items, keep)
+        frames = Frames(tap, items, keep)
+        if self.forecasts:
+            tap.on_forecast = frames.foresee
+        return frames
+
+
+def result_of(state: State) -> Any:
+    """What a finished run returned."""
+    return decode(state.form, state.leaves)[0]

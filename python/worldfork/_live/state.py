@@ -1,0 +1,318 @@
+"""The state of a run as a *form*, which is hashable, and the numbers and arrays that fill it."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import random
+from collections.abc import Callable, Container, Iterable, Sequence
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from worldfork import _core
+from worldfork._core import Expr
+from worldfork._frames.copying import SHARE, rule_for
+from worldfork._guard import attributes
+from worldfork._live import iterators
+from worldfork._live.frames import Entered, Scope
+from worldfork._live.turn import UNKNOWN, NotResumable
+from worldfork._state import is_shared, private_copy
+from worldfork._symbolic.base import ops
+from worldfork.dist._base import Native, _restore
+from worldfork.errors import ModelError
+
+Form: TypeAlias = tuple[Any, ...]
+"""A tag, then constants, `Ref`s and other forms."""
+
+NUMBER, SCALAR, ARRAY = ("number",), ("scalar",), ("array",)
+_NONE, _MISSING, _UNKNOWN = ("constant", None), ("float", "nan"), ("unknown",)
+_CELL = ("cell",)
+_EXACT = 2**53
+_DTYPES = (np.float64, np.int64, np.bool_)
+_NULLS = ("NAType", "MaskedConstant")
+_OWN_SLOTS: dict[type, tuple[str, ...]] = {kind: kind.__slots__ for kind in iterators.CLASSES}  # a quicker way for the commonest
+_rule_for = functools.lru_cache(256)(rule_for)
+
+
+class Ref:
+    """An object that no run owns, by identity."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ref) and other.target is self.target
+
+
+class Encoded(NamedTuple):
+    form: Form
+    leaves: list[Any]
+    opaque: str | None = None
+    """The type of an object in it that can only be copied whole."""
+
+
+def encode(value: Any, outside: Container[int], *, is_item: bool = False) -> Encoded:
+    """A snapshot of `value`, with its aliases. In an item, what is not finite is in the form."""
+    encoder = _Encoder(outside, is_item)
+    return Encoded(encoder.form(value), encoder.leaves, encoder.opaque)
+
+
+class _Encoder:
+    def __init__(self, outside: Container[int], is_item: bool) -> None:
+        self.leaves: list[Any] = []
+        self.opaque: str | None = None
+        self._outside, self._is_item = outside, is_item
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def form(self, x: Any) -> Form:
+        kind = type(x)
+        if x is None:
+            return _NONE
+        if kind is float or kind is np.float64:
+            if self._is_item and x - x != 0:
+                return _UNKNOWN if x is UNKNOWN else ("float", str(x))
+            return self._leaf(x, NUMBER if kind is float else SCALAR)
+        if kind is int or kind is bool:
+            return self._leaf(x, NUMBER) if abs(x) < _EXACT else ("constant", x)
+        if kind is str:
+            return ("constant", x)
+        if kind is tuple:
+            return ("tuple", *map(self.form, x))
+        if id(x) in self._outside:
+            return ("ref", Ref(x))
+        if (slots := _OWN_SLOTS.get(kind)) is not None and id(x) not in self._seen:
+            self._seen[id(x)] = len(self._seen), x
+            fields = [part for name in slots for part in (name, self.form(getattr(x, name)))]
+            return ("object", Ref(kind), *fields)
+        if isinstance(x, Expr) and not x.ndim:
+            return self._leaf(x, SCALAR if isinstance(x, _core.NumpyScalar) else NUMBER)
+        if (seen := self._seen.get(id(x))) is not None:
+            return ("again", seen[0])
+        if (form := self._value(x, kind)) is not None:
+            return form
+        self._seen[id(x)] = len(self._seen), x
+        return self._object(x, kind)
+
+    def _leaf(self, x: Any, form: Form) -> Form:
+        self.leaves.append(x)
+        return form
+
+    def _value(self, x: Any, kind: type) -> Form | None:
+        """The form of what has no identity to keep."""
+        if kind in (list, dict):
+            return None
+        if kind is FunctionType:
+            return None if x.__closure__ or "<" in x.__qualname__ else ("ref", Ref(x))
+        if isinstance(x, np.integer | np.floating | np.bool_):
+            plain = self.form(x.item())
+            return SCALAR if plain is NUMBER else plain
+        if kind.__name__ in _NULLS:
+            return _MISSING
+        if kind is range or kind is slice:
+            return (kind.__name__, *map(self.form, (x.start, x.stop, x.step)))
+        if kind is functools.partial:
+            return ("partial", *map(self.form, (x.func, x.args, x.keywords)))
+        if kind is MethodType:
+            return ("method", self.form(x.__func__), self.form(x.__self__))
+        if kind is BuiltinMethodType and isinstance(x.__self__, list | dict | set | collections.deque | np.ndarray):
+            return ("bound", self.form(x.__self__), x.__name__)
+        if isinstance(x, tuple) and hasattr(kind, "_make"):
+            return ("record", Ref(kind), *map(self.form, x))
+        if isinstance(x, Native) and kind.__name__ != "Block" and is_library_class(kind):
+            law = x._law
+            return ("law", law.name, self.form(tuple(law.parameters)), self.form(tuple(law.parts)))
+        if isinstance(x, np.random.Generator):
+            return ("generator",)
+        if isinstance(x, Expr | Native | random.Random):
+            return None
+        shared = isinstance(x, type | BuiltinMethodType) or is_shared(x) or _rule_for(kind) is SHARE
+        return ("ref", Ref(x)) if shared else None
+
+    def _object(self, x: Any, kind: type) -> Form:
+        if kind is list:
+            return ("list", *map(self.form, x))
+        if kind is FunctionType:
+            return self._function(x)
+        if kind is dict:
+            return ("dict", *(f for k, v in x.items() for f in (self._key(k), self.form(v))))
+        if kind is collections.deque:
+            return ("deque", x.maxlen, *map(self.form, x))
+        if isinstance(x, Expr):
+            return self._leaf(Expr(x), ARRAY)
+        if isinstance(x, np.ndarray) and (form := self._array(x)):
+            return form
+        if kind is Entered and not isinstance(x.manager, Scope):
+            raise NotResumable(f"it waits inside a `with` on a {type(x.manager).__qualname__}")
+        if isinstance(_rule_for(kind), tuple) and not isinstance(x, Native):
+            fields = attributes(x).items()
+            return ("object", Ref(kind), *(f for k, v in fields for f in (k, self.form(v))))
+        self.opaque = kind.__qualname__
+        try:
+            return ("copy", Ref(private_copy(x, self.opaque)))
+        except ModelError:
+            raise NotResumable(f"it holds a {self.opaque}, which cannot be copied") from None
+
+    def _function(self, x: FunctionType) -> Form:
+        """Its cells come before their contents, which may lead back to it."""
+        cells: list[Form] = []
+        fresh = []
+        for cell in x.__closure__ or ():
+            if id(cell) in self._outside or id(cell) in self._seen:
+                cells.append(self.form(cell))
+            else:
+                self._seen[id(cell)] = len(self._seen), cell
+                cells.append(_CELL)
+                fresh.append(cell)
+        contents = tuple(map(self._contents, fresh))
+        defaults = self.form((x.__defaults__, x.__kwdefaults__))
+        return ("function", Ref(x.__code__), Ref(x.__globals__), tuple(cells), contents, defaults)
+
+    def _contents(self, cell: CellType) -> Form:
+        try:
+            contents = cell.cell_contents
+        except ValueError:
+            return _NONE
+        return self.form(contents)
+
+    def _key(self, key: Any) -> Form:
+        return ("constant", key) if type(key) in (int, bool) else self.form(key)
+
+    def _array(self, x: Any) -> Form | None:
+        if self._is_item and isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
+            x = x.astype(float).filled(np.nan)
+        if type(x) is not np.ndarray:
+            return None
+        if x.dtype == object and any(isinstance(element, Expr) for element in x.flat):
+            return self._leaf(ops.array(x), ARRAY)
+        if x.dtype.kind not in "biuf":
+            return None
+        if self._is_item and x.dtype not in _DTYPES:
+            x = x.astype(float if x.dtype.kind == "f" else int)
+        if x.dtype in _DTYPES and x.ndim and x.size and not (self._is_item and not np.isfinite(x).all()):
+            return self._leaf(x.copy(), ARRAY)
+        return ("table", x.dtype.str, x.shape, x.tobytes().hex())
+
+
+def is_library_class(kind: type) -> bool:
+    return kind.__module__.startswith("worldfork.")
+
+
+def decode(form: Form, leaves: Iterable[Any]) -> Any:
+    """A new copy of what was encoded, with these numbers and arrays."""
+    return _Decoder(leaves).value(form)
+
+
+class _Decoder:
+    def __init__(self, leaves: Iterable[Any]) -> None:
+        self._next = iter(leaves).__next__
+        self._seen: list[Any] = []
+
+    def value(self, form: Form) -> Any:
+        return _DECODERS[form[0]](self, form)
+
+    def _new(self, x: Any) -> Any:
+        self._seen.append(x)
+        return x
+
+    def _all(self, forms: Sequence[Form]) -> list[Any]:
+        return [_DECODERS[form[0]](self, form) for form in forms]
+
+    def _number(self, form: Form) -> Any:
+        x = self._next()
+        return x.item() if isinstance(x, np.generic) else x
+
+    def _scalar(self, form: Form) -> Any:
+        x = self._next()
+        return ops.array(x) if isinstance(x, Expr) else np.asarray(x)[()]
+
+    def _array(self, form: Form) -> Any:
+        x = self._next()
+        return self._new(Expr(x) if isinstance(x, Expr) else x.copy())
+
+    def _table(self, form: Form) -> Any:
+        return self._new(np.frombuffer(bytes.fromhex(form[3]), form[1]).reshape(form[2]).copy())
+
+    def _list(self, form: Form) -> Any:
+        result = self._new([])
+        result += self._all(form[1:])
+        return result
+
+    def _deque(self, form: Form) -> Any:
+        result = self._new(collections.deque(maxlen=form[1]))
+        result += self._all(form[2:])
+        return result
+
+    def _dict(self, form: Form) -> Any:
+        result = self._new({})
+        parts = self._all(form[1:])
+        result.update(zip(parts[::2], parts[1::2], strict=True))
+        return result
+
+    def _function(self, form: Form) -> Any:
+        _, code, namespace, cells, contents, defaults = form
+        index = len(self._seen)
+        self._seen.append(None)
+        closure = tuple([self._new(CellType()) if c == _CELL else self.value(c) for c in cells])
+        fresh = self._seen[index + 1 :]
+        self._seen[index] = function = FunctionType(code.target, namespace.target, closure=closure)
+        for cell, value in zip(fresh, self._all(contents), strict=True):
+            cell.cell_contents = value
+        function.__defaults__, function.__kwdefaults__ = self.value(defaults)
+        return function
+
+    def _object(self, form: Form) -> Any:
+        result = self._new(object.__new__(form[1].target))
+        for name, value in zip(form[2::2], form[3::2], strict=True):
+            object.__setattr__(result, name, self.value(value))
+        return result
+
+    def _bound(self, form: Form) -> Any:
+        owner = self.value(form[1])
+        if not isinstance(owner, list | dict | set | collections.deque | np.ndarray) or form[2].startswith("_"):
+            raise TypeError(f"a {type(owner).__name__} has no method {form[2]!r} to keep")
+        return getattr(owner, form[2])
+
+    def _copy(self, form: Form) -> Any:
+        result = self._new(private_copy(form[1].target, "a variable"))
+        if isinstance(result, random.Random | np.random.RandomState):
+            result.seed(int(_core.rng().integers(2**32)))
+        return result
+
+
+def _partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return functools.partial(function, *args, **keywords)
+
+
+_DECODERS: dict[str, Callable[[_Decoder, Form], Any]] = {
+    "constant": lambda _, form: form[1],
+    "float": lambda _, form: float(form[1]),
+    "unknown": lambda _, form: UNKNOWN,
+    "ref": lambda _, form: form[1].target,
+    "again": lambda d, form: d._seen[form[1]],
+    "tuple": lambda d, form: tuple(d._all(form[1:])),
+    "record": lambda d, form: form[1].target._make(d._all(form[2:])),
+    "range": lambda d, form: range(*d._all(form[1:])),
+    "slice": lambda d, form: slice(*d._all(form[1:])),
+    "method": lambda d, form: MethodType(*d._all(form[1:])),
+    "law": lambda d, form: _restore(form[1], *d._all(form[2:])),
+    "generator": lambda _, form: _core.rng(),
+    "number": _Decoder._number,
+    "scalar": _Decoder._scalar,
+    "array": _Decoder._array,
+    "table": _Decoder._table,
+    "list": _Decoder._list,
+    "deque": _Decoder._deque,
+    "dict": _Decoder._dict,
+    "function": _Decoder._function,
+    "partial": lambda d, form: _partial(*d._all(form[1:])),
+    "object": _Decoder._object,
+    "bound": _Decoder._bound,
+    "copy": _Decoder._copy,
+}

@@ -1,0 +1,478 @@
+import collections
+import dataclasses
+import inspect
+import itertools
+import math
+import threading
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import worldfork as wf
+from worldfork import dist
+
+ENGINES = ["graph", "worlds"]
+DATA = [0.4, -0.3, 1.1, 0.9, 2.0, 1.4, 0.2, -0.5]
+
+
+def pushed(cursor, values):
+    for value in values:
+        cursor = cursor.push(value)
+    return cursor
+
+
+def size(engine):
+    return 20_000 if engine == "graph" else 1_500
+
+
+def two_steps():
+    x = 0.0
+    for t in (1, 2):
+        x = wf.sample(("x", t), dist.Normal(x, 1.0))
+        wf.stream(("y", t), dist.Normal(x, 1.0))
+    return x
+
+
+def walk(ys):
+    x = 0.0
+    for t, y in enumerate(ys):
+        x = wf.sample(("x", t), dist.Normal(x, 1.0))
+        wf.observe(("y", t), dist.Normal(x, 1.0), y)
+    return x
+
+
+def drifting(ys):
+    drift = wf.sample("drift", dist.Normal(0.0, 1.0))
+    scales = wf.sample(("scale", 0), dist.Uniform(0.5, 1.5))
+    x = 0.0
+    for t, y in enumerate(ys):
+        x = wf.sample(("x", t), dist.Normal(x + drift, scales))
+        wf.observe(("y", t), dist.Normal(x, 1.0), y)
+
+
+def coin():
+    p = wf.sample("p", dist.Beta(1, 1))
+    for t in itertools.count():
+        wf.stream(("flip", t), dist.Bernoulli(p))
+
+
+def kalman(ys):
+    mean, variance, log_evidence, means = 0.0, 0.0, 0.0, []
+    for y in ys:
+        variance += 1
+        if y is not None and not np.isnan(y):
+            log_evidence += stats.norm.logpdf(y, mean, np.sqrt(variance + 1))
+            gain = variance / (variance + 1)
+            mean, variance = mean + gain * (y - mean), variance * (1 - gain)
+        means.append(mean)
+    return np.array(means), variance, log_evidence
+
+
+def without_source(function):
+    namespace = {"wf": wf, "dist": dist, "np": np, "itertools": itertools}
+    exec(inspect.getsource(function), namespace)
+    return namespace[function.__name__]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("model", [two_steps, without_source(two_steps)])
+def test_two_pushes_give_the_kalman_posterior(model, engine):
+    n = size(engine)
+    cursor = wf.online(model, particles=n, resample_threshold=1, engine=engine, seed=1).push(1)
+    assert not cursor.done
+    cursor = cursor.push(2)
+    post, error = cursor.posterior, 4 * np.sqrt(2 / n)
+    assert cursor.done
+    assert post.engine == engine
+    assert post.mean(("x", 2)) == pytest.approx(1.4, abs=error)
+    assert post.sd(("x", 2)) ** 2 == pytest.approx(0.6, abs=error)
+    assert post.mean() == pytest.approx(post.mean(("x", 2)))
+    assert post.log_evidence == cursor.log_evidence == pytest.approx(-3.342596, abs=error)
+    with pytest.raises(wf.StateError, match="ended"):
+        cursor.push(3)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_stream_is_not_off_by_one(engine):
+    n = size(engine)
+    cursor = wf.online(coin, particles=n, engine=engine, seed=2)
+    assert cursor.log_evidence == 0
+    for flip, mean, evidence in [(1, 2 / 3, 1 / 2), (1, 3 / 4, 1 / 3), (0, 3 / 5, 1 / 12)]:
+        cursor = cursor.push(flip)
+        assert cursor.posterior.mean("p") == pytest.approx(mean, abs=4 * 0.3 / np.sqrt(n))
+        assert np.exp(cursor.log_evidence) == pytest.approx(evidence, rel=4 / np.sqrt(n))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_batch_model_filters_live_with_missing_values(engine):
+    n, ys = size(engine), [0.4, np.nan, 1.1, None, np.float32(2), 1]
+    cursor = wf.online(walk, wf.feed(), particles=n, filtered="x", engine=engine, seed=3)
+    post = pushed(cursor, ys).posterior
+    means, variance, log_evidence = kalman(ys)
+    assert post.filtered.mean("x") == pytest.approx(means, abs=4 * 2 / np.sqrt(n))
+    assert post.filtered.sd("x")[-1] == pytest.approx(np.sqrt(variance), abs=4 / np.sqrt(n))
+    assert post.log_evidence == pytest.approx(log_evidence, abs=4 * 2 / np.sqrt(n))
+    assert post["x"].shape == (n, 6)
+    assert post.stats["missing"] == 2
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_evidence_is_unbiased_at_two_particles(engine):
+    start = wf.online(walk, wf.feed(), particles=2, resample_threshold=1, engine=engine, seed=4)
+    estimates = [pushed(start.fork(), DATA[:3]).log_evidence for _ in range(120)]
+    ratios = np.exp(np.array(estimates) - kalman(DATA[:3])[2])
+    assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
+
+
+# Their latents are certain, so the evidence of a live run must equal that of a batch run.
+
+TABLE = np.linspace(1, 2, 40)
+LISTED = list(TABLE)
+Row = collections.namedtuple("Row", "u y")
+
+
+def late_change(ys):
+    x = wf.sample("x0", dist.Delta(1.0))
+    for t, y in enumerate(ys):
+        x = wf.sample(("x", t), dist.Delta(0.0 if t == 0 else 0.5 * x + 0.1 * t))
+        wf.observe(("y", t), dist.Normal(x, 3.0 if t >= 25 else 1.0 + t % 3), y)
+
+
+def tables_and_math(ys):
+    for t, y in enumerate(ys, 1):
+        mean = TABLE[t] + LISTED[t - 1] + math.sin(t) + np.cos(t)
+        wf.observe(f"y{t}", dist.Normal(wf.deterministic(f"m{t}", mean), 1.0), y)
+
+
+def branch_on_data(ys):
+    previous, window = 0.0, collections.deque([0.0], maxlen=3)
+    for y in ys:
+        mean = wf.sample(None, dist.Delta(sum(window)))
+        wf.observe(None, dist.Normal(mean, 2.0 if previous > 0 else 1.0), y)
+        if y > -1:
+            window.append(y)
+        previous = y
+
+
+def history(ys):
+    xs, unread = [0.0, 1.0], []
+    for t, y in enumerate(ys):
+        xs.append(wf.sample(("x", t), dist.Delta(0.3 * xs[-1] + xs[t // 2] + y)))
+        unread.append(y)
+        wf.observe(("y", t), dist.Normal(xs[-1], 5.0), y)
+    return unread
+
+
+def scanned(ys):
+    a = wf.sample("a", dist.Delta(0.5))
+
+    def step(x, row):
+        x = wf.sample("x", dist.Delta(a * x + row[0]))
+        wf.observe("y", dist.Normal(x, 1.0), row[1])
+        return x, x
+
+    return wf.scan(step, 0.0, (TABLE[:30], ys))
+
+
+@dataclasses.dataclass
+class Tracker:
+    level: object
+    noise: object
+
+    def see(self, t, y):
+        with wf.scope(("day", t)):
+            self.level[0] += wf.sample("shift", dist.Delta(y))
+            wf.observe("a", self.noise, y - self.level[0], barrier=True)
+            wf.observe("b", dist.Normal(self.level[1], 2.0), y)
+
+
+def with_objects(ys):
+    scale = wf.sample("scale", dist.Delta(4.0))
+    tracker = Tracker(np.zeros(2) * scale, dist.Truncated(dist.Normal(0.0, scale), low=-99.0))
+    alias = tracker.level
+    with wf.scope("outer"):
+        for t, y in zip(range(100), ys, strict=False):
+            tracker.see(t, y)
+            alias[1] = 0.5 * alias[0]
+
+
+def with_covariates(rows):
+    beta = wf.sample("beta", dist.Delta(np.array([1.0, -2.0])))
+    for t, row in enumerate(rows):
+        u, y = row
+        wf.observe(("y", t), dist.Normal(u @ beta + np.zeros(2), 1.0), y)
+
+
+def through_a_generator(ys):
+    x = 0.0
+    for t, y in enumerate(2 * y for y in ys):
+        x = wf.sample(("x", t), dist.Delta(x + y))
+        wf.observe(("y", t), dist.Normal(x, 9.0), y)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "model",
+    [late_change, tables_and_math, branch_on_data, history, scanned, with_objects, with_covariates]
+    + [through_a_generator, without_source(late_change)],
+)
+def test_a_step_may_depend_on_the_time_and_the_data(model, engine, tmp_path):
+    rng = np.random.default_rng(5)
+    data = rng.normal(size=30)
+    if model is with_covariates:
+        data = [Row(*rng.normal(size=(2, 2))) for _ in range(30)]
+        data[7].y[1] = np.nan
+    batch = wf.smc(model, data, particles=2, engine="worlds")
+    cursor = pushed(wf.online(model, wf.feed(), particles=2, engine=engine), data[:12])
+    cursor.save(tmp_path / "run")
+    post = pushed(wf.load(tmp_path / "run", model, wf.feed()), data[12:]).posterior
+    assert post.log_evidence == pytest.approx(batch.log_evidence, rel=1e-11)
+    assert post.engine == engine
+    for name, live_name in zip(batch.names, post.names, strict=True):
+        assert post[live_name].ravel() == pytest.approx(batch[name].ravel())
+
+
+def test_a_repeating_step_is_not_recorded_again():
+    calls = wf.shared([])
+
+    def model(ys):
+        x = 0.0
+        for t, y in enumerate(ys):
+            calls.append(1)
+            x = wf.sample(("x", t), dist.Normal(x if t % 2 else TABLE[t % 40], 1.0))
+            wf.observe(("y", t), dist.Normal(x, 1.0), y)
+
+    cursor = pushed(wf.online(model, wf.feed(), particles=10, engine="graph"), DATA)
+    before = len(calls)
+    pushed(cursor, DATA * 10)
+    assert len(calls) == before
+
+
+def test_a_changed_argument_is_seen_at_the_next_push():
+    def model(ys, settings):
+        for t, y in enumerate(ys):
+            wf.observe(("y", t), dist.Normal(settings["mean"], 1.0), y)
+
+    settings = {"mean": 0.0}
+    cursor = pushed(wf.online(model, wf.feed(), settings, engine="graph"), [0.0] * 3)
+    settings["mean"] = 2.0
+    assert cursor.push(0.0).log_evidence == pytest.approx(stats.norm.logpdf([0, 0, 0, 2]).sum())
+
+
+def test_the_engine_changes_at_the_first_push_that_does_not_record():
+    def model(ys):
+        x = 0.0
+        for t, y in enumerate(ys):
+            x = wf.sample(("x", t), dist.Normal(x, 1.0))
+            wf.observe(("y", t), dist.Normal(x + (0 * wf.rng().random() if t == 2 else 0), 1.0), y)
+
+    cursor = pushed(wf.online(model, wf.feed(), particles=1500, seed=6), DATA[:2])
+    assert cursor.engine == "graph"
+    cursor = pushed(cursor, DATA[2:4])
+    assert cursor.engine == "worlds"
+    assert cursor.posterior.mean(("x", 3)) == pytest.approx(kalman(DATA[:4])[0][3], abs=0.13)
+    with pytest.raises(wf.RecordingError, match="wf.rng"):
+        pushed(wf.online(model, wf.feed(), engine="graph"), DATA[:3])
+
+
+def test_slots_generators_and_effects_go_on_across_pushes():
+    total, calls = wf.slot(0.0), wf.shared([])
+
+    def model(ys):
+        generator = wf.rng()
+        for t, y in enumerate(ys):
+            wf.effect(calls.append, t)
+            wf.observe(("y", t), dist.Normal(wf.sample(("x", t), dist.Normal(0, 1)), 0.1), y)
+            wf.deterministic(("total", t), total.update(lambda s: s + y))  # noqa: B023
+            wf.deterministic(("z", t), generator.normal())
+
+    cursor = wf.online(model, wf.feed(), particles=50, resample_threshold=1, seed=7)
+    post = pushed(cursor, [0.5, 0.25]).posterior
+    assert post.mean("total") == pytest.approx([0.5, 0.75])
+    assert len(set(post[("x", 1)])) < len(set(post[("z", 1)])) == 50
+    assert len(calls) == 100
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("bad", "error"),
+    [("one", wf.DataError), (0.5, wf.DataError), (2, wf.ZeroWeightError), (np.inf, wf.ZeroWeightError)],
+)
+def test_a_bad_value_is_refused_and_changes_nothing(bad, error, engine):
+    def start():
+        return pushed(wf.online(coin, particles=50, engine=engine, seed=8), [1, 0, 1])
+
+    cursor = start()
+    with pytest.raises(error, match=r"\('flip', 3\) at .*test_cursors.py"):
+        cursor.push(bad)
+    post, clean = cursor.push(1).posterior, start().push(1).posterior
+    assert post.log_evidence == clean.log_evidence
+    assert np.array_equal(post["p"], clean["p"])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_refusal_after_resampling_changes_nothing(engine):
+    def model(rows):
+        x = wf.sample("x", dist.Normal(0, 1))
+        for t, (a, b) in enumerate(rows):
+            wf.observe(("a", t), dist.Normal(x, 1.0), a)
+            wf.observe(("b", t), dist.Poisson(np.exp(x)), b)
+
+    def start():
+        return wf.online(model, wf.feed(), particles=40, resample_threshold=1, engine=engine, seed=9)
+
+    cursor = start()
+    for bad, error in [((3.0, -1), wf.ZeroWeightError), (1.0, TypeError), ((1, 2, 3), ValueError)]:
+        with pytest.raises(error):
+            cursor.push(bad)
+    assert np.array_equal(cursor.push((1.0, 2)).posterior["x"], start().push((1.0, 2)).posterior["x"])
+
+
+def test_an_error_of_the_model_disables_the_cursor():
+    def model(ys):
+        for y in ys:
+            if y > 5:
+                raise OSError("no")
+
+    cursor = wf.online(model, wf.feed(), particles=3).push(1.0)
+    with pytest.raises(OSError, match="no"):
+        cursor.push(6.0)
+    with pytest.raises(wf.StateError, match="disabled.*OSError"):
+        cursor.push(1.0)
+    assert cursor.pushes == 1
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_versions_forks_and_closing(engine):
+    def start():
+        return wf.online(walk, wf.feed(), particles=20, engine=engine, seed=10)
+
+    with start() as first:
+        second = first.push(1.0)
+        for use in (lambda: first.push(1.0), first.fork, lambda: first.posterior):
+            with pytest.raises(wf.StateError, match="stale"):
+                use()
+        forks = [second.fork(), second.fork()]
+        assert np.array_equal(forks[0].posterior["x"], second.posterior["x"])
+        last = [cursor.push(2.0) for cursor in (second, forks[0])]
+        assert last[0].log_evidence == pushed(start(), [1.0, 2.0]).log_evidence
+        evidence = {cursor.log_evidence for cursor in last}
+    second.close()
+    with pytest.raises(wf.StateError, match="closed"):
+        last[0].push(1.0)
+    assert len(evidence | {forks[1].push(2.0).log_evidence}) == 3
+
+
+def test_overlapping_calls_fail_and_close_need_not_wait():
+    entered, release = threading.Event(), threading.Event()
+
+    def pause():
+        entered.set()
+        release.wait(30)
+
+    def model(ys):
+        for _ in ys:
+            wf.effect(pause)
+
+    cursor = wf.online(model, wf.feed(), particles=1, engine="worlds")
+    pusher = threading.Thread(target=cursor.push, args=(1.0,))
+    pusher.start()
+    assert entered.wait(30)
+    with pytest.raises(wf.StateError, match="in use"):
+        cursor.push(2.0)
+    cursor.close(wait=False)
+    assert cursor.closed
+    assert pusher.is_alive()
+    release.set()
+    cursor.close()
+    assert cursor._lease.resource is None
+    pusher.join()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_forecast_has_the_predictive_moments(engine):
+    n = size(engine)
+    cursor = pushed(wf.online(walk, wf.feed(), particles=n, engine=engine, seed=11), DATA[:3])
+    (*_, mean), variance, _ = kalman(DATA[:3])
+    ahead = cursor.forecast(2)
+    assert ahead.mean("y") == pytest.approx([mean] * 2, abs=4 * 3 / np.sqrt(n))
+    assert ahead.sd("y") == pytest.approx(np.sqrt(variance + np.array([2, 3])), abs=4 * 2 / np.sqrt(n))
+    assert ("y", 4) in ahead
+    assert cursor.push(1.0).pushes == 4
+    flips = wf.online(coin, particles=n, engine=engine, seed=12).push(1).forecast(1)
+    assert flips.mean("flip") == pytest.approx([2 / 3], abs=4 * 0.6 / np.sqrt(n))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_forecast_feeds_its_draws_back(engine):
+    def model(rows):
+        previous = 0.0
+        for t, (u, y) in enumerate(rows):
+            wf.observe(("y", t), dist.Normal(previous + u, 1.0), y)
+            previous = y
+
+    cursor = wf.online(model, wf.feed(), particles=1000, engine=engine, seed=13).push((0.0, 5.0))
+    ahead = cursor.forecast([(1.0, None), (10.0, None)])
+    assert ahead.mean("y") == pytest.approx([6, 16], abs=4 * 0.045)
+    assert ahead.sd("y") == pytest.approx([1, np.sqrt(2)], abs=4 * 0.032)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_lag_keeps_the_last_pushes_and_the_parameters(engine):
+    def run(**options):
+        cursor = wf.online(drifting, wf.feed(), particles=30, engine=engine, seed=14, **options)
+        return pushed(cursor, DATA).posterior
+
+    whole, lagged = run(), run(lag=3)
+    assert np.array_equal(lagged["x"], whole["x"][:, -3:])
+    assert np.array_equal(lagged["drift"], whole["drift"])
+    assert np.array_equal(lagged["scale"], whole["scale"])
+    assert run(keep=()).log_evidence == whole.log_evidence
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_state_does_not_grow(engine, tmp_path):
+    def model(ys):
+        path = []
+        x = wf.sample("x0", dist.Normal(0, 1))
+        for t, y in enumerate(ys):
+            x = wf.sample(("x", t), dist.Normal(x, 1.0))
+            path.append(x)
+            wf.observe(("y", t), dist.Normal(x, 1.0), y)
+        return path
+
+    cursor = wf.online(model, wf.feed(), particles=4, lag=2, resample_threshold=1, engine=engine)
+    sizes = []
+    for _ in range(2):
+        cursor = pushed(cursor, [0.0] * 100)
+        cursor.save(tmp_path / "run")
+        sizes.append((tmp_path / "run").stat().st_size)
+    assert sizes[1] < sizes[0] + 100
+
+
+def test_a_model_that_runs_from_the_top_says_so():
+    cursor = wf.online(without_source(walk), wf.feed(), particles=1, engine="worlds")
+    with pytest.warns(wf.InferenceWarning, match="from the top.*source is not available"):
+        pushed(cursor, [0.0] * 100)
+
+
+def test_misuse_is_named():
+    def same_name(ys):
+        for y in ys:
+            wf.observe("y", dist.Normal(wf.sample("x", dist.Normal(0, 1)), 1), y)
+
+    def by_index(ys):
+        for t in range(len(ys)):
+            wf.observe(("y", t), dist.Normal(0, 1), ys[t])
+
+    with pytest.raises(wf.ModelError, match="already used"):
+        pushed(wf.online(same_name, wf.feed()), [1.0, 2.0])
+    with pytest.raises(wf.ModelError, match="no length"):
+        wf.online(by_index, wf.feed())
+    for run in (lambda: wf.smc(coin), lambda: wf.smc(walk, wf.feed())):
+        with pytest.raises(wf.UnsupportedError, match="wf.online"):
+            run()
+    with pytest.raises(wf.OptionError, match="lag"):
+        wf.online(coin, lag=0)
+    assert isinstance(two_steps(), float)
