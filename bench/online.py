@@ -67,7 +67,7 @@ def memory(data: Any, pushes: int, **options: Any) -> None:
         cursor = cursor.push(data[t % len(data)])
         if t in (pushes // 10, pushes):
             peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    print(f"{options!s:<60} peak {peaks[0]:.1f} MB after {pushes // 10:,}, {peaks[1]:.1f} MB after {pushes:,}")
+    print(f"{options!s:<60} peak {peaks[0]:.1f} MB after a tenth, {peaks[1]:.1f} MB after all")
 
 
 def main() -> None:

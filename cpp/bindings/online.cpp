@@ -117,28 +117,30 @@ class Live {
         online_(interruptible(options), lag, Key::from_seed(options.seed)),
         stepper_(online_.launch()) {}
 
-  /// Runs the first of `steps` whose assumptions hold, and gives its index; -1 if there is none.
-  int push_graph(const nb::list& steps, nb::handle item) {
+  /// Runs the first of `steps` whose assumptions hold, and says whether there is one.
+  bool push_graph(const nb::list& steps, nb::handle item) {
     item_.clear();
     for (const nb::handle leaf : item) item_.push_back(to_array(leaf));
-    for (int index = 0; const nb::handle step : steps) {
-      if (stepper_.begin(nb::cast<lanes::RecordedStep&>(step), item_, online_.next_key())) {
+    for (int index = 0; const nb::handle each : steps) {
+      if (stepper_.begin(nb::cast<lanes::RecordedStep&>(each), item_, online_.next_key())) {
         const nb::gil_scoped_release unlocked;
         online_.run(stepper_);
         stepper_.commit();
-        return index;
+        step = index;
+        return true;
       }
       ++index;
     }
-    return -1;
+    return false;
   }
 
-  Returns push_worlds(const Model& model, nb::handle barrier_due) {
+  void push_worlds(const Model& model, nb::handle barrier_due) {
     Launch launch = online_.launch();
     launch.watch = launch.watch & ~Selector::name(".lane");
     WorldsLeg leg(model, launch, barrier_due);
     online_.run(leg);
-    return leg.returns();
+    outcomes = leg.returns();
+    step = -1;
   }
 
   /// Each carried value, and whether all lanes share it.
@@ -199,6 +201,10 @@ class Live {
 
   Online& online() { return online_; }
 
+  // Of the last leg. They are kept, and not returned, so that Ctrl-C cannot lose them.
+  int step = -1;     ///< Which of the steps ran; -1 on the worlds engine.
+  Returns outcomes;  ///< On the worlds engine.
+
  private:
   bool filtering_;
   Online online_;
@@ -214,6 +220,9 @@ void bind_online(nb::module_& m) {
       .def("push_graph", &Live::push_graph)
       .def("push_worlds", &Live::push_worlds)
       .def("values", &Live::values, nb::arg("only").none())
+      .def_ro("step", &Live::step)
+      .def_ro("outcomes", &Live::outcomes)
+      .def_prop_ro("legs", [](Live& self) { return self.online().legs(); })
       .def("assign", &Live::assign)
       .def("save", &Live::save)
       .def("load", &Live::load)

@@ -30,6 +30,7 @@ class Online {
   void run(Leg& leg);
 
   std::span<const double> log_weights() const { return balance_.log_weights; }
+  std::size_t legs() const { return legs_; }
   double log_evidence() const { return log_evidence_; }
   /// It has no return values.
   Posterior posterior(std::string engine, bool finished);

@@ -30,7 +30,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "volatility.npz"
-        with wf.online(volatility, wf.feed(), particles=20_000, filtered="sd", lag=1, seed=1) as cursor:
+        with wf.online(
+            volatility, wf.feed(), particles=20_000, filtered="sd", lag=1, seed=1
+        ) as cursor:
             for y in growth[years < 1984]:
                 cursor = cursor.push(y)
             cursor.save(file)
@@ -39,7 +41,7 @@ def main() -> None:
     for y in growth[years >= 1984]:
         cursor = cursor.push(y)
     post = cursor.posterior
-    print(f"{cursor.pushes} quarters on the {cursor.engine} engine, log evidence {post.log_evidence:.1f}")
+    print(f"{cursor.pushes} quarters, log evidence {post.log_evidence:.1f}")
     print("standard deviation of growth, as known at the time:")
     sd = post.filtered.mean("sd")
     for year in range(1964, 2010, 5):

@@ -3,11 +3,14 @@
 from worldfork import dist, gfi, kernels, math, savepoint, select
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
+from worldfork._live.turn import feed, stream
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
+from worldfork.cascade import particle_cascade
 from worldfork.compiler import Compiled, compile, explain
 from worldfork.conditional import ipmcmc, particle_gibbs, pgas
 from worldfork.conditioning import condition, do, fix
+from worldfork.cursors import Cursor, online
 from worldfork.enumeration import exact
 from worldfork.errors import (
     DataError,
@@ -25,20 +28,18 @@ from worldfork.errors import (
 )
 from worldfork.hamiltonian import hmc, nuts
 from worldfork.markov import mcmc, mh
+from worldfork.nested import smc2
 from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
-from worldfork._live.turn import feed, stream
-from worldfork.cursors import Cursor, online
-from worldfork.saving import load
-from worldfork.particles import importance, smc
 from worldfork.particle_mcmc import pimh, pmmh
-from worldfork.nested import smc2
-from worldfork.cascade import particle_cascade
+from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
+from worldfork.saving import load
 
 __all__ = [
     "ChineseRestaurant",
     "Compiled",
+    "Cursor",
     "DataError",
     "Error",
     "InferenceWarning",
@@ -63,6 +64,7 @@ __all__ = [
     "exact",
     "explain",
     "factor",
+    "feed",
     "fix",
     "gfi",
     "hmc",
@@ -70,6 +72,7 @@ __all__ = [
     "independent",
     "ipmcmc",
     "kernels",
+    "load",
     "math",
     "mcmc",
     "memo",
@@ -77,13 +80,13 @@ __all__ = [
     "nuts",
     "observe",
     "odeint",
+    "online",
+    "particle_cascade",
     "particle_gibbs",
     "pgas",
-    "require",
-    "particle_cascade",
-    "smc2",
     "pimh",
     "pmmh",
+    "require",
     "rng",
     "sample",
     "savepoint",
@@ -93,9 +96,6 @@ __all__ = [
     "shared",
     "slot",
     "smc",
-    "Cursor",
-    "feed",
-    "load",
-    "online",
+    "smc2",
     "stream",
 ]

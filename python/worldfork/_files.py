@@ -37,7 +37,11 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            np.savez(file, header=np.frombuffer(header.encode(), np.uint8), numbers=np.concatenate(pieces))
+            np.savez(
+                file,
+                header=np.frombuffer(header.encode(), np.uint8),
+                numbers=np.concatenate(pieces),
+            )
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -61,7 +65,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
                 numbers = archive["numbers"]
-                contents: dict[str, Any] = json.loads(archive["header"].tobytes(), object_hook=fetch)
+                contents: dict[str, Any] = json.loads(
+                    archive["header"].tobytes(), object_hook=fetch
+                )
             if contents["format"] != FORMAT:
                 raise ValueError("it has another format")
             version = contents["version"]

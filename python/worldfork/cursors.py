@@ -97,7 +97,7 @@ class Cursor(Handle[Filter]):
 
     @property
     def posterior(self) -> Posterior:
-        """The particles, given the data so far. They have return values once the model is `done`."""
+        """The particles, given the data so far. They have return values once it is `done`."""
         with self._using() as running:
             return running.posterior()
 
@@ -137,7 +137,9 @@ def _with_unknowns(item: Any) -> Any:
     leaves, structure = _tree.flatten(item, is_leaf=lambda x: x is None)
     missing = [x is None or (isinstance(x, float) and np.isnan(x)) for x in leaves]
     blank = UNKNOWN if sum(missing) == 1 else np.nan
-    return _tree.unflatten(structure, [blank if m else x for x, m in zip(leaves, missing, strict=True)])
+    return _tree.unflatten(
+        structure, [blank if m else x for x, m in zip(leaves, missing, strict=True)]
+    )
 
 
 def _listed(sites: Sites | None, default: bool) -> Any:

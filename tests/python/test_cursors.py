@@ -11,6 +11,7 @@ from scipy import stats
 
 import worldfork as wf
 from worldfork import dist
+from worldfork._live.graph import Steps
 
 ENGINES = ["graph", "worlds"]
 DATA = [0.4, -0.3, 1.1, 0.9, 2.0, 1.4, 0.2, -0.5]
@@ -204,6 +205,22 @@ def with_covariates(rows):
         wf.observe(("y", t), dist.Normal(u @ beta + np.zeros(2), 1.0), y)
 
 
+def clipped(x):
+    return 1.0 if x > 1 else x
+
+
+def branch_on_latents(ys):
+    x, means, counts = 0.0, [-1.0, 2.0], np.zeros(2)
+    for t, y in enumerate(ys):
+        x = wf.sample(("x", t), dist.Delta(0.5 * x + y))
+        if x > 0 and t != 3:
+            k, scale = 1, math.exp(clipped(x))
+        else:
+            k, scale = 0, max(x + 2, 0.5)
+        counts[k] += 1
+        wf.observe(("y", t), dist.Normal(means[k] + counts[0], scale), y)
+
+
 def through_a_generator(ys):
     x = 0.0
     for t, y in enumerate(2 * y for y in ys):
@@ -214,8 +231,18 @@ def through_a_generator(ys):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "model",
-    [late_change, tables_and_math, branch_on_data, history, scanned, with_objects, with_covariates]
-    + [through_a_generator, without_source(late_change)],
+    [
+        late_change,
+        tables_and_math,
+        branch_on_data,
+        history,
+        scanned,
+        with_objects,
+        with_covariates,
+        branch_on_latents,
+        through_a_generator,
+        without_source(late_change),
+    ],
 )
 def test_a_step_may_depend_on_the_time_and_the_data(model, engine, tmp_path):
     rng = np.random.default_rng(5)
@@ -272,7 +299,7 @@ def test_the_engine_changes_at_the_first_push_that_does_not_record():
     cursor = pushed(cursor, DATA[2:4])
     assert cursor.engine == "worlds"
     assert cursor.posterior.mean(("x", 3)) == pytest.approx(kalman(DATA[:4])[0][3], abs=0.13)
-    with pytest.raises(wf.RecordingError, match="wf.rng"):
+    with pytest.raises(wf.RecordingError, match=r"wf.rng"):
         pushed(wf.online(model, wf.feed(), engine="graph"), DATA[:3])
 
 
@@ -297,7 +324,12 @@ def test_slots_generators_and_effects_go_on_across_pushes():
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     ("bad", "error"),
-    [("one", wf.DataError), (0.5, wf.DataError), (2, wf.ZeroWeightError), (np.inf, wf.ZeroWeightError)],
+    [
+        ("one", wf.DataError),
+        (0.5, wf.DataError),
+        (2, wf.ZeroWeightError),
+        (np.inf, wf.ZeroWeightError),
+    ],
 )
 def test_a_bad_value_is_refused_and_changes_nothing(bad, error, engine):
     def start():
@@ -320,13 +352,17 @@ def test_a_refusal_after_resampling_changes_nothing(engine):
             wf.observe(("b", t), dist.Poisson(np.exp(x)), b)
 
     def start():
-        return wf.online(model, wf.feed(), particles=40, resample_threshold=1, engine=engine, seed=9)
+        return wf.online(
+            model, wf.feed(), particles=40, resample_threshold=1, engine=engine, seed=9
+        )
 
     cursor = start()
     for bad, error in [((3.0, -1), wf.ZeroWeightError), (1.0, TypeError), ((1, 2, 3), ValueError)]:
         with pytest.raises(error):
             cursor.push(bad)
-    assert np.array_equal(cursor.push((1.0, 2)).posterior["x"], start().push((1.0, 2)).posterior["x"])
+    assert np.array_equal(
+        cursor.push((1.0, 2)).posterior["x"], start().push((1.0, 2)).posterior["x"]
+    )
 
 
 def test_an_error_of_the_model_disables_the_cursor():
@@ -338,7 +374,7 @@ def test_an_error_of_the_model_disables_the_cursor():
     cursor = wf.online(model, wf.feed(), particles=3).push(1.0)
     with pytest.raises(OSError, match="no"):
         cursor.push(6.0)
-    with pytest.raises(wf.StateError, match="disabled.*OSError"):
+    with pytest.raises(wf.StateError, match=r"disabled.*OSError"):
         cursor.push(1.0)
     assert cursor.pushes == 1
 
@@ -397,7 +433,9 @@ def test_a_forecast_has_the_predictive_moments(engine):
     (*_, mean), variance, _ = kalman(DATA[:3])
     ahead = cursor.forecast(2)
     assert ahead.mean("y") == pytest.approx([mean] * 2, abs=4 * 3 / np.sqrt(n))
-    assert ahead.sd("y") == pytest.approx(np.sqrt(variance + np.array([2, 3])), abs=4 * 2 / np.sqrt(n))
+    assert ahead.sd("y") == pytest.approx(
+        np.sqrt(variance + np.array([2, 3])), abs=4 * 2 / np.sqrt(n)
+    )
     assert ("y", 4) in ahead
     assert cursor.push(1.0).pushes == 4
     flips = wf.online(coin, particles=n, engine=engine, seed=12).push(1).forecast(1)
@@ -453,7 +491,7 @@ def test_the_state_does_not_grow(engine, tmp_path):
 
 def test_a_model_that_runs_from_the_top_says_so():
     cursor = wf.online(without_source(walk), wf.feed(), particles=1, engine="worlds")
-    with pytest.warns(wf.InferenceWarning, match="from the top.*source is not available"):
+    with pytest.warns(wf.InferenceWarning, match=r"from the top.*source is not available"):
         pushed(cursor, [0.0] * 100)
 
 
@@ -471,8 +509,25 @@ def test_misuse_is_named():
     with pytest.raises(wf.ModelError, match="no length"):
         wf.online(by_index, wf.feed())
     for run in (lambda: wf.smc(coin), lambda: wf.smc(walk, wf.feed())):
-        with pytest.raises(wf.UnsupportedError, match="wf.online"):
+        with pytest.raises(wf.UnsupportedError, match=r"wf.online"):
             run()
     with pytest.raises(wf.OptionError, match="lag"):
         wf.online(coin, lag=0)
     assert isinstance(two_steps(), float)
+
+
+def test_ctrl_c_leaves_a_push_whole_or_not_begun(monkeypatch):
+    def interrupted(self, *args):
+        push(self, *args)
+        raise KeyboardInterrupt
+
+    def start():
+        return wf.online(two_steps, particles=9, engine="graph", seed=15)
+
+    push, cursor = Steps.push, start()
+    with monkeypatch.context() as patch:
+        patch.setattr(Steps, "push", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            cursor.push(1.0)
+    assert cursor.pushes == 1
+    assert cursor.push(2.0).log_evidence == pushed(start(), [1.0, 2.0]).log_evidence

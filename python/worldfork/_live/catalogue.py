@@ -64,7 +64,9 @@ class Catalogue:
         """A digest of the code and the data. Comments, layout and the model's name do not count."""
         digest = hashlib.sha256()
         for name, value in self._constants:
-            digest.update(f"{name}={value.item() if isinstance(value, np.generic) else value!r};".encode())
+            digest.update(
+                f"{name}={value.item() if isinstance(value, np.generic) else value!r};".encode()
+            )
         for name, obj in self.objects.items():
             if (contents := _contents(obj)) is not None:
                 digest.update(name.encode() + b"=" + contents + b";")
@@ -84,14 +86,20 @@ def _children(obj: Any) -> Children:
     elif isinstance(obj, type):
         for base in filter(_is_users, obj.__mro__):
             members = sorted(vars(base).items())
-            yield from ((f".{k}", v) for k, v in members if isinstance(v, FunctionType) or not k.startswith("_"))
+            yield from (
+                (f".{k}", v)
+                for k, v in members
+                if isinstance(v, FunctionType) or not k.startswith("_")
+            )
     elif isinstance(obj, CellType):
         if obj != CellType():
             yield "", obj.cell_contents
     elif isinstance(obj, list | tuple):
         yield from ((f"[{i}]", item) for i, item in enumerate(obj))
     elif isinstance(obj, dict):
-        yield from ((f"[{k if isinstance(k, _ATOMS) else i!r}]", v) for i, (k, v) in enumerate(obj.items()))
+        yield from (
+            (f"[{k if isinstance(k, _ATOMS) else i!r}]", v) for i, (k, v) in enumerate(obj.items())
+        )
     elif isinstance(obj, functools.partial):
         yield from {".func": obj.func, ".args": obj.args, ".keywords": obj.keywords}.items()
     elif isinstance(obj, MethodType | staticmethod | classmethod):
@@ -136,7 +144,9 @@ def _codes(name: str, code: CodeType, namespace: dict[str, Any], twins: bool = T
         if isinstance(inner, CodeType):
             label = "body" if is_body(inner) else inner.co_name
             counts[label] += 1
-            yield from _codes(f"{name}/{label}#{counts[label]}", inner, namespace, not is_body(inner))
+            yield from _codes(
+                f"{name}/{label}#{counts[label]}", inner, namespace, not is_body(inner)
+            )
     if twins:
         closure = tuple(CellType() for _ in code.co_freevars)
         try:

@@ -52,7 +52,7 @@ class Filter:
     def __init__(self, script: Script, settings: Settings) -> None:
         self.script, self.settings = script, settings
         self.live = settings.live()
-        self.pushes = 0
+        self.pushes = -1  # until the first wait
         self.steps: Steps | None = None
         self.states: list[State | None] = []
         """On the worlds engine; None for a run that has no weight."""
@@ -72,6 +72,7 @@ class Filter:
         else:
             self.carry(START, [])
         self._run(_NO_ITEM, None, 0)
+        self._settle()
         return self
 
     def carry(self, state: State, values: list[tuple[Any, bool]]) -> None:
@@ -86,7 +87,7 @@ class Filter:
         return all(state.done for state in self.states if state)
 
     def push(self, value: Any) -> None:
-        """If it raises, nothing has changed."""
+        """After an error nothing has changed. After Ctrl-C the push is whole, or has not begun."""
         key: Hashable = type(value)
         try:
             if (form := _SCALAR_ITEMS.get(type(value))) and value - value == 0:
@@ -95,23 +96,35 @@ class Filter:
                 item = encode([value], (), is_item=True)
                 key = item.form, signature(item.leaves)
             self._run(item, key, self.pushes + 1)
+            self._settle()
         except NotResumable as reason:
             raise UnsupportedError(f"the model cannot wait for the next push: {reason}") from None
-        self.pushes += 1
-        self._forks = 0
+        except BaseException:
+            self._settle()
+            raise
 
     def _run(self, item: Encoded, key: Hashable, number: int) -> None:
         if self.steps:
             try:
-                return self.steps.push(item, key, number)
+                self.steps.push(item, key, number)
+                return
             except RecordingError:
                 if self.settings.engine == "graph":
                     raise
-        self.states = self._run_worlds(self._each_state(), item, number)
-        if self.steps:
+        self._run_worlds(self._each_state(), item, number)
+
+    def _settle(self) -> None:
+        """Catch up with the native filter, if that has run a leg."""
+        pushes = self.live.legs - 1
+        if pushes == self.pushes:
+            return
+        if self.steps and self.live.step >= 0:
+            self.steps.arrive()
+        else:
+            self.states = [outcome and outcome._state for outcome in self.live.outcomes.objects]
             self.steps = None
             self.live.assign([])
-        return None
+        self.pushes, self._forks = pushes, 0
 
     def _each_state(self) -> list[State | None]:
         if not self.steps:
@@ -125,7 +138,7 @@ class Filter:
             for lane, log_weight in enumerate(self.live.log_weights)
         ]
 
-    def _run_worlds(self, states: list[State | None], item: Encoded, number: int) -> list[State | None]:
+    def _run_worlds(self, states: list[State | None], item: Encoded, number: int) -> None:
         script, barrier_due = self.script, False
 
         def step(model: object, args: object) -> _Outcome:
@@ -142,8 +155,7 @@ class Filter:
 
         with replay_only():
             model = _core.worlds_model(step, (script.model, script.args))
-            outcomes = self.live.push_worlds(model, lambda: barrier_due).objects
-        return [outcome and outcome._state for outcome in outcomes]
+            self.live.push_worlds(model, lambda: barrier_due)
 
     def posterior(self) -> Posterior:
         done = self.done
@@ -168,7 +180,9 @@ class Filter:
         if forecast:
             script.forecasts = True
             everything, nothing = _core.SmcOptions().keep, _core.SmcOptions().filtered
-            settings = settings._replace(resample_threshold=0, keep=everything, filtered=nothing, lag=0)
+            settings = settings._replace(
+                resample_threshold=0, keep=everything, filtered=nothing, lag=0
+            )
             saved |= {"paths": [(settings.particles, np.zeros(0), [])], "recent": [], "filter": []}
             saved |= {"missing": 0, "least_ess": float(settings.particles)}
         twin = Filter(script, settings)

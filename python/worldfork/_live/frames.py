@@ -14,17 +14,16 @@ from typing import Any, NoReturn
 
 from worldfork import _core, _scan
 from worldfork._frames import support as plain
-from worldfork._frames.syntax import SUPPORT
 from worldfork._frames.transform import SITES, is_body
-from worldfork._live import iterators
-from worldfork._live.transform import PULL, transform
+from worldfork._live import iterators, masked
+from worldfork._live.transform import HELPERS, PULL, transform
 from worldfork._live.turn import UNKNOWN, Feed, NotResumable, Turn, Wait, current, stream
 from worldfork._reach import is_library
 from worldfork._tree import LEAF, flatten, unflatten
 from worldfork.errors import ModelError
 from worldfork.rewrite import NotRewritable, Rewriter
 from worldfork.rewrite.build import Template
-from worldfork.rewrite.source import CodeTable
+from worldfork.rewrite.source import CodeTable, Source, remember, source_of
 
 _idle_temporaries: CodeTable[list[list[str]]] = CodeTable()  # by body, then by point
 
@@ -64,7 +63,7 @@ class Frames(Turn):
             return self.call_site(callee, *args, **kwargs)
         callee = _REPLACEMENTS.get(id(callee), callee)
         body = self._body(callee, args, kwargs)
-        return callee(*args, **kwargs) if body is None else self._enter(body, 0)
+        return masked.callee(callee)(*args, **kwargs) if body is None else self._enter(body, 0)
 
     def _body(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(callee, MethodType):
@@ -73,7 +72,11 @@ class Frames(Turn):
             return self._body(callee.func, callee.args + args, callee.keywords | kwargs)
         if not isinstance(callee, FunctionType):
             method = getattr(type(callee), "__call__", None)  # noqa: B004
-            return self._body(method, (callee, *args), kwargs) if type(method) is FunctionType else None
+            return (
+                self._body(method, (callee, *args), kwargs)
+                if type(method) is FunctionType
+                else None
+            )
         if callee is not scan and is_library(callee.__globals__.get("__name__")):
             return None
         try:
@@ -86,12 +89,13 @@ class Frames(Turn):
     def _enter(self, body: FunctionType, point: int) -> Any:
         self.stack.append([body, point])
         try:
-            return body(point)
+            return masked.callee(body)(point)
         finally:
             self.stack.pop()
 
     def _block(self, operation: str, args: tuple[Any, ...]) -> Any:
         """One of the calls that may wait."""
+        masked.check_unmasked("loops or waits for data")
         if operation == "stream":
             pushes = 1
         elif args[0].more():
@@ -109,6 +113,7 @@ class Frames(Turn):
     def _stop(self, operation: str, args: tuple[Any, ...]) -> NoReturn:
         for body, point in self.stack:
             _empty(body, (_idle_temporaries.get(body.__code__) or [])[point - 1])
+        masked.check_variables()
         self.keep((tuple((body, str(point)) for body, point in self.stack), (operation, args)))
         raise Wait
 
@@ -134,8 +139,11 @@ def twin(function: FunctionType) -> Template:
     """The rewritten form of `function`. Raises `NotRewritable`."""
     template = _rewriter.template(function)
     if _idle_temporaries.get(template.code) is None:
-        for code in (template.code, *filter(is_body, template.code.co_consts)):
-            _idle_temporaries.put(code, template.notes)
+        node, idle = template.notes
+        body = next(filter(is_body, template.code.co_consts))
+        remember(body, Source(node, source_of(function).owner))
+        for code in (template.code, body):
+            _idle_temporaries.put(code, idle)
     return template
 
 
@@ -203,7 +211,9 @@ def _rows(xs: Any) -> tuple[iterators.Items, Any]:
     sequences, structure = flatten(xs, is_leaf=_scan._is_sequence)
     if not any(isinstance(sequence, Feed) for sequence in sequences):
         sequences, structure = _scan.split_inputs(xs)
-    return iterators.Zipped(*sequences), None if structure is LEAF else unflatten(structure, [0] * len(sequences))
+    return iterators.Zipped(*sequences), None if structure is LEAF else unflatten(
+        structure, [0] * len(sequences)
+    )
 
 
 def scan(step: Any, init: Any, xs: Any) -> Any:
@@ -238,4 +248,4 @@ support = SimpleNamespace(
         "Entered": Entered,
     }
 )
-_rewriter = Rewriter(transform, {SUPPORT: support})
+_rewriter = Rewriter(transform, {HELPERS: support})

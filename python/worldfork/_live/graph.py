@@ -64,11 +64,14 @@ def signature(leaves: list[Any]) -> Hashable:
 class Steps:
     """Records steps as they are needed, and runs them on the values that `live` carries."""
 
-    def __init__(self, script: Script, live: _core.Live, limits: _core.Limits, state: State) -> None:
+    def __init__(
+        self, script: Script, live: _core.Live, limits: _core.Limits, state: State
+    ) -> None:
         self._script, self._live, self._limits = script, live, limits
         self._nodes: dict[Hashable, Node] = {}
         self._inputs = _Inputs(script.model, script.args)
         self._reach = Reach(script.model, script.args)
+        self._offered: list[_Step] = []
         self._recordings = 0  # since a push last needed none
         self.node = Node(state.form, state.done)
 
@@ -80,34 +83,44 @@ class Steps:
         values = (number, *item.leaves)
         if choices.general and item.opaque is None:
             try:
-                index = self._live.push_graph(choices.natives, values)
-                if index >= 0:
+                self._offered = choices.steps
+                if self._live.push_graph(choices.natives, values):
                     self._recordings = 0
-                    return self._arrive(choices.steps[index])
-                choices.add(step := self._record(item, number, general=True))
-                if self._live.push_graph([step.native], values) == 0:
-                    return self._arrive(step)
+                    return
+                choices.add(self._record(item, number, general=True))
+                self._offered = choices.steps
+                if self._live.push_graph(choices.natives, values):
+                    return
             except RecordingError:
                 choices.general = False
             except (DataError, NumericalError, ZeroWeightError):
                 pass  # with the numbers in view, the site shows whether they are missing or wrong
-        step = self._record(item, number, general=False)
-        self._live.push_graph([step.native], values)
-        return self._arrive(step)
+        self._offered = [self._record(item, number, general=False)]
+        self._live.push_graph([self._offered[0].native], values)
 
     def _forget(self) -> None:
         """The model's arguments or globals have changed."""
         script = self._script
         script.look_outside()
-        self._inputs, self._reach = _Inputs(script.model, script.args), Reach(script.model, script.args)
+        self._inputs, self._reach = (
+            _Inputs(script.model, script.args),
+            Reach(script.model, script.args),
+        )
         self._nodes.clear()
         self.node = Node(self.node.form, self.node.done)
 
-    def _arrive(self, step: _Step) -> None:
+    def arrive(self) -> None:
+        """After a push."""
+        step = self._offered[self._live.step]
         node = step.node() if step.node else None
         if node is None:
             values = self._live.values(0)
-            key = step.form, step.done, signature([v for v, _ in values]), tuple(s for _, s in values)
+            key = (
+                step.form,
+                step.done,
+                signature([v for v, _ in values]),
+                tuple(s for _, s in values),
+            )
             node = self._nodes.get(key) or _put(self._nodes, key, Node(step.form, step.done))
             step.node = weakref.ref(node)
         self.node = node
@@ -129,7 +142,9 @@ class Steps:
             state, (count, *pushed) = decode(form, inputs), inputs[len(carried) :]
             reached = script.advance(tap, state, decode(item.form, pushed), count, slots=False)
             if reached.opaque:
-                raise RecordingError(f"the model keeps a {reached.opaque} from one push to the next")
+                raise RecordingError(
+                    f"the model keeps a {reached.opaque} from one push to the next"
+                )
             if isinstance(value, _core.Expr):
                 recorded.append((tap, reached))
             return tuple(reached.leaves)

@@ -10,6 +10,7 @@ import numpy as np
 from worldfork import math
 from worldfork._core import Expr
 from worldfork._frames import support
+from worldfork._live.masked import masks
 from worldfork._live.turn import Feed, next_item
 
 _END = object()
@@ -149,4 +150,4 @@ def lookup(table: Any, index: Any) -> Any:
     symbolic = isinstance(index, Expr) and index._kind == "i"
     if symbolic and type(table) is np.ndarray and table.dtype.kind in "biuf" and table.ndim:
         return math.take(table, index)
-    return table[index]
+    return found.access.load(table, index) if (found := masks()) else table[index]

@@ -28,7 +28,9 @@ START = State(("constant", None), [], False)
 class Script:
     """A model with its arguments."""
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], from_top: str | None = None) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], from_top: str | None = None
+    ) -> None:
         self.model, self.args = model, args
         self.outside: dict[int, Any] = {}
         """The objects that belong to no run, by identity."""
@@ -40,7 +42,9 @@ class Script:
     def look_outside(self) -> None:
         self.outside = {id(x): x for x in Catalogue(self.model, self.args).objects.values()}
 
-    def advance(self, tap: _core.Tap, state: Any, items: list[Any], number: Any, *, slots: bool) -> State:
+    def advance(
+        self, tap: _core.Tap, state: Any, items: list[Any], number: Any, *, slots: bool
+    ) -> State:
         """Run from a decoded state to the next wait. `number` counts the pushes."""
         reached: list[State] = []
 
@@ -77,7 +81,9 @@ class Script:
         keep(result, done=True)
         return reached[0]
 
-    def _turn(self, tap: _core.Tap, place: Any, items: list[Any], keep: Callable[[Any], None]) -> Turn:
+    def _turn(
+        self, tap: _core.Tap, place: Any, items: list[Any], keep: Callable[[Any], None]
+    ) -> Turn:
         if self.forecasts:
             tap.on_forecast = lambda value: None
         if self.from_top:

@@ -66,7 +66,9 @@ def _groups(running: Filter) -> list[dict[str, Any]]:
             "form": form,
             "done": done,
             "particles": np.array([lane for lane, _ in members]),
-            "values": [(np.array(v), False) for v in zip(*(s.leaves for _, s in members), strict=True)],
+            "values": [
+                (np.array(v), False) for v in zip(*(s.leaves for _, s in members), strict=True)
+            ],
         }
         for (form, done, _), members in groups.items()
     ]
@@ -89,7 +91,10 @@ def _selector(option: str, saved: Any, given: Sites | None) -> _core.Selector:
 
 
 def _addressed(generations: list[Any]) -> list[Any]:
-    return [(n, parents, [(_tuples(c[0]), *c[1:]) for c in columns]) for n, parents, columns in generations]
+    return [
+        (n, parents, [(_tuples(c[0]), *c[1:]) for c in columns])
+        for n, parents, columns in generations
+    ]
 
 
 def restore(

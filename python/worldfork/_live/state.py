@@ -17,6 +17,7 @@ from worldfork._frames.copying import SHARE, rule_for
 from worldfork._guard import attributes
 from worldfork._live import iterators
 from worldfork._live.frames import Entered, Scope
+from worldfork._live.masked import masks
 from worldfork._live.turn import UNKNOWN, NotResumable
 from worldfork._state import is_shared, private_copy
 from worldfork._symbolic.base import ops
@@ -32,7 +33,9 @@ _CELL = ("cell",)
 _EXACT = 2**53
 _DTYPES = (np.float64, np.int64, np.bool_)
 _NULLS = ("NAType", "MaskedConstant")
-_OWN_SLOTS: dict[type, tuple[str, ...]] = {kind: kind.__slots__ for kind in iterators.CLASSES}  # a quicker way for the commonest
+_OWN_SLOTS: dict[type, tuple[str, ...]] = {
+    kind: kind.__slots__ for kind in iterators.CLASSES
+}  # a quicker way for the commonest
 _rule_for = functools.lru_cache(256)(rule_for)
 
 
@@ -121,7 +124,9 @@ class _Encoder:
             return ("partial", *map(self.form, (x.func, x.args, x.keywords)))
         if kind is MethodType:
             return ("method", self.form(x.__func__), self.form(x.__self__))
-        if kind is BuiltinMethodType and isinstance(x.__self__, list | dict | set | collections.deque | np.ndarray):
+        if kind is BuiltinMethodType and isinstance(
+            x.__self__, list | dict | set | collections.deque | np.ndarray
+        ):
             return ("bound", self.form(x.__self__), x.__name__)
         if isinstance(x, tuple) and hasattr(kind, "_make"):
             return ("record", Ref(kind), *map(self.form, x))
@@ -146,6 +151,8 @@ class _Encoder:
             return ("deque", x.maxlen, *map(self.form, x))
         if isinstance(x, Expr):
             return self._leaf(Expr(x), ARRAY)
+        if (found := masks()) and isinstance(x, found.buffers.Buffer):
+            return self._leaf(x.read(), ARRAY)
         if isinstance(x, np.ndarray) and (form := self._array(x)):
             return form
         if kind is Entered and not isinstance(x.manager, Scope):
@@ -195,7 +202,12 @@ class _Encoder:
             return None
         if self._is_item and x.dtype not in _DTYPES:
             x = x.astype(float if x.dtype.kind == "f" else int)
-        if x.dtype in _DTYPES and x.ndim and x.size and not (self._is_item and not np.isfinite(x).all()):
+        if (
+            x.dtype in _DTYPES
+            and x.ndim
+            and x.size
+            and not (self._is_item and not np.isfinite(x).all())
+        ):
             return self._leaf(x.copy(), ARRAY)
         return ("table", x.dtype.str, x.shape, x.tobytes().hex())
 
@@ -275,7 +287,9 @@ class _Decoder:
 
     def _bound(self, form: Form) -> Any:
         owner = self.value(form[1])
-        if not isinstance(owner, list | dict | set | collections.deque | np.ndarray) or form[2].startswith("_"):
+        if not isinstance(owner, list | dict | set | collections.deque | np.ndarray) or form[
+            2
+        ].startswith("_"):
             raise TypeError(f"a {type(owner).__name__} has no method {form[2]!r} to keep")
         return getattr(owner, form[2])
 

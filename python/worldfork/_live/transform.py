@@ -17,7 +17,6 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._frames.expressions import Expressions
-from worldfork._frames.syntax import assign, load, support
 from worldfork._frames.transform import move_into_body, simplify
 from worldfork._live.turn import stream
 from worldfork._reach import is_library
@@ -25,7 +24,10 @@ from worldfork._scan import scan
 from worldfork.rewrite import NotRewritable
 from worldfork.rewrite.names import global_value, local_names, own_nodes
 from worldfork.rewrite.source import parameters
+from worldfork.rewrite.syntax import SUPPORT, assign, load, support
 
+HELPERS = ".live"
+"""The variable that holds the helpers. Under the usual name, no other transform could follow."""
 PULL = "pull"
 """Stands as the callee at the head of a loop."""
 REPLACED = (stream, scan, _core.scope, enumerate, zip, iter, next, itertools.count)
@@ -33,8 +35,8 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def transform(tree: ast.FunctionDef, function: FunctionType) -> list[list[str]]:
-    """Returns, for each point, the temporaries that are not in use there."""
+def transform(tree: ast.FunctionDef, function: FunctionType) -> tuple[ast.stmt, list[list[str]]]:
+    """Returns the body and, for each point, the temporaries that are not in use there."""
     if function.__code__.co_flags & _SUSPENDS:
         raise NotRewritable("it is a generator")
     for node in own_nodes(tree.body):
@@ -45,7 +47,11 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> list[list[str]]:
     _Loops(tree).generic_visit(tree)
     expressions = Expressions(value_of, _may_wait)
     move_into_body(tree, expressions)
-    return [[".next", *expressions.temporaries[p.temporaries :]] for p in expressions.points]
+    for name in _names(tree):
+        name.id = HELPERS if name.id == SUPPORT else name.id
+    return tree.body[0], [
+        [".next", *expressions.temporaries[p.temporaries :]] for p in expressions.points
+    ]
 
 
 def _catches_all(handler: ast.ExceptHandler) -> bool:

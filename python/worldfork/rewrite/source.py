@@ -100,6 +100,11 @@ def source_of(function: FunctionType) -> Source:
     raise NotRewritable("its source does not match its code, as after an edit to the file")
 
 
+def remember(code: CodeType, source: Source) -> None:
+    """Note the definition that `code` was compiled from."""
+    _sources.put(code, source)
+
+
 def remember_nested(code: CodeType, tree: ast.FunctionDef, owner: str | None) -> None:
     """Note the definitions of the functions inside `code`, which was compiled from `tree`."""
     for inner in nested_code(code):
