@@ -275,7 +275,7 @@ def test_leaps_between_runs_of_different_lengths():
 
 ATOMS = {
     "censored": lambda b: dist.Censored(dist.Normal(0.0, 1.0), low=0.5 - b),
-    "tied": lambda b: dist.Mixture([0.5, 0.5], [dist.Delta(1.0 * b), dist.Normal(0.0, 3.0)]),
+    "tied": lambda b: dist.Mixture([0.5, 0.5], [dist.Delta(1.0 * b), dist.Normal(0.0, 0.3)]),
     "switched": lambda b: dist.Mixture([b, 1 - b], [dist.Delta(0.0), dist.Normal(0.0, 3.0)]),
 }
 
