@@ -1,6 +1,5 @@
 #include "worldfork/core/address.hpp"
 
-#include <cstring>
 #include <limits>
 #include <ostream>
 
@@ -21,7 +20,7 @@ void write(std::string& bytes, T value) {
 template <class T>
 T read(std::string_view& bytes) {
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
 }

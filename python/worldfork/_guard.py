@@ -115,6 +115,7 @@ def _other_threads_at_work() -> bool:
     if not others or not all(thread.daemon for thread in others):
         return bool(others)
     stacks = sys._current_frames()
+    del stacks[threading.get_ident()]  # this frame would hold itself, and so the arguments
     return any(
         not frame.f_code.co_filename.startswith(_installed_paths())
         for thread in others

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import threading
 import weakref
 
 import numpy as np
@@ -167,7 +168,11 @@ def test_mistakes_are_named():
     assert _core.live_fibers() == 0
 
 
-def test_traces_release_themselves():
+def test_traces_release_themselves(request):
+    idle = threading.Event()  # a library's daemon thread, as a progress bar leaves
+    threading.Thread(target=idle.wait, daemon=True).start()
+    request.addfinalizer(idle.set)
+
     class Token:
         pass
 
