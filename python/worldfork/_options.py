@@ -24,7 +24,7 @@ def count(option: str, value: SupportsIndex | float, least: int = 1) -> int:
     return operator.index(whole)
 
 
-def number(option: str, value: float) -> float:
+def number(option: str, value: object) -> float:
     """A real number."""
     if not isinstance(value, int | float | np.integer | np.floating):
         raise OptionError(f"{option} must be a number, not {value!r}")
