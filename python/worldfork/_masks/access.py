@@ -88,8 +88,6 @@ def load(obj: Any, key: Any) -> Any:
     """`obj[key]`."""
     if type(key) is int or isinstance(obj, Buffer):
         return obj[key]
-    if isinstance(obj, Expr):
-        return obj[plain(key)]
     if not is_latent(key := plain(key)):
         return obj[key]
     if type(obj) is np.ndarray:

@@ -60,7 +60,7 @@ class Buffer(Deferred):
 
     def __setitem__(self, key: Any, value: Value) -> None:
         if type(key) is not int and is_latent(key := plain(key)):
-            whole = current().recording.placeholder(self.read())
+            whole: Value = current().recording.placeholder(self.read())
             whole[key] = plain(value)
             key, value = ..., whole
         touch(self.elements)

@@ -25,14 +25,13 @@ class Elements:
         """For each element, its place in all the pieces laid end to end."""
         self._pieces: list[Value] = [array.copy()]
         self._starts = [0, array.size]
+        self._taken: dict[int, Value] = {}
         self._replaced = weakref.ref(root_of(array))
 
     def read(self, slots: Any) -> Value:
         """The values at these places: a NumPy value unless one is symbolic."""
         if slots.ndim == 0:
-            number = bisect.bisect(self._starts, slots) - 1
-            piece = self._pieces[number]
-            return _take(piece, slots - self._starts[number]) if piece.ndim else piece
+            return self._element(int(slots))
         if slots.size == 0:
             return np.empty(slots.shape, self.dtype)
         first, last = (bisect.bisect(self._starts, end) - 1 for end in (slots.min(), slots.max()))
@@ -45,6 +44,13 @@ class Elements:
         offsets = (np.cumsum(sizes) - sizes)[ranks.reshape(slots.shape)]
         joined = ops.join([self._pieces[first + number] for number in used])
         return _take(joined, slots - starts[numbers] + offsets)
+
+    def _element(self, slot: int) -> Value:
+        if slot not in self._taken:
+            number = bisect.bisect(self._starts, slot) - 1
+            piece = self._pieces[number]
+            self._taken[slot] = _take(piece, slot - self._starts[number]) if piece.ndim else piece
+        return self._taken[slot]
 
     def add(self, value: Value) -> Any:
         """Keep a copy of `value`, and give the places of its elements."""

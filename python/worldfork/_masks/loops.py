@@ -71,7 +71,7 @@ class _Fold:
             self._initial |= wider
             self._begin_turn()
             return True
-        last = self._state and self._session.recording.loop(
+        last: Any = self._state and self._session.recording.loop(
             mask(),
             self._initial.values(),
             self._first_site,

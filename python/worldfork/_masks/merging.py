@@ -76,7 +76,7 @@ class Merger:
         """A new list or dict from two of the same length or the same keys."""
         if isinstance(a, dict):
             if a.keys() != b.keys():
-                raise Unmergeable("a dict whose keys depend on a latent")
+                raise Unmergeable("a dict or an object whose keys depend on a latent")
             return {key: self(value, b[key]) for key, value in a.items()}
         if len(a) != len(b):
             raise Unmergeable(f"a {type(a).__name__} whose length depends on a latent")
@@ -110,10 +110,10 @@ class Merger:
                 self._tie(merged, a, b)
                 return merged
             if not is_library(kind.__module__) and copy.copy(a) is not a and hasattr(a, "__dict__"):
-                merged = copy.copy(a)
-                vars(merged).update(self.contents(vars(a), vars(b)))
-                self._tie(vars(merged), vars(a), vars(b))
-                return merged
+                twin = copy.copy(a)
+                twin.__dict__.update(self.contents(vars(a), vars(b)))
+                self._tie(vars(twin), vars(a), vars(b))
+                return twin
         laws = isinstance(a, Distribution) and isinstance(b, Distribution)
         if laws and (merged := Recording.choose_law(self._condition, a, b)) is not None:
             return merged

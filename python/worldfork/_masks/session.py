@@ -60,6 +60,8 @@ class Session:
         self.folding: list[int] = []
         """The open loops that are being recorded as one operation."""
         self.origins: dict[int, tuple[Reference, int]] = {}
+        self.results: dict[tuple[object, int], tuple[Value, object]] = {}
+        """By a function of `math` and the `id` of its argument: the result, and the argument."""
         self.ties: dict[int, tuple[Reference, list[Reference]]] = {}
 
     @contextlib.contextmanager

@@ -17,6 +17,7 @@ from worldfork._masks.branches import fork, negate, truth
 from worldfork._masks.buffers import Buffer, is_latent, plain
 from worldfork._masks.loops import LatentRange
 from worldfork._masks.merging import is_scalar
+from worldfork._masks.session import current
 from worldfork._symbolic.base import UnsupportedError, Value, as_array, cast, elementwise, ops
 from worldfork._symbolic.ufuncs import UFUNCS
 
@@ -26,7 +27,7 @@ _MATH_AS_NUMPY = """
     sqrt cbrt exp exp2 expm1 log1p log2 log10 sin cos tan sinh cosh tanh erf erfc gamma fabs fmod
     copysign degrees radians isnan isinf isfinite
 """
-_MATH = {
+_MATH: dict[str, Function] = {
     **{name: UFUNCS[name] for name in _MATH_AS_NUMPY.split()},
     **{name: elementwise[name] for name in ("asin", "acos", "atan", "atan2")},
     **{name: elementwise[name] for name in ("asinh", "acosh", "atanh")},
@@ -49,7 +50,17 @@ def _log_binomial(n: Value, k: Value) -> Value:
 
 
 def _as_python(function: Function) -> Function:
-    return lambda *args, **options: ops.item(function(*args, **options))
+    """A loop that applies it to the same latent in every turn records it once."""
+
+    def call(*args: Value, **options: Any) -> Value:
+        if len(args) > 1 or not is_scalar(args[0]):
+            return ops.item(function(*args, **options))
+        results, key = current().results, (function, id(args[0]))
+        if key not in results:
+            results[key] = ops.item(function(*args)), args
+        return results[key][0]
+
+    return call
 
 
 def _extreme(original: Function, pairwise: Function, beats: Function) -> Function:
@@ -144,8 +155,10 @@ FOR_LATENTS: dict[Any, Function] = {
 
 
 def _logsumexp(a: Value, axis: Any = None, b: Value = None, keepdims: bool = False) -> Value:
-    a = as_array(a)
-    return own.logsumexp(a if b is None else a + np.log(as_array(b)), axis, keepdims=keepdims)
+    a = as_array(a) if b is None else as_array(a) + np.log(as_array(b))
+    if a.shape == (2,) and not keepdims:  # one operation, in a loop that takes one state at a time
+        return np.logaddexp(a[0], a[1])
+    return own.logsumexp(a, axis, keepdims=keepdims)
 
 
 def _cholesky(a: Value, lower: bool = False, **_: Any) -> Value:

@@ -314,6 +314,22 @@ def objects_change_in_arms(x, k):
     return [tank.level, *history, state["n"], total, point.u, point.v]
 
 
+class LeakyTank(Tank):
+    def drain(self, amount):
+        self.__leak = math.exp(-abs(amount))
+        super().drain(amount + self.__leak)
+
+
+@case
+def methods_and_regions(x, k):
+    tank = LeakyTank(x)
+    tank.drain(0.1)
+    levels = wf.independent("unit", lambda y: max(normal("z"), y), DATA)
+    if levels[0] > 0.5:
+        tank.drain(k)
+    return tank.level
+
+
 def clipped(x, depth, *, low):
     return x if depth == 0 else max(clipped(x - 0.3, depth - 1, low=low), low)
 
