@@ -73,6 +73,8 @@ class Reach:
             return [] if _is_library(obj) else [*vars(obj).values(), *obj.__bases__]
         if isinstance(obj, types.ModuleType | types.FrameType):
             return []
+        if type(obj) is dict and "__builtins__" in obj:  # a module's globals
+            return []
         if type(obj).__name__ == "cython_function_or_method":  # it holds its module's globals
             return []
         return gc.get_referents(obj)

@@ -185,7 +185,7 @@ def online(
         limits: Bounds on memory, and on the sites of one push.
     """
     if isinstance(model, Compiled) and not args:
-        model, args = model.model, model.args
+        args, model = model.args, model.model
     _check_request(model, args, engine)
     if threads is not None:
         count("threads", threads)

@@ -29,7 +29,7 @@ def load(
     `keep` and `filtered` are given again if they were selectors.
     """
     if isinstance(model, Compiled) and not args:
-        model, args = model.model, model.args
+        args, model = model.args, model.model
     _check_request(model, args, "auto")
     contents = _files.read(path)
     try:

@@ -88,7 +88,7 @@ class Filter:
 
     def push(self, value: Any) -> None:
         """After an error nothing has changed. After Ctrl-C the push is whole, or has not begun."""
-        key: Hashable = type(value)
+        key: Any = type(value)
         try:
             if (form := _SCALAR_ITEMS.get(type(value))) and value - value == 0:
                 item = Encoded(form, [value])
@@ -135,7 +135,7 @@ class Filter:
             State(node.form, [v if shared else v[lane] for v, shared in values], node.done)
             if log_weight > -np.inf
             else None
-            for lane, log_weight in enumerate(self.live.log_weights)
+            for lane, log_weight in enumerate(np.asarray(self.live.log_weights))
         ]
 
     def _run_worlds(self, states: list[State | None], item: Encoded, number: int) -> None:

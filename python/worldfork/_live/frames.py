@@ -188,7 +188,7 @@ class Scope:
             _core.leave_step()
         else:
             scope = _core.scope(None)
-            scope._rejoin()
+            scope._rejoin()  # type: ignore[attr-defined]
             scope.__exit__()
 
 
@@ -244,7 +244,7 @@ support = SimpleNamespace(
         "reenter": lambda _: _frames().reenter(),
         "iterate": iterators.iterate,
         "lookup": iterators.lookup,
-        "take": lambda items: items.take(),
+        "next_of": lambda items: items.take(),
         "Entered": Entered,
     }
 )

@@ -127,7 +127,7 @@ class Steps:
 
     def _record(self, item: Encoded, number: int, *, general: bool) -> _Step:
         script, form = self._script, self.node.form
-        carried = self._live.values(int(np.argmax(self._live.log_weights)))
+        carried = self._live.values(int(np.asarray(self._live.log_weights).argmax()))
         examples = [*carried, *((value, True) for value in (number, *item.leaves))]
         recorded: list[tuple[_core.Tap, State]] = []
 
@@ -154,7 +154,8 @@ class Steps:
         graph = graph or record(step, (script.model, script.args), self._limits).graph
         tap, reached = recorded.pop()
         recorded.clear()
-        return _Step(graph.step(tap), reached)
+        native: Any = graph.step(tap)
+        return _Step(native, reached)
 
     def _record_unchecked(self, step: Any) -> _core.Graph | None:
         """None leaves it to the full recording, which explains a failure."""

@@ -193,7 +193,7 @@ class _Encoder:
 
     def _array(self, x: Any) -> Form | None:
         if self._is_item and isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "biuf":
-            x = x.astype(float).filled(np.nan)
+            x = np.ma.filled(x.astype(float), np.nan)
         if type(x) is not np.ndarray:
             return None
         if x.dtype == object and any(isinstance(element, Expr) for element in x.flat):

@@ -123,7 +123,7 @@ class _Loops(ast.NodeTransformer):
         self._count = 0
 
     def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
-        return node if isinstance(node, _SCOPES) else super().visit(node)  # type: ignore[no-any-return]
+        return node if isinstance(node, _SCOPES) else super().visit(node)
 
     def _head(self, loop: ast.For | ast.While, items: ast.expr) -> ast.Call:
         dead, lists = (ast.Constant(" ".join(sorted(names))) for names in self._forgettable[loop])
@@ -142,7 +142,7 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         self._count += 1
         items = f".loop{self._count}"
-        take = ast.Assign([node.target], support("take", load(items)))
+        take = ast.Assign([node.target], support("next_of", load(items)))
         start = assign(items, support("iterate", node.iter))
         loop = ast.While(self._head(node, load(items)), [take, *node.body], node.orelse)
         end = assign(items, ast.Constant(None))
