@@ -13,7 +13,7 @@ def volatility(ys):
     x = 0.0
     for t, y in enumerate(ys):
         x = wf.sample(("x", t), dist.Normal(0.95 * x, 0.3))
-        wf.observe(("y", t), dist.Normal(0.0, wf.math.exp(x / 2)), y)
+        wf.observe(("y", t), dist.Normal(0.0, np.exp(x / 2)), y)
     return x
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "infer/weights_kernels.hpp"
@@ -41,34 +42,45 @@ std::span<const Lane> Resampler::systematic(std::span<const double> weights, dou
 /// mispredict.
 void Resampler::count_uniforms(std::span<const double> weights, double total, std::size_t count,
                                Rng& rng) {
-  constexpr Lane kFew = 4;
-  const auto buckets = static_cast<double>(count);
-  Rng local = rng;
-  uniforms_.resize(count);
+  // Positions are in fixed point: a bucket, then a fraction of it.
+  constexpr int kFractionBits = 31;
+  constexpr std::uint64_t kFraction = (std::uint64_t{1} << kFractionBits) - 1;
+  constexpr std::int32_t kFew = 4;
+  using Few [[gnu::vector_size(kFew * sizeof(std::int32_t))]] = std::int32_t;
+  const std::uint64_t end = count << kFractionBits;
+
+  positions_.resize(count);
   starts_.assign(count + 3, 0);
-  for (double& uniform : uniforms_) {
-    uniform = local.uniform() * buckets;
-    ++starts_[static_cast<Lane>(uniform) + 2];
+  Lane* const starts = starts_.data();
+  const Key key{rng()};
+  for (std::uint64_t k = 0; std::uint64_t& position : positions_) {
+    position = static_cast<std::uint64_t>(static_cast<__uint128_t>(key.bits(k++)) * end >> 64);
+    ++starts[(position >> kFractionBits) + 2];
   }
-  rng = local;
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-  points_.resize(count + kFew);
-  std::ranges::fill(std::span(points_).last(kFew), kInfinity);
-  for (const double uniform : uniforms_)
-    points_[starts_[static_cast<Lane>(uniform) + 1]++] = uniform;
+  offsets_.resize(count + kFew);
+  std::int32_t* const offsets = offsets_.data();
+  for (const std::uint64_t position : positions_) {
+    offsets[starts[(position >> kFractionBits) + 1]++] = static_cast<std::int32_t>(position & kFraction);
+  }
 
   ends_.resize(weights.size());
-  const double scale = count > 0 ? buckets / total : 0;
-  double reached = 0;
-  for (std::size_t lane = 0; lane < weights.size(); ++lane) {
-    reached += weights[lane] * scale;
-    const Lane bucket = std::min(static_cast<Lane>(reached), static_cast<Lane>(count));
-    const Lane first = starts_[bucket];
-    const double* near = &points_[first];
-    Lane below = first;
-    for (Lane k = 0; k < kFew; ++k) below += near[k] < reached ? 1 : 0;
-    for (Lane k = first + kFew; k < starts_[bucket + 1]; ++k) below += points_[k] < reached ? 1 : 0;
-    ends_[lane] = below;
+  const double scale = count > 0 ? static_cast<double>(end) / total : 0;
+  std::uint64_t reached = 0;
+  for (Lane* to = ends_.data(); const double weight : weights) {
+    reached += static_cast<std::int64_t>(weight * scale);
+    const std::uint64_t bucket = reached >> kFractionBits;
+    const auto offset = static_cast<std::int32_t>(reached & kFraction);
+    const Lane first = starts[bucket];
+    const auto size = static_cast<std::int32_t>(starts[bucket + 1] - first);
+    Few near;
+    std::memcpy(&near, offsets + first, sizeof near);
+    Few below = (near < offset) & (Few{0, 1, 2, 3} < size);
+    below += Few{below[2], below[3], below[0], below[1]};
+    below += Few{below[1], below[0], below[3], below[2]};
+    Lane points = first - below[0];
+    for (std::int32_t k = kFew; k < size; ++k) points += offsets[first + k] < offset ? 1 : 0;
+    *to++ = points;
   }
 }
 

@@ -35,8 +35,9 @@ class Resampler {
   std::vector<Lane> ancestors_;
   std::vector<double> points_;
   std::vector<double> fractions_;
-  std::vector<double> uniforms_;
-  std::vector<Lane> starts_;  // by bucket of `points_`
+  std::vector<std::uint64_t> positions_;
+  std::vector<std::int32_t> offsets_;  // of those within their buckets, bucket after bucket
+  std::vector<Lane> starts_;           // by bucket
 };
 
 }  // namespace worldfork
