@@ -234,7 +234,7 @@ def smcp3(
     )
 
 
-def _jumps(option: str, involution: Callable[..., object]) -> Callable[..., tuple[Any, ...]]:
+def _jumps(option: str, involution: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     """A user's map, in the form that the core calls."""
     name = _check_function(option, involution)
 

@@ -29,7 +29,12 @@ all_samplers = pytest.mark.parametrize("method", [wf.particle_gibbs, wf.pgas, sm
 # A filter on the worlds engine is slow to start, so only one method runs there.
 every_sampler_and_engine = pytest.mark.parametrize(
     ("method", "engine"),
-    [(wf.particle_gibbs, "graph"), (wf.pgas, "graph"), (small_ipmcmc, "graph"), (wf.pgas, "worlds")],
+    [
+        (wf.particle_gibbs, "graph"),
+        (wf.pgas, "graph"),
+        (small_ipmcmc, "graph"),
+        (wf.pgas, "worlds"),
+    ],
 )
 BRIEF = {"particles": 5, "draws": 20, "warmup": 2, "chains": 2, "seed": 1}
 
@@ -146,7 +151,9 @@ def test_scoring_goes_on_over_a_gap_in_the_dependence(engine):
     def model():
         first = wf.sample("first", dist.Bernoulli(0.5))
         for t in range(3):
-            wf.observe(("y", t), dist.Bernoulli(0.3 + 0.4 * wf.sample(("x", t), dist.Bernoulli(0.5))), 1)
+            wf.observe(
+                ("y", t), dist.Bernoulli(0.3 + 0.4 * wf.sample(("x", t), dist.Bernoulli(0.5))), 1
+            )
         wf.observe("last", dist.Bernoulli(0.1 + 0.8 * first), 1)
 
     post = wf.pgas(model, **long_run(engine))

@@ -142,7 +142,9 @@ def test_only_anchored_latents_move(options, moved, engine):
 def test_moves_respect_constraints_and_keep(engine):
     policy = wf.savepoint.Policy(constrain={"noise": 1.5})
     options = {"particles": 50, "resample_threshold": 1, "seed": 1, "engine": engine}
-    post = wf.smc(drifting, LEVELS, rejuvenate=2, policy=policy, keep="noise", filtered="x", **options)
+    post = wf.smc(
+        drifting, LEVELS, rejuvenate=2, policy=policy, keep="noise", filtered="x", **options
+    )
     assert np.all(post["noise"] == 1.5)
     assert "x" not in post
     assert 0 < post.stats["move_acceptance_rate"] < 1
@@ -213,7 +215,9 @@ def test_a_reversible_kernel_carries_a_parameter_through_particle_gibbs(engine):
     ys = np.linspace(0, 3, 8)
     kernel = kernels.random_walk(scale=0.5, scan="random")
     options = {"particles": 2, "draws": 1200 if engine == "graph" else 200, "warmup": 20}
-    post = wf.particle_gibbs(location, ys, rejuvenate=kernel, chains=1, seed=1, engine=engine, **options)
+    post = wf.particle_gibbs(
+        location, ys, rejuvenate=kernel, chains=1, seed=1, engine=engine, **options
+    )
     mean, sd = (exact[-1] for exact in exact_location(ys))
     assert_chain_mean(np.column_stack([post["mu"], (post["mu"] - mean) ** 2]), [mean, sd**2])
     assert post.stats["update_rate"].mean() > 0.35  # the retained run itself is drawn half the time
@@ -236,7 +240,9 @@ def test_moves_that_change_the_sites_inside_particle_gibbs():
 
 def test_moves_of_continuous_parameters_inside_pgas():
     kernel = kernels.random_walk(["drift", "noise"], scale=0.3)
-    post = wf.pgas(drifting, LEVELS, rejuvenate=kernel, particles=4, draws=2000, warmup=50, chains=1, seed=1)
+    post = wf.pgas(
+        drifting, LEVELS, rejuvenate=kernel, particles=4, draws=2000, warmup=50, chains=1, seed=1
+    )
     draws = np.column_stack([post["drift"], post["noise"], post["x"]])
     assert_chain_mean(draws, exact_drifting(LEVELS)[1], batches=20)
 
