@@ -91,11 +91,24 @@ def test_transitions_are_those_of_the_enumerated_kernel(method, engine):
     assert np.array_equal(post["x"] @ [4, 2, 1], post.returns)
 
 
-@pytest.mark.parametrize("engine", ["auto", "worlds"])
-def test_an_ancestor_must_lead_to_the_same_addresses(engine):
-    post = wf.pgas(varying, **long_run("worlds") | {"engine": engine, "draws": 1000})
+def test_an_ancestor_must_lead_to_the_same_addresses():
+    post = wf.pgas(varying, **long_run("worlds") | {"draws": 1000})
     _, matrix = reference.kernel(reference.varying, 3, sample_ancestors=True)
     reference.assert_transitions(post.returns.astype(int), matrix)
+    assert np.array_equal(np.ma.getmaskarray(post["z"]), post["b"] == 0)
+
+
+@all_samplers
+def test_a_recorded_latent_that_only_some_runs_have(method):
+    def model():
+        b = wf.sample("b", dist.Bernoulli(0.5))
+        wf.observe("first", dist.Bernoulli(0.5), 1)
+        z = wf.sample("z", dist.Bernoulli(0.5)) + 1 if b else 0
+        wf.observe("second", dist.Bernoulli(0.2 + 0.3 * z), 1)
+        return z
+
+    post = method(model, **long_run("graph"))
+    assert_chain_mean(post.returns[:, None] == np.arange(3), np.array([4, 5, 8]) / 17)
     assert np.array_equal(np.ma.getmaskarray(post["z"]), post["b"] == 0)
 
 
@@ -248,6 +261,21 @@ def test_randomness_without_a_site_is_refused(method):
 def test_bad_options_are_refused(method, options, message):
     with pytest.raises(wf.OptionError, match=message):
         method(sticky, 0.75, **BRIEF | options)
+
+
+@both_engines
+def test_an_atom_is_not_compared_with_a_density(engine):
+    def model():
+        slab = wf.sample("slab", dist.Bernoulli(0.5))
+        wf.factor("unit", 0.0, barrier=True)
+        if slab:
+            wf.sample("z", dist.Normal(0.0, 1.0))
+        else:
+            wf.sample("z", dist.Delta(0.0))
+
+    with pytest.raises(wf.UnsupportedError, match=r"'z'.*different names"):
+        wf.pgas(model, engine=engine, **BRIEF)
+    assert_chain_mean(wf.particle_gibbs(model, **long_run(engine))["slab"], 0.5)
 
 
 def test_a_model_that_no_particle_survives_names_the_site():

@@ -110,6 +110,16 @@ Follower::Follower(std::string method, const Model& model, const SmcOptions& opt
       policy_(options.policy),
       mover_(options.rejuvenate) {
   policy_.pins = &pins_;
+  policy_.witness = [this](const Site& site, std::size_t /*lane*/) { check_measure(site); };
+  policy_.witnessed = Selector::kind(SiteKind::Sample);
+}
+
+void Follower::check_measure(const Site& site) {
+  if (site.law.dtype() != DType::Real || heard_.find(site) == nullptr) return;
+  const bool atom = site.law.name() == "Delta";
+  if (std::exchange(atoms_[heard_.next - 1], atom) != !atom) return;
+  fail(Cause::Unsupported, describe(site.address, site.location), " is a Delta in some runs and has a density in others, so ",
+       method_, " cannot compare them: give the two cases different names");
 }
 
 void Follower::fail_to_repeat() const {
@@ -127,6 +137,8 @@ bool Follower::advance(Population& lanes, const Trajectory& trajectory, std::siz
         lanes, policy_, [key = trajectory.noise(index)](Lane /*lane*/) { return key; }, monitor_);
   }
   pins_ = {.values = trajectory.latents(index)};
+  heard_ = sink == &roll_ ? pins_ : Pins{};
+  atoms_.assign(heard_.values.size(), std::nullopt);
   monitor_.poll(kStageWork);
   return lanes.advance({.policy = &policy_, .log_weight = log_weights, .sink = sink});
 }

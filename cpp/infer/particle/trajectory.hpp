@@ -94,6 +94,9 @@ class Follower {
   bool advance(Population& lanes, const Trajectory& trajectory, std::size_t index,
                std::span<double> log_weights, Sink* sink);
 
+  /// Refuses a latent that is an atom after one past and has a density after another.
+  void check_measure(const Site& site);
+
   std::string method_;
   const Model& model_;
   const SmcOptions& options_;
@@ -102,6 +105,8 @@ class Follower {
   Policy policy_;
   Rejuvenator mover_;
   Roll roll_;
+  Pins heard_;                             // the same values, with a place of its own
+  std::vector<std::optional<bool>> atoms_;  // by value
   std::vector<double> scores_, weights_;
   std::size_t stages_scored_ = 0;
 };
