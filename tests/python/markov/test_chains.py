@@ -268,6 +268,7 @@ def test_leaps_between_runs_of_different_lengths():
     def model():
         n = wf.sample("n", dist.DiscreteUniform(1, 3))
         wf.require(sum(wf.sample(("k", i), dist.Binomial(3, 0.6)) for i in range(n)) == 3)
+        wf.factor("longer", 1.5 * n)
 
     post = wf.mh(model, engine="worlds", **QUICK)
     assert_mean(post, post["n"], wf.exact(model).mean("n"))
