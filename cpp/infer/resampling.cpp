@@ -43,7 +43,7 @@ std::span<const Lane> Resampler::systematic(std::span<const double> weights, dou
 void Resampler::count_uniforms(std::span<const double> weights, double total, std::size_t count,
                                Rng& rng) {
   // Positions are in fixed point: a bucket, then a fraction of it.
-  constexpr int kFractionBits = 31;
+  constexpr unsigned kFractionBits = 31;
   constexpr std::uint64_t kFraction = (std::uint64_t{1} << kFractionBits) - 1;
   constexpr std::int32_t kFew = 4;
   using Few [[gnu::vector_size(kFew * sizeof(std::int32_t))]] = std::int32_t;
@@ -54,14 +54,15 @@ void Resampler::count_uniforms(std::span<const double> weights, double total, st
   Lane* const starts = starts_.data();
   const Key key{rng()};
   for (std::uint64_t k = 0; std::uint64_t& position : positions_) {
-    position = static_cast<std::uint64_t>(static_cast<__uint128_t>(key.bits(k++)) * end >> 64);
+    position = static_cast<std::uint64_t>(static_cast<__uint128_t>(key.bits(k++)) * end >> 64U);
     ++starts[(position >> kFractionBits) + 2];
   }
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   offsets_.resize(count + kFew);
   std::int32_t* const offsets = offsets_.data();
   for (const std::uint64_t position : positions_) {
-    offsets[starts[(position >> kFractionBits) + 1]++] = static_cast<std::int32_t>(position & kFraction);
+    offsets[starts[(position >> kFractionBits) + 1]++] =
+        static_cast<std::int32_t>(position & kFraction);
   }
 
   ends_.resize(weights.size());

@@ -11,7 +11,7 @@
 namespace worldfork::particle {
 
 /// The keys of moves lack these bits, so that a double holds one exactly.
-constexpr int kSpareKeyBits = 11;
+constexpr unsigned kSpareKeyBits = 11;
 
 /// What one move did.
 struct Landing {
@@ -105,7 +105,7 @@ class Follower {
   Policy policy_;
   Rejuvenator mover_;
   Roll roll_;
-  Pins heard_;                             // the same values, with a place of its own
+  Pins heard_;                              // the same values, with a place of its own
   std::vector<std::optional<bool>> atoms_;  // by value
   std::vector<double> scores_, weights_;
   std::size_t stages_scored_ = 0;
