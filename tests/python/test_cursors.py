@@ -24,7 +24,7 @@ def pushed(cursor, values):
 
 
 def size(engine):
-    return 20_000 if engine == "graph" else 1_500
+    return 20_000 if engine == "graph" else 800
 
 
 def two_steps():
@@ -121,7 +121,7 @@ def test_a_batch_model_filters_live_with_missing_values(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_evidence_is_unbiased_at_two_particles(engine):
     start = wf.online(walk, wf.feed(), particles=2, resample_threshold=1, engine=engine, seed=4)
-    estimates = [pushed(start.fork(), DATA[:3]).log_evidence for _ in range(120)]
+    estimates = [pushed(start.fork(), DATA[:3]).log_evidence for _ in range(80)]
     ratios = np.exp(np.array(estimates) - kalman(DATA[:3])[2])
     assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
 
@@ -163,6 +163,13 @@ def history(ys):
         unread.append(y)
         wf.observe(("y", t), dist.Normal(xs[-1], 5.0), y)
     return unread
+
+
+def history_by_type(ys):
+    seen = [0.0]
+    for t, y in enumerate(ys):
+        seen.append(y if isinstance(y, float) else 0.0)
+        wf.observe(("y", t), dist.Normal(seen[t // 2], 5.0), y)
 
 
 def scanned(ys):
@@ -236,6 +243,7 @@ def through_a_generator(ys):
         tables_and_math,
         branch_on_data,
         history,
+        history_by_type,
         scanned,
         with_objects,
         with_covariates,

@@ -35,7 +35,7 @@ class Frames(Turn):
         super().__init__(tap, items, keep)
         self.stack: list[list[Any]] = []
         self._ahead: list[Any] = []  # on the way back in: the call that waits, and the frames
-        self._refusal = "it waits inside a generator, a constructor or a function of a library"
+        self._refusal = "it waits inside a generator, a constructor, wf.condition or a library"
 
     def start(self, model: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return self.call(model, args, {})

@@ -71,6 +71,7 @@ class Steps:
         self._nodes: dict[Hashable, Node] = {}
         self._inputs = _Inputs(script.model, script.args)
         self._reach = Reach(script.model, script.args)
+        self._refused = False  # whether the model has told shared symbols from numbers
         self._offered: list[_Step] = []
         self._recordings = 0  # since a push last needed none
         self.node = Node(state.form, state.done)
@@ -92,7 +93,7 @@ class Steps:
                 if self._live.push_graph(choices.natives, values):
                     return
             except RecordingError:
-                choices.general = False
+                choices.general, self._refused = False, True
             except (DataError, NumericalError, ZeroWeightError):
                 pass  # with the numbers in view, the site shows whether they are missing or wrong
         self._offered = [self._record(item, number, general=False)]
@@ -150,7 +151,8 @@ class Steps:
             return tuple(reached.leaves)
 
         self._recordings += 1
-        graph = self._record_unchecked(step) if self._recordings > _CHECKED else None
+        trusted = self._recordings > _CHECKED and not (general and self._refused)
+        graph = self._record_unchecked(step) if trusted else None
         graph = graph or record(step, (script.model, script.args), self._limits).graph
         tap, reached = recorded.pop()
         recorded.clear()
