@@ -41,6 +41,8 @@ Law blend(const Expr& condition, const Law& a, const Law& b) {
   if (!a) return a;
   std::vector<Expr> parameters;
   std::vector<Law> parts;
+  parameters.reserve(a.parameters().size());
+  parts.reserve(a.parts().size());
   for (std::size_t k = 0; k < a.parameters().size(); ++k) {
     parameters.push_back(choose(condition, a.parameters()[k], b.parameters()[k]));
   }

@@ -140,10 +140,10 @@ std::optional<std::vector<Expr>> record_loop(Recorder& recorder, const Expr& ent
   std::vector<Expr> operands{enter && is_running(recorder), stack(initial)};
   operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());
   const std::int64_t states = std::ssize(initial);
-  const Expr result = call(std::make_shared<Loop>(formula),
-                           operands, {states + 1});
+  const Expr result = call(std::make_shared<Loop>(formula), operands, {states + 1});
   recorder.visit(loop_guard_site(result[states], location));
   std::vector<Expr> last;
+  last.reserve(initial.size());
   for (std::int64_t k = 0; k < states; ++k) last.push_back(result[k].as(turn.state[k].dtype()));
   return last;
 }
