@@ -119,9 +119,9 @@ Expr permute(const Expr& x, std::span<const int> axes) {
     const int axis = checked_axis(rank, given);
     shape.push_back(x.shape()[axis]);
     strides[shape.rank() - 1] = own[axis];
-    seen |= 1U << axis;
+    seen |= 1U << static_cast<unsigned>(axis);
   }
-  if (shape.rank() != rank || seen + 1 != 1U << rank) {
+  if (shape.rank() != rank || seen + 1 != 1U << static_cast<unsigned>(rank)) {
     fail(Cause::Data, "the axes must name each axis of shape ", x.shape(), " once");
   }
   return view(x, shape, strides);

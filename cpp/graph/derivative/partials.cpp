@@ -28,7 +28,7 @@ class Trigamma final : public Intrinsic {
 Expr flat_at_zero(const Expr& x, const Expr& slope) { return where(x == 0.0, 0.0, slope); }
 
 Expr power_slope(const Expr& base, const Expr& exponent) {
-  const Expr slope = exponent * pow(base, where(exponent == 0.0, 0.0, exponent - 1.0));
+  Expr slope = exponent * pow(base, where(exponent == 0.0, 0.0, exponent - 1.0));
   if (flat::uniform_value(exponent < 1.0) == 0.0) return slope;
   return where(exponent < 1.0, flat_at_zero(base, slope), slope);
 }
