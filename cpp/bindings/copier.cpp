@@ -1,5 +1,6 @@
 #include "bindings/copier.hpp"
 
+#include <new>
 #include <utility>
 
 namespace worldfork::bindings {
@@ -10,6 +11,28 @@ constexpr int kDeepest = 5000;
 
 void check(int status) {
   if (status < 0) throw nb::python_error();
+}
+
+/// Unlike `set.copy`, it keeps the order in which members are visited and popped.
+nb::object identical_set(nb::handle original) {
+  nb::object copy = checked(PySet_New(nullptr));
+  const auto* from = reinterpret_cast<PySetObject*>(original.ptr());
+  auto* to = reinterpret_cast<PySetObject*>(copy.ptr());
+  const auto size = static_cast<std::size_t>(from->mask) + 1;
+  if (size > PySet_MINSIZE) {
+    void* table = PyMem_Malloc(size * sizeof(setentry));
+    if (table == nullptr) throw std::bad_alloc();
+    to->table = static_cast<setentry*>(table);
+  }
+  for (std::size_t i = 0; i < size; ++i) {
+    to->table[i] = from->table[i];
+    if (to->table[i].hash != -1) Py_XINCREF(to->table[i].key);  // -1 marks a removed member
+  }
+  to->fill = from->fill;
+  to->used = from->used;
+  to->mask = from->mask;
+  to->finger = from->finger;
+  return copy;
 }
 
 }  // namespace
@@ -139,7 +162,7 @@ nb::object Copier::dict(nb::handle object) {
 }
 
 nb::object Copier::set(nb::handle object) {
-  nb::object copy = checked(PySet_New(object.ptr()));
+  nb::object copy = identical_set(object);
   remember(object, copy);
   for (const nb::handle member : object) {
     const nb::object twin = (*this)(member);

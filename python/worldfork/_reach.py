@@ -189,12 +189,12 @@ class Reach:
             return None if made or caught else on_line
 
         advanced, tracer = self.watch_generators(), sys.gettrace()
-        if tracing := self._making_lines or self._catching or self._guarded:
+        if self._making_lines or self._catching or self._guarded:
             sys.settrace(on_call)
         try:
             yield
         finally:
-            if tracing:
+            if sys.gettrace() is not tracer:  # a recording that fails may leave one of its own
                 sys.settrace(tracer)
         if caught:
             raise RecordingError(

@@ -8,7 +8,7 @@ from worldfork import _core
 from worldfork._chains import CommonOptions, configure, refuse_unknown
 from worldfork._options import choice, count
 from worldfork._progress import ProgressBar
-from worldfork.compiler import prepare
+from worldfork.compiler import Prepared, prepare
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior, deliver
 
@@ -96,7 +96,29 @@ def _run(
 ) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
     refuse_unknown(method.__name__, options, ChainOptions.__optional_keys__)
     _configure(native, options)
-    prepared = prepare(model, args, options.get("engine", "auto"), options.get("limits"))
+    engine, limits = options.get("engine", "auto"), options.get("limits")
+    prepared = prepare(model, args, engine, limits)
+    try:
+        return _sample(method, prepared, native, options)
+    except UnsupportedError as error:
+        if engine != "auto" or not prepared.recorded or prepared.recorded.graph.movable:
+            raise
+        # Discrete latents decide which others a run has, which only the worlds engine can move.
+        try:
+            return _sample(method, prepare(model, args, "worlds", limits), native, options)
+        except UnsupportedError:
+            raise UnsupportedError(
+                f"{str(error).rpartition(': ')[0]}: draw it before the branch, or use wf.mh or a "
+                "particle method"
+            ) from None
+
+
+def _sample(
+    method: Callable[..., _core.Posterior],
+    prepared: Prepared,
+    native: _core.HamiltonianOptions,
+    options: ChainOptions,
+) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
     with (
         ProgressBar(options.get("progress"), method.__name__, "draw") as progress,
         prepared.guard(),

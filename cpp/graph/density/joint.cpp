@@ -1,10 +1,17 @@
 // Sites that differ only in their numbers are stacked into one before their laws are expanded, so a
 // loop over a million rows records each density formula once.
+//
+// A latent that only some runs have keeps its place in θ. Where its arm is not taken, nothing reads
+// it and it follows a pseudo-prior (Carlin and Chib 1995, JRSS B 57(3)), which leaves the other
+// latents and the evidence as they are: its own law, or a standard normal on its share of θ where
+// the parameters of that law are invalid.
 #include "graph/density/joint.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
+#include <numbers>
 #include <utility>
 
 #include "worldfork/core/error.hpp"
@@ -15,6 +22,13 @@ namespace worldfork::joint {
 namespace {
 
 using namespace flat;
+
+/// Whether a masked sample is scored by its own law.
+Expr follows_law(const Site& site) { return *site.reached || all(site.law.valid()); }
+
+Expr standard_normal(const Expr& x) {
+  return -0.5 * sum(x * x + std::log(2 * std::numbers::pi));
+}
 
 /// The graph's values on a new tape, with each latent constrained from its share of θ.
 struct Reparameterised {
@@ -29,8 +43,12 @@ struct Reparameterised {
       const Constrained constrained =
           constrain(site->law.map(std::ref(copy)).support(), share, site->shape);
       copy.bind(site->value.node(), broadcast_to(constrained.value, site->shape));
-      if (uniform_value(constrained.log_jacobian) != 0.0)
+      if (site->reached) {
+        log_jacobians.push_back(where(follows_law(map(*site, std::ref(copy))),
+                                      constrained.log_jacobian, standard_normal(share)));
+      } else if (uniform_value(constrained.log_jacobian) != 0.0) {
         log_jacobians.push_back(constrained.log_jacobian);
+      }
     }
   }
 
@@ -109,7 +127,7 @@ std::vector<std::vector<const Site*>> find_alike(std::span<const Site> sites) {
     if (site.kind == SiteKind::Deterministic || all_missing) continue;
     signature = {static_cast<std::intptr_t>(site.kind), site.present ? 1 : 0};
     note_shape(site.value, signature);
-    const bool stacks = site.law && note_law(site.law, signature) &&
+    const bool stacks = site.law && (site.present || !site.reached) && note_law(site.law, signature) &&
                         (site.shape.rank() == 0 || site.batch_shape().rank() == 0);
     const std::size_t number =
         stacks ? numbers.try_emplace(signature, sets.size()).first->second : sets.size();
@@ -150,11 +168,10 @@ Layout::Layout(const Graph& graph) {
            support.kind == Support::Kind::Mixed ? ", which has atoms" : ", which is discrete",
            ", so it has no gradient: sum it out of the model, or use a particle method");
     }
-    if (site.reached) {
+    if (Signature form; site.reached && !(site.law.is_proper() && note_law(site.law, form))) {
       fail(Cause::Unsupported, describe(site.address, site.location),
-           " is inside a branch on a latent, so the runs differ in their latents and have no common "
-           "gradient: draw it before the branch, or from one family in every arm, or use a "
-           "particle method or wf.mh");
+           " is inside a branch on a latent, which under gradients needs a proper built-in "
+           "distribution: draw it before the branch, or use a particle method or wf.mh");
     }
     latents.push_back({&site, dimension, unconstrained_size(support, site.shape)});
     dimension += latents.back().size;
@@ -171,7 +188,8 @@ Formula log_joint(const Graph& graph, const Layout& layout, std::span<const Site
       rest.push_back(model.copy(alike[0]->value));
       continue;
     }
-    const Site site = merged(alike, model.copy);
+    Site site = merged(alike, model.copy);
+    if (site.kind == SiteKind::Sample && site.reached) site.reached = follows_law(site);
     (site.kind == SiteKind::Sample ? reference : rest)
         .push_back(where(parameters_valid(site), log_density(site, site.value), -kInfinity));
   }

@@ -81,6 +81,10 @@ bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span
   if (!std::ranges::all_of(layout.latents, is_proper)) return false;
   Rng rng(key);
   walk(graph, layout, [&](const Layout::Latent& latent, const Law& law) {
+    if (latent.site->reached && !all(law.valid())) {  // the pseudo-prior of joint.cpp
+      for (double& x : theta.subspan(latent.first, latent.size)) x = rng.normal();
+      return value_at(latent, law, theta);
+    }
     Expr value = law.draw(Noise(rng, latent.site->batch_shape()));
     store(latent, law, value, theta);
     return value;

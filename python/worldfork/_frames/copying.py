@@ -26,6 +26,7 @@ import numpy as np
 from worldfork import _core
 from worldfork._frames.support import Entered
 from worldfork._guard import attributes
+from worldfork._reach import is_library
 from worldfork._state import Slot, is_world_generator
 
 Copier: TypeAlias = "_core.Copier"
@@ -108,7 +109,7 @@ def _special_rules() -> list[tuple[Any, Rule]]:
     if pandas := sys.modules.get("pandas"):
         rules += [
             (pandas.Index | pandas.Period | pandas.Interval, SHARE),
-            (pandas.DataFrame | pandas.Series, _by("copy")),
+            (pandas.DataFrame | pandas.Series, _table),
         ]
     if polars := sys.modules.get("polars"):
         rules += [(polars.DataFrame | polars.Series, _by("clone"))]
@@ -117,6 +118,14 @@ def _special_rules() -> list[tuple[Any, Rule]]:
 
 def _by(method: str) -> Rule:
     return lambda obj, _: getattr(obj, method)()
+
+
+def _table(obj: Any, copier: Copier) -> Any:
+    """The copy that pandas makes shares the objects in its cells."""
+    columns = [obj] if obj.ndim == 1 else [column for _, column in obj.items()]
+    if any(copier(cell) is not cell for c in columns if c.dtype == object for cell in c):
+        raise Uncopyable(f"a {type(obj).__name__} with changeable objects in its cells")
+    return obj.copy()
 
 
 def _refuse(obj: Any, copier: Copier) -> Any:
@@ -197,10 +206,14 @@ def _reduced(obj: Any, copier: Copier) -> Any:
         twin.__setstate__(copier(state))
     elif hasattr(obj, "__dict__") or state is not None:
         _fill(twin, attributes(obj), copier)
+    # The methods of a subclass have already seen these items.
+    base: Any = next(kind for kind in type(twin).__mro__ if is_library(kind.__module__))
+    if items is not None or pairs is not None:
+        base.clear(twin)
     for item in items or ():
-        twin.append(copier(item))
+        base.append(twin, copier(item))
     for key, value in pairs or ():
-        twin[copier(key)] = copier(value)
+        base.__setitem__(twin, copier(key), copier(value))
     return twin
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
@@ -84,8 +85,20 @@ def contains(item: Any, container: Any) -> Value:
     return item in container
 
 
+def identical(a: Any, b: Any) -> bool:
+    """`a is b`."""
+    if a is b or a is None or b is None:
+        return a is b
+    flag = {type(a), type(b)} & {bool} and is_latent((a, b))
+    if flag or any(current().is_tied(getattr(x, "__dict__", x)) for x in (a, b)):
+        refuse("uses `is` on a value that a latent chose; use `==`")
+    return False
+
+
 def load(obj: Any, key: Any) -> Any:
     """`obj[key]`."""
+    if type(obj) is defaultdict and key not in obj:
+        refuse_if_masked("adds a key to a defaultdict")
     if type(key) is int or isinstance(obj, Buffer):
         return obj[key]
     if not is_latent(key := plain(key)):

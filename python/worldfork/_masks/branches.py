@@ -10,6 +10,7 @@ import numpy as np
 
 from worldfork._core import Expr
 from worldfork._masks.buffers import Buffer
+from worldfork._masks.effects import check_no_iterator, watch_calls
 from worldfork._masks.elements import Elements
 from worldfork._masks.journal import UNBOUND, restore, save, touch
 from worldfork._masks.merging import Merger, Unmergeable
@@ -71,6 +72,9 @@ class Branch:
         self._session, self._condition, self._variables = current(), condition, variables
         self.arm = Arm(condition, spot)
         self._after: dict[int, Any] = {}
+        check_no_iterator()
+        if not self._session.arms:
+            watch_calls()
         self._session.recording.begin_branch(condition)
         self._session.arms.append(self.arm)
         for cell in variables.values():
@@ -91,6 +95,8 @@ class Branch:
         self._check_innermost()
         arms = self._session.arms
         arms.pop()
+        if not arms:
+            self._session.stop_watching()
         self._session.recording.end_branch()
         merge = Merger(self._condition, self.arm.fresh)
         try:

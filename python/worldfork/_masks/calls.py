@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from worldfork._changed import Changed
 from worldfork._core import Expr
 from worldfork._independent import independent
-from worldfork._masks import access, branches, loops
+from worldfork._masks import access, branches, effects, loops
 from worldfork._masks.buffers import WRITERS, Buffer, adopt, is_latent, plain
 from worldfork._masks.journal import note_fresh, touch
 from worldfork._masks.session import current, refuse, refuse_if_masked
@@ -42,6 +43,7 @@ _PURE_PACKAGES = _words(
     "typing numpy scipy pandas polars worldfork"
 )
 _IMPURE_NAMES = _words("print input open next exec eval setattr delattr setitem delitem at rvs")
+_IMPURE_NAMES |= _words("iadd iconcat isub imul itruediv ior iand update pop")
 _IMPURE_NAMES |= {function.__name__ for function in WRITERS}
 _READERS = _words("copy count index items keys values __getitem__ __len__ __contains__")
 _ARRAY_WRITERS = _words("fill sort put partition resize __setitem__")
@@ -66,6 +68,8 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind is BuiltinFunctionType and not isinstance(function.__self__, ModuleType | None):
         return _native_method(function)
+    if kind in (MethodDescriptorType, WrapperDescriptorType) and current().arms:
+        return lambda obj, *args, **options: callee(function.__get__(obj))(*args, **options)
     if isinstance(function, type):
         if not is_library(function.__module__):
             return functools.partial(_construct, function)
@@ -139,11 +143,17 @@ def _library(function: Any) -> Any:
     if substitute:
         return substitute
     if isinstance(function, np.ufunc):
-        return _for_latents(function, function)
+        return functools.partial(_ufunc, function)
     substitute = FOR_LATENTS.get(function) or FUNCTIONS.get(function)
     if not substitute and (module := str(getattr(function, "__module__", ""))).startswith("scipy."):
         substitute = SCIPY.get((module.split(".")[1], getattr(function, "__name__", "")))
     return _for_latents(function, substitute) if substitute else function
+
+
+def _ufunc(function: np.ufunc, /, *args: Any, **options: Any) -> Any:
+    if outputs := args[function.nin :]:
+        args, options["out"] = args[: function.nin], tuple(map(_output, outputs))
+    return _for_latents(function, function)(*args, **options)
 
 
 def _for_latents(function: Function, substitute: Function) -> Function:
@@ -190,6 +200,13 @@ def _output(out: Any) -> Any:
     return access.writable(out) if isinstance(out, np.ndarray) else out
 
 
+def _copying(option: Any, copies_if: bool) -> Any:
+    """An argument named `copy` or `inplace`."""
+    if isinstance(option, bool) and option != copies_if:
+        refuse_if_masked("lets a function change its argument in place")
+    return option
+
+
 def _variables(holder: FunctionType, outer: tuple[str, ...]) -> branches.Variables:
     """The cells of a function's variables. It may assign `outer` ones, which outlive it."""
     cells = dict(zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True))
@@ -215,5 +232,8 @@ _support = SimpleNamespace(
     update=access.update,
     contains=access.contains,
     output=_output,
+    copying=_copying,
+    held=effects.held,
+    identical=access.identical,
 )
 _rewriter = Rewriter(transform, {SUPPORT: _support})

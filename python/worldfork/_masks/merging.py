@@ -75,8 +75,8 @@ class Merger:
     def contents(self, a: Any, b: Any) -> Any:
         """A new list or dict from two of the same length or the same keys."""
         if isinstance(a, dict):
-            if a.keys() != b.keys():
-                raise Unmergeable("a dict or an object whose keys depend on a latent")
+            if list(a) != list(b):
+                raise Unmergeable("a dict or an object whose keys depend on a latent, if only in order")
             return {key: self(value, b[key]) for key, value in a.items()}
         if len(a) != len(b):
             raise Unmergeable(f"a {type(a).__name__} whose length depends on a latent")

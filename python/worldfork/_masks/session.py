@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -57,6 +58,10 @@ class Session:
     def _reset(self) -> None:
         self.arms: list[Arm] = []
         self.lost: dict[int, Lost] = {}
+        self.iterators: list[object] = []
+        """Those that the model has assigned."""
+        self.tracers: tuple[Any, Any] | None = None
+        """While a branch is open: its tracer, and the one to go back to."""
         self.folding: list[int] = []
         """The open loops that are being recorded as one operation."""
         self.origins: dict[int, tuple[Reference, int]] = {}
@@ -77,8 +82,15 @@ class Session:
                 self.lessons.add(self.folding[-1])
             raise
         finally:
+            self.stop_watching()
             _current.reset(token)
             views.before_write.reset(watching)
+
+    def stop_watching(self) -> None:
+        """The inverse of `effects.watch_calls`."""
+        if self.tracers and sys.gettrace() is self.tracers[0]:
+            sys.settrace(self.tracers[1])
+        self.tracers = None
 
     def explain(self, failure: Exception) -> str | None:
         """What the model did, if `failure` comes from a branch."""
@@ -104,10 +116,13 @@ class Session:
             alive = [partner for partner in partners if partner() is not None]
             self.ties[id(one)] = _reference(one), [*alive, _reference(other)]
 
+    def is_tied(self, obj: object) -> bool:
+        known = self.ties.get(id(obj))
+        return bool(known and known[0]() is obj and any(other() is not None for other in known[1]))
+
     def check_untied(self, obj: object) -> None:
         """A change to one of two tied objects would not reach the other."""
-        known = self.ties.get(id(obj))
-        if known and known[0]() is obj and any(partner() is not None for partner in known[1]):
+        if self.is_tied(obj):
             refuse("changes in place an object that a latent chose among others; change a copy")
 
     def take_latents(self, array: Any) -> NoReturn:

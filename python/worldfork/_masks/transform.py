@@ -167,10 +167,17 @@ class _Rewriter(ast.NodeTransformer):
         node.body = self._block(node.body)
         return node
 
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        may_be_iterator = isinstance(node.value, ast.Call | ast.GeneratorExp)
+        self.generic_visit(node)
+        if may_be_iterator:
+            node.value = support("held", node.value)
+        return node
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value is None:
             return node
-        return ast.Assign([self.visit(node.target)], self.visit(node.value))
+        return self.visit_Assign(ast.Assign([node.target], node.value))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
         target, obj, key = node.target, self._temporary(), self._temporary()
@@ -241,6 +248,9 @@ class _Rewriter(ast.NodeTransformer):
             chain = ast.copy_location(ast.BoolOp(ast.And(), [head, tail]), node)
             return self._short_circuit(ast.fix_missing_locations(chain), as_test=False)
         self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
+            same = support("identical", node.left, node.comparators[0])
+            return same if isinstance(node.ops[0], ast.Is) else ast.UnaryOp(ast.Not(), same)
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.In | ast.NotIn):
             return node
         found = support("contains", node.left, node.comparators[0])
@@ -261,6 +271,8 @@ class _Rewriter(ast.NodeTransformer):
         for keyword in node.keywords:
             if keyword.arg == "out":
                 keyword.value = support("output", keyword.value)
+            elif keyword.arg in ("inplace", "copy"):
+                keyword.value = support("copying", keyword.value, _constant(keyword.arg == "copy"))
         return support("returned", node, _spot())
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:

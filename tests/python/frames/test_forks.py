@@ -9,6 +9,7 @@ import sys
 import traceback
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import worldfork as wf
@@ -305,6 +306,50 @@ def test_rejuvenation_starts_from_a_kept_frame():
 
     counts = extra(2) - extra(1)
     assert counts[0] <= counts[15] / 2
+
+
+class Totalling(list):
+    total = 0
+
+    def append(self, item):
+        self.total += item
+        super().append(item)
+
+
+class Shifting(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value + 1)
+
+
+def in_subclasses():
+    items, table = Totalling(), Shifting()
+    for t in range(4):
+        items.append(bit(t))
+        table[t] = items[t]
+    return items.total + 10 * sum(table.values())
+
+
+def in_a_cell_of_a_table():
+    table = pd.DataFrame({"bits": [[]]})
+    for t in range(4):
+        drawn = bit(t)
+        table["bits"][0].append(drawn)
+    return sum(table["bits"][0])
+
+
+def popped_from_a_set():
+    pending, total = set(range(0, 600, 100)), 0
+    while pending:
+        member = pending.pop()
+        total = 2 * total + member * bit(member)
+    return total
+
+
+@pytest.mark.parametrize("model", [in_subclasses, in_a_cell_of_a_table, popped_from_a_set])
+def test_a_copied_container_behaves_as_its_original(model):
+    copied = sorted(outcome.value for outcome in every_path(model))
+    with replay_only():
+        assert copied == sorted(outcome.value for outcome in every_path(model))
 
 
 def test_recursion_goes_as_deep_as_in_plain_python():

@@ -172,9 +172,30 @@ def sometimes():
     return normal("extra", 5) if normal() > 0 else 0.0
 
 
-def test_nuts_refuses_a_latent_that_only_some_runs_have():
-    with pytest.raises(wf.UnsupportedError, match=r"extra.*inside a branch"):
-        wf.nuts(sometimes)
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+def test_nuts_moves_latents_that_only_some_runs_have():
+    def model():
+        x = wf.sample("x", dist.Normal(0, 1))
+        if x > 0:
+            wf.sample("below", dist.Uniform(0, x))  # invalid in the other arm
+            wf.observe("y", dist.Normal(wf.sample("z", dist.Normal(1, 1)), 1), 0.0)
+        else:
+            wf.observe("y", dist.Normal(0, 1), 0.0)
+        return x > 0
+
+    post = wf.nuts(model, draws=5000, seed=1, progress=False)
+    odds = math.exp(-1 / 4) / math.sqrt(2)
+    assert post.mean() == pytest.approx(odds / (1 + odds), abs=0.04)
+    assert post["z"].mean() == pytest.approx(0.5, abs=0.06)
+    assert post["below"].mean() == pytest.approx(1 / math.sqrt(2 * math.pi), abs=0.04)
+    np.testing.assert_array_equal(np.ma.getmaskarray(post["z"]), post["x"] <= 0)
+
+
+def test_nuts_takes_the_worlds_engine_if_discrete_latents_vary():
+    def model():
+        return wf.sample("a", dist.Bernoulli(0.4)) or wf.sample("b", dist.Bernoulli(0.5))
+
+    assert wf.nuts(model, seed=1, progress=False).mean() == pytest.approx(0.7, abs=0.04)
 
 
 @pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
@@ -330,7 +351,7 @@ def one_address_in_two_statements():
         (raising, "raises ValueError"),
         (counting, "assigns a global"),
         (printing, "calls print"),
-        (consuming, "calls next"),
+        (consuming, "holds an iterator"),
         (adding_to_a_set, "calls set.add"),
         (remembering, "in a branch"),
         (writing_through_a_choice, "chose among"),
