@@ -76,7 +76,9 @@ class Merger:
         """A new list or dict from two of the same length or the same keys."""
         if isinstance(a, dict):
             if list(a) != list(b):
-                raise Unmergeable("a dict or an object whose keys depend on a latent, if only in order")
+                raise Unmergeable(
+                    "a dict or an object whose keys depend on a latent, if only in order"
+                )
             return {key: self(value, b[key]) for key, value in a.items()}
         if len(a) != len(b):
             raise Unmergeable(f"a {type(a).__name__} whose length depends on a latent")
