@@ -77,7 +77,7 @@ def two_statements():
 @pytest.mark.parametrize("model", [two_arms, two_statements])
 def test_resampling_does_not_favour_the_arm_that_comes_later(model):
     odds = 0.3 * laplace.pdf(YS, 4).prod() / (0.7 * norm.pdf(YS, 4).prod())
-    post = wf.smc(model, particles=4000, seed=1, engine="graph")
+    post = wf.smc(model, particles=4000, resample_threshold=1, seed=1, engine="graph")
     assert post.mean() == pytest.approx(odds / (1 + odds), abs=4 * 0.5 / math.sqrt(2000))
 
 
