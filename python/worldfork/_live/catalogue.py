@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import collections
 import dis
 import functools
@@ -124,8 +125,8 @@ def _named_by(function: FunctionType) -> Children:
             variables[name] = cell.cell_contents
     steps = [step for c in (code, *nested_code(code)) for step in dis.get_instructions(c)]
     for name in {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}:
-        if name in function.__globals__ or name in function.__builtins__:
-            variables[name] = function.__globals__.get(name, function.__builtins__.get(name))
+        if name in function.__globals__ or name in vars(builtins):
+            variables[name] = function.__globals__.get(name, vars(builtins).get(name))
     attribute_names = sorted({s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")})
     pending, modules = sorted(variables.items()), set()
     for name, value in pending:  # it grows on the way
