@@ -78,3 +78,14 @@ def assert_chain_mean(values, exact, batches=40):
     """By batch means."""
     values = np.asarray(values, float)
     assert_unbiased(values.reshape(batches, -1, *values.shape[1:]).mean(axis=1), exact)
+
+
+def either_law():
+    """The parameter `b` has a law for each value of `a`. Z = 0.4 and P(a = 1) = 0.375."""
+    scale = wf.sample("scale", dist.Uniform(0.5, 1.5))
+    if wf.sample("a", dist.Bernoulli(0.3)):
+        b = wf.sample("b", dist.Uniform(0.0, scale))
+        wf.factor("w", np.log(b / scale))
+    else:
+        b = wf.sample("b", dist.Normal(0.0, scale))
+        wf.factor("w", np.log(np.where(b < 0, 0.5, 3 / 14)))

@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import worldfork as wf
-from state_space import LEVELS, assert_unbiased, drifting, exact_drifting, switching, switching_joint
+from state_space import (
+    LEVELS,
+    assert_unbiased,
+    drifting,
+    either_law,
+    exact_drifting,
+    switching,
+    switching_joint,
+)
 from worldfork import dist
 
 pytestmark = pytest.mark.parametrize("engine", ["graph", "worlds"])
@@ -26,8 +34,16 @@ def weighted_sums(model, *args, engine, features, runs=None, **options):
 @pytest.mark.parametrize(("prior", "guide"), [(0.5, None), (0.85, 0.3)])
 def test_evidence_and_posterior_are_unbiased(engine, prior, guide):
     sums = weighted_sums(
-        switching, prior, guide, engine=engine, parameters="high", parameter_particles=4,
-        parameter_threshold=1, resample_threshold=1, moves=1, step_size=3.0,
+        switching,
+        prior,
+        guide,
+        engine=engine,
+        parameters="high",
+        parameter_particles=4,
+        parameter_threshold=1,
+        resample_threshold=1,
+        moves=1,
+        step_size=3.0,
         features=lambda post: np.column_stack([post["high"], post["x"]]),
     )
     joint = switching_joint(prior)
@@ -37,8 +53,13 @@ def test_evidence_and_posterior_are_unbiased(engine, prior, guide):
 
 def test_continuous_parameters(engine):
     sums = weighted_sums(
-        drifting, LEVELS, engine=engine, parameters=["drift", "noise"], parameter_particles=5,
-        parameter_threshold=0.8, step_size=0.5,
+        drifting,
+        LEVELS,
+        engine=engine,
+        parameters=["drift", "noise"],
+        parameter_particles=5,
+        parameter_threshold=0.8,
+        step_size=0.5,
         features=lambda post: np.column_stack([post["drift"], post["noise"], post["x"]]),
     )
     evidence, means = exact_drifting(LEVELS)
@@ -63,8 +84,13 @@ def test_a_prior_and_a_guide_that_use_an_earlier_parameter(engine):
         wf.factor("w", np.log(under), barrier=True)
 
     sums = weighted_sums(
-        model, engine=engine, parameters=["top", "under"], parameter_particles=20, moves=0,
-        runs=100, features=lambda post: post["top"],
+        model,
+        engine=engine,
+        parameters=["top", "under"],
+        parameter_particles=20,
+        moves=0,
+        runs=100,
+        features=lambda post: post["top"],
     )
     assert_unbiased(sums, [1, 13 / 6])
 
@@ -86,8 +112,15 @@ def test_a_filter_with_no_possible_particle_is_a_zero_weight(engine):
 
 def test_copies_of_a_filter_go_their_own_ways(engine):
     post = wf.smc2(
-        drifting, LEVELS, parameters=["drift", "noise"], parameter_particles=20, particles=1,
-        parameter_threshold=1, moves=0, seed=1, engine=engine,
+        drifting,
+        LEVELS,
+        parameters=["drift", "noise"],
+        parameter_particles=20,
+        particles=1,
+        parameter_threshold=1,
+        moves=0,
+        seed=1,
+        engine=engine,
     )
     assert len(np.unique(post["x"][:, -1])) > len(np.unique(post["drift"]))
 
@@ -115,6 +148,23 @@ def test_the_order_is_checked_in_every_run(engine):
 
     with pytest.raises(wf.UnsupportedError, match=r"'b'.*comes after site 'x'"):
         wf.smc2(
-            model, parameters=["a", "b"], particles=2, parameter_threshold=1, step_size=1.0, seed=1,
+            model,
+            parameters=["a", "b"],
+            particles=2,
+            parameter_threshold=1,
+            step_size=1.0,
+            seed=1,
             engine="auto" if engine == "graph" else engine,
         )
+
+
+def test_a_parameter_with_a_law_in_each_arm_of_a_branch(engine):
+    sums = weighted_sums(
+        either_law,
+        engine=engine,
+        parameters=["scale", "a", "b"],
+        parameter_particles=10,
+        runs=100,
+        features=lambda post: post["a"],
+    )
+    assert_unbiased(sums, [0.4, 0.15])

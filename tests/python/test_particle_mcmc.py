@@ -10,6 +10,7 @@ from state_space import (
     PATHS,
     assert_chain_mean,
     drifting,
+    either_law,
     exact_drifting,
     sticky,
     switching,
@@ -23,8 +24,14 @@ BRIEF = {"particles": 10, "draws": 20, "warmup": 20, "chains": 2, "seed": 1}
 
 def long_run(engine, particles=2):
     draws = 20_000 if engine == "graph" else 1500
-    return {"particles": particles, "draws": draws, "warmup": 300, "chains": 2, "seed": 1,
-            "engine": engine}
+    return {
+        "particles": particles,
+        "draws": draws,
+        "warmup": 300,
+        "chains": 2,
+        "seed": 1,
+        "engine": engine,
+    }
 
 
 def test_the_enumerated_reference_has_the_published_answers():
@@ -172,7 +179,9 @@ def test_the_steps_adapt_to_scales_and_correlation():
 def test_init_and_a_fixed_step(engine):
     starts = [{"drift": 0.3, "noise": 2.0}, {"drift": -0.3, "noise": 1.0}]
     options = BRIEF | {"engine": engine, "keep": "noise"}
-    post = wf.pmmh(drifting, LEVELS, parameters=["drift", "noise"], init=starts, step_size=1e-6, **options)
+    post = wf.pmmh(
+        drifting, LEVELS, parameters=["drift", "noise"], init=starts, step_size=1e-6, **options
+    )
     assert post.names == ["noise"]
     assert np.allclose(post["noise"].reshape(2, -1), [[2], [1]], atol=1e-4)
     assert np.ptp(post["noise"][:20]) > 0
@@ -227,3 +236,9 @@ def test_a_parameter_that_some_runs_lack_is_refused():
 def test_bad_options(engine, options, error, message):
     with pytest.raises(error, match=message):
         wf.pmmh(drifting, LEVELS, engine=engine, **BRIEF | {"parameters": "drift"} | options)
+
+
+@both_engines
+def test_a_parameter_with_a_law_in_each_arm_of_a_branch(engine):
+    post = wf.pmmh(either_law, parameters=["scale", "a", "b"], **long_run(engine, particles=1))
+    assert_chain_mean(post["a"], 0.375, batches=20)

@@ -16,7 +16,7 @@ constexpr std::size_t kMuchWork = 1'000'000;  // enough for a monitor to read it
 constexpr std::size_t kBytesPerChain = 4096;
 
 /// Unwinds a helper thread's filter once another thread has failed.
-struct Stopped {};
+struct Stopped : std::exception {};
 
 struct Record {
   explicit Record(OnProgress callback) : monitor(std::move(callback)) {}
@@ -174,7 +174,8 @@ SmcOptions with_names_checked(SmcOptions options) {
 
 void check_plain(const char* method, const SmcOptions& filter) {
   if (filter.filtered.is_none() && filter.smooth == 0 && !has_moves(filter)) return;
-  fail(Cause::Option, method, " takes no options for filtering summaries, smoothing or moves: use smc");
+  fail(Cause::Option, method,
+       " takes no options for filtering summaries, smoothing or moves: use smc");
 }
 
 void add_count(Posterior& posterior, const char* name, std::size_t count) {

@@ -60,8 +60,9 @@ void Parameters::add(const Site& site) {
   }
   const Support support = fixed_support(site.law);
   if (support.kind == Kind::Point || !is_transformable(real_support(support))) {
-    fail(Cause::Unsupported, describe(site.address, site.location), ": a random walk cannot move a ",
-         site.law.name(), "; leave it out of parameters, and the filter will draw it");
+    fail(Cause::Unsupported, describe(site.address, site.location),
+         ": a random walk cannot move a ", site.law.name(),
+         "; leave it out of parameters, and the filter will draw it");
   }
   tracked_(site.address, site.kind);
   indices_.emplace(site.address, all_.size());
@@ -81,7 +82,7 @@ void Parameters::hear(const Site& site) {
   const auto known = indices_.find(site.address);
   if (known == indices_.end()) return add(site);
   Parameter& parameter = all_[known->second];
-  if (parameter.recorded) return;
+  if (parameter.recorded && !site.reached) return;  // the arms of a branch may share an address
   const Support given = fixed_support(site.law), support = real_support(given);
   if (site.shape != parameter.shape || support.kind != parameter.support.kind ||
       parameter.whole != (given.kind == Kind::Integer)) {
@@ -151,17 +152,22 @@ Parameters::Point Parameters::place(std::span<const double> theta) const {
   return point;
 }
 
-Parameters::Proposal Parameters::propose(const Values& from, Rng& rng, const std::function<std::vector<double>(std::vector<double>)>& step) const {
+Parameters::Proposal Parameters::propose(
+    const Values& from, Rng& rng,
+    const std::function<std::vector<double>(std::vector<double>)>& step) const {
   const std::vector<double> start = locate(from, rng);
   std::vector<double> theta = step(start);
   Point point = place(theta);
-  return {std::move(theta), std::move(point.values), point.log_jacobian - place(start).log_jacobian};
+  return {std::move(theta), std::move(point.values),
+          point.log_jacobian - place(start).log_jacobian};
 }
 
 void warn_of_rejections(Posterior& posterior, double accepted, double proposed) {
   constexpr double kPoorRate = 0.02, kFewestToJudge = 100;
   if (proposed < kFewestToJudge || accepted >= kPoorRate * proposed) return;
-  posterior.warnings.push_back(text("only ", accepted, " of ", proposed, " proposals were accepted, so the draws barely move: use more particles"));
+  posterior.warnings.push_back(
+      text("only ", accepted, " of ", proposed,
+           " proposals were accepted, so the draws barely move: use more particles"));
 }
 
 void report_pardons(Posterior& posterior, const Pardons& pardons) {

@@ -34,8 +34,8 @@ void Prefix::hear(const Site& site, std::size_t lane) {
     return;
   }
   if (!open_ || other_) {
-    fail(Cause::Unsupported, describe(site.address, site.location), " is a parameter, but comes after ",
-         open_ ? text("site ", *other_) : "an observation",
+    fail(Cause::Unsupported, describe(site.address, site.location),
+         " is a parameter, but comes after ", open_ ? text("site ", *other_) : "an observation",
          ": smc2 needs the parameters to be drawn first, and pmmh does not");
   }
   parameters_.hear(site);
@@ -44,8 +44,7 @@ void Prefix::hear(const Site& site, std::size_t lane) {
 
 void Prefix::score(const Site& site) {
   const std::size_t index = parameters_.index_of(site.address);
-  if (scored_[index]) return;
-  scored_[index] = true;
+  if (scored_[index] && site.value.is_concrete()) return;
   const Rule* rule = policy_.rule_for(site.address, site.kind);
   const Law& guide = rule != nullptr ? rule->proposal : site.proposal;
   Law law = guide ? guide : site.law;
@@ -54,7 +53,9 @@ void Prefix::score(const Site& site) {
     if (!substitution_) substitution_.emplace(site.value.tape());
     law = law.map([this](const Expr& x) { return (*substitution_)(x); });
     substitution_->bind(site.value.node(), value);
+    if (site.reached && !(*substitution_)(*site.reached)) return;
   }
+  scored_[index] = true;
   log_density_ += all(law.valid()) ? sum(law.log_prob(value)).item() : 0;
 }
 
