@@ -1,5 +1,6 @@
 """The worldfork side of pmcmc.py. A chain's time includes the filters that find its start."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -64,4 +65,5 @@ def prepare(method: str, workload: str, ys: Vector, n: int) -> tuple[Callable[[i
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", wf.InferenceWarning)  # the chains are short
     c.main(prepare)

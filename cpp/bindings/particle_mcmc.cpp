@@ -3,8 +3,8 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/particles.hpp"
-#include "worldfork/infer/particle_gibbs.hpp"
 #include "worldfork/infer/cascade.hpp"
+#include "worldfork/infer/particle_gibbs.hpp"
 #include "worldfork/infer/smc2.hpp"
 
 namespace worldfork::bindings {
@@ -28,10 +28,19 @@ void bind_particle_mcmc(nb::module_& m) {
       .def_rw("parameter_threshold", &Smc2Options::parameter_threshold)
       .def_rw("moves", &Smc2Options::moves)
       .def_rw("step_size", &Smc2Options::step_size, nullable);
-  def_particle_method<Smc2Options>(m, "smc2", [](const Model& model, const SmcOptions& filter, const Smc2Options& options) { return smc2(model, options, filter); });
+  def_particle_method<Smc2Options>(
+      m, "smc2", [](const Model& model, const SmcOptions& filter, const Smc2Options& options) {
+        return smc2(model, options, filter);
+      });
 
-  nb::class_<CascadeOptions>(m, "CascadeOptions").def(nb::init<>()).def_rw("max_particles", &CascadeOptions::max_particles, nullable);
-  def_particle_method<CascadeOptions>(m, "particle_cascade", [](const Model& model, const SmcOptions& filter, const CascadeOptions& options) { return particle_cascade(model, filter, options); });
+  nb::class_<CascadeOptions>(m, "CascadeOptions")
+      .def(nb::init<>())
+      .def_rw("max_particles", &CascadeOptions::max_particles, nullable);
+  def_particle_method<CascadeOptions>(
+      m, "particle_cascade",
+      [](const Model& model, const SmcOptions& filter, const CascadeOptions& options) {
+        return particle_cascade(model, filter, options);
+      });
 
   nb::class_<PmmhOptions>(m, "PmmhOptions")
       .def(nb::init<>())

@@ -23,14 +23,16 @@ void Genealogy::found_families() {
   const std::size_t count =
       std::min(lanes_, std::clamp(lanes_ / kLanesPerFamily, kFewestFamilies, kMostFamilies));
   family_ends_.resize(count);
-  for (std::size_t k = 0; k < count; ++k) family_ends_[k] = static_cast<Lane>((k + 1) * lanes_ / count);
+  for (std::size_t k = 0; k < count; ++k)
+    family_ends_[k] = static_cast<Lane>((k + 1) * lanes_ / count);
   errors_.assign(count, 0);
   masses_.resize(count);
   overlap_ = 1 / static_cast<double>(count);
 }
 
 void Genealogy::add_errors(std::span<const double> weights, double total) {
-  weight_kernels().range_sums(weights.data(), family_ends_.data(), family_ends_.size(), masses_.data());
+  weight_kernels().range_sums(weights.data(), family_ends_.data(), family_ends_.size(),
+                              masses_.data());
   const double gain = 1 / std::sqrt(1 - overlap_);  // the errors were made to sum to zero
   const double per_mass = gain / total, per_lane = gain / static_cast<double>(lanes_);
   Lane begin = 0;
@@ -44,7 +46,8 @@ double Genealogy::open_variance() const {
   return std::inner_product(errors_.begin(), errors_.end(), errors_.begin(), 0.0);
 }
 
-void Genealogy::resample(std::span<const double> weights, double total, std::span<const Lane> ends) {
+void Genealogy::resample(std::span<const double> weights, double total,
+                         std::span<const Lane> ends) {
   if (founder_ends_.empty()) {
     founder_ends_.resize(lanes_);
     std::iota(founder_ends_.begin(), founder_ends_.end(), 1);

@@ -62,8 +62,8 @@ WORLDFORK_KERNEL void count_points(const double* weights, std::size_t count, dou
   const auto unit = static_cast<double>(one);
   Words reached = Words{} + (one - 1 - static_cast<std::uint64_t>(offset * unit));
   const auto next = [&](Batch weight) {
-    const Words shares = bits_of(multiply_add(weight, Batch(scale * unit), Batch(0x1p52))) -
-                         bits_of(Batch(0x1p52));
+    const Words shares =
+        bits_of(multiply_add(weight, Batch(scale * unit), Batch(0x1p52))) - bits_of(Batch(0x1p52));
     const Words sums =
         scan(shares, [](Words a, Words b) { return a + b; }, std::make_index_sequence<kWidth>());
     const auto points = __builtin_convertvector((reached + sums) >> fraction_bits, HalfCounts);
@@ -100,7 +100,8 @@ WORLDFORK_KERNEL void running_max(std::uint32_t* values, std::size_t count) {
   }
 }
 
-WORLDFORK_KERNEL void range_sums(const double* weights, const std::uint32_t* ends, std::size_t count, double* sums) {
+WORLDFORK_KERNEL void range_sums(const double* weights, const std::uint32_t* ends,
+                                 std::size_t count, double* sums) {
   const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
   const std::size_t size = ends[count - 1];
   for (std::size_t k = 0, i = 0; k < count; i = ends[k++]) {

@@ -1,15 +1,13 @@
 """Markov chains whose every step runs a particle filter."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from worldfork import _core
-from worldfork._options import Engine, Seed, count, number
-from worldfork._progress import Progress
 from worldfork._chains import Start, starts
+from worldfork._options import count, number
 from worldfork.particles import ResamplingOptions, Result, RunOptions, run_filters
 from worldfork.posterior import Posterior, deliver
-from worldfork.savepoint import Policy
 from worldfork.select import Sites, to_selector
 
 

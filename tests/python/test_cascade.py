@@ -44,9 +44,13 @@ def test_the_offspring_of_arrivals_1_4_4_1():
 @pytest.mark.parametrize(("particles", "cap"), [(2, None), (2, 2), (40, 40)])
 def test_the_evidence_of_each_path_is_unbiased(engine, particles, cap):
     runs = (4000 if engine == "graph" else 600) // (1 if particles == 2 else 12)
-    found = masses(sticky, 0.75, outcomes=8, runs=runs, engine=engine, particles=particles, max_particles=cap)
+    found = masses(
+        sticky, 0.75, outcomes=8, runs=runs, engine=engine, particles=particles, max_particles=cap
+    )
     assert_unbiased(found.sum(axis=1), 73 / 800)
-    assert_unbiased(found.reshape(-1, 2, 4).sum(axis=1), (73 / 800 * PATHS).reshape(2, 4).sum(axis=0))
+    assert_unbiased(
+        found.reshape(-1, 2, 4).sum(axis=1), (73 / 800 * PATHS).reshape(2, 4).sum(axis=0)
+    )
 
 
 def test_runs_that_end_before_a_barrier():
@@ -57,7 +61,9 @@ def test_runs_that_end_before_a_barrier():
         wf.factor("w", np.log(2.0 + 2 * z), barrier=True)
         return 1 + z
 
-    assert_unbiased(masses(model, outcomes=3, runs=100, engine="worlds", particles=40), [0.5, 0.5, 1])
+    assert_unbiased(
+        masses(model, outcomes=3, runs=100, engine="worlds", particles=40), [0.5, 0.5, 1]
+    )
 
 
 @both_engines

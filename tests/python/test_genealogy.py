@@ -38,7 +38,15 @@ def test_without_resampling_it_is_that_of_a_mean(engine):
 @pytest.mark.parametrize("engine", ["graph", "worlds"])
 @pytest.mark.parametrize("resampling", ["systematic", "stratified", "multinomial", "residual"])
 def test_ancestors_are_the_distinct_first_draws(engine, resampling):
-    post = wf.smc(drifting, LEVELS, particles=99, resample_threshold=0.9, resampling=resampling, seed=1, engine=engine)
+    post = wf.smc(
+        drifting,
+        LEVELS,
+        particles=99,
+        resample_threshold=0.9,
+        resampling=resampling,
+        seed=1,
+        engine=engine,
+    )
     assert post.stats["ancestors"] == len(np.unique(post["drift"])) < 99
     assert f"distinct ancestors {post.stats['ancestors']}" in repr(post)
     assert "standard error" in repr(post)

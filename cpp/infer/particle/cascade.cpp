@@ -29,7 +29,8 @@ class Station {
   Brood arrive(double log_weight, double copies, double launched, Rng& rng) {
     arrivals_ += copies;
     if (log_weight == -kInfinity) return {0, log_weight};
-    if (log_weight > log_scale_) total_ *= std::exp(std::exchange(log_scale_, log_weight) - log_weight);
+    if (log_weight > log_scale_)
+      total_ *= std::exp(std::exchange(log_scale_, log_weight) - log_weight);
     const double weight = std::exp(log_weight - log_scale_);
     total_ += copies * weight;
     double ratio = weight * arrivals_ / total_;
@@ -38,7 +39,8 @@ class Station {
     const bool crowded = issued_ > std::min(launched, arrivals_ - 1);
     const double size = ratio < 1 ? 1 : crowded ? std::floor(ratio) : std::ceil(ratio);
     issued_ += copies * size;
-    return {static_cast<std::size_t>(std::min(size, 0x1p62)), log_weight - std::log(ratio < 1 ? ratio : size)};
+    return {static_cast<std::size_t>(std::min(size, 0x1p62)),
+            log_weight - std::log(ratio < 1 ? ratio : size)};
   }
 
  private:
@@ -78,8 +80,9 @@ class Cascade {
         wave_size_((options.particles + kWaves - 1) / kWaves) {
     for (std::size_t first = 0; first < options.particles; first += wave_size_) {
       const std::size_t size = std::min(wave_size_, options.particles - first);
-      queue_.push_back(std::make_unique<Wave>(Wave{nullptr, Ancestry(size, options.limits.memory),
-                                                   std::vector<double>(size), std::vector<double>(size, 1)}));
+      queue_.push_back(
+          std::make_unique<Wave>(Wave{nullptr, Ancestry(size, options.limits.memory),
+                                      std::vector<double>(size), std::vector<double>(size, 1)}));
     }
   }
 
@@ -105,7 +108,8 @@ class Cascade {
                                    .monitor = &monitor_});
       monitor_.progress.total = wave.runs->stats().barriers;
     }
-    const bool at_barrier = wave.runs->advance({.policy = &policy_, .log_weight = wave.log_weights, .sink = &wave.paths});
+    const bool at_barrier = wave.runs->advance(
+        {.policy = &policy_, .log_weight = wave.log_weights, .sink = &wave.paths});
     monitor_.poll(kArrivalWork * wave.size());
     const bool dead = std::ranges::max(wave.log_weights) == -kInfinity;
     if (dead && queue_.empty() && finished_.empty()) last_zero_ = wave.runs->last_zero_weight();
@@ -127,7 +131,8 @@ class Cascade {
     spare_copies_.clear();
     for (const Lane lane : order_) {
       const double copies = wave.copies[lane];
-      const Brood brood = station.arrive(wave.log_weights[lane], copies, static_cast<double>(options_.particles), chance_.rng());
+      const Brood brood = station.arrive(wave.log_weights[lane], copies,
+                                         static_cast<double>(options_.particles), chance_.rng());
       wave.log_weights[lane] = brood.log_weight;
       if (brood.size == 0) {
         --alive_;
@@ -136,7 +141,9 @@ class Cascade {
       const std::size_t forks = std::min(brood.size - 1, most_ - alive_);
       alive_ += forks;
       most_alive_ = std::max(most_alive_, alive_);
-      if (forks + 1 < brood.size) spare_copies_.emplace_back(children_.size(), copies * static_cast<double>(brood.size - forks));
+      if (forks + 1 < brood.size)
+        spare_copies_.emplace_back(children_.size(),
+                                   copies * static_cast<double>(brood.size - forks));
       children_.insert(children_.end(), forks + 1, lane);
     }
     if (children_.empty()) return false;
@@ -148,7 +155,8 @@ class Cascade {
   /// A wave that has doubled splits.
   void enqueue(std::unique_ptr<Wave> wave) {
     if (wave->size() <= 2 * wave_size_) return queue_.push_back(std::move(wave));
-    auto twin = std::make_unique<Wave>(Wave{wave->runs->fork(chance_.key()), wave->paths, wave->log_weights, wave->copies, wave->barriers});
+    auto twin = std::make_unique<Wave>(Wave{wave->runs->fork(chance_.key()), wave->paths,
+                                            wave->log_weights, wave->copies, wave->barriers});
     std::vector<Lane> lanes(wave->size());
     std::iota(lanes.begin(), lanes.end(), 0);
     wave->select(std::span(lanes).first(lanes.size() / 2));
@@ -163,7 +171,8 @@ class Cascade {
     const Returns returns = wave.runs->returns();
     for (Lane lane = 0; lane < wave.size(); ++lane) {
       if (wave.log_weights[lane] == -kInfinity) continue;
-      finished_.push_back(trace_path(wave.paths, returns, lane, finished_.empty() ? nullptr : &finished_.back()));
+      finished_.push_back(
+          trace_path(wave.paths, returns, lane, finished_.empty() ? nullptr : &finished_.back()));
       log_weights_.push_back(wave.log_weights[lane] + std::log(wave.copies[lane]));
       check_room(bytes_ += bytes_of(finished_.back()), options_.limits.memory);
       monitor_.poll(bytes_of(finished_.back()));
@@ -172,16 +181,19 @@ class Cascade {
 
   Posterior finish() {
     if (finished_.empty()) {
-      fail(Cause::ZeroWeight, "none of the ", options_.particles, " particles has a descendant that finished",
+      fail(Cause::ZeroWeight, "none of the ", options_.particles,
+           " particles has a descendant that finished",
            last_zero_.empty() ? "" : "; the last lost its weight at ", last_zero_);
     }
     mentions_.check();
     std::vector<double> weights(log_weights_.size());
-    const WeightSums sums = weight_kernels().exponentiate(log_weights_.data(), weights.data(), weights.size());
+    const WeightSums sums =
+        weight_kernels().exponentiate(log_weights_.data(), weights.data(), weights.size());
     std::vector<const Path*> paths(finished_.size());
     std::ranges::transform(finished_, paths.begin(), [](const Path& path) { return &path; });
     Posterior posterior = gather("particle_cascade", model_, options_, paths, std::move(weights));
-    posterior.evidence_estimate = sums.log_scale + std::log(sums.total / static_cast<double>(options_.particles));
+    posterior.evidence_estimate =
+        sums.log_scale + std::log(sums.total / static_cast<double>(options_.particles));
     posterior.stats["ess"] = sums.total * sums.total / sums.squares;
     add_count(posterior, "particles", options_.particles);
     add_count(posterior, "most_alive", std::max(most_alive_, options_.particles));
@@ -214,15 +226,19 @@ class Cascade {
 }  // namespace
 }  // namespace particle
 
-Posterior particle_cascade(const Model& model, const SmcOptions& filter, const CascadeOptions& options) {
+Posterior particle_cascade(const Model& model, const SmcOptions& filter,
+                           const CascadeOptions& options) {
   particle::check_plain("particle_cascade", filter);
   const SmcOptions defaults;
-  if (filter.resample_threshold != defaults.resample_threshold || filter.resampling != defaults.resampling) {
+  if (filter.resample_threshold != defaults.resample_threshold ||
+      filter.resampling != defaults.resampling) {
     fail(Cause::Option, "the cascade's particles never meet: use smc for the resampling options");
   }
   const std::size_t launched = checked_size(filter);
   const std::size_t most = options.max_particles.value_or(particle::kRoomPerParticle * launched);
-  if (most < launched) fail(Cause::Option, "max_particles must be at least the ", launched, " particles launched, not ", most);
+  if (most < launched)
+    fail(Cause::Option, "max_particles must be at least the ", launched,
+         " particles launched, not ", most);
   return particle::Cascade(model, filter, most).run();
 }
 

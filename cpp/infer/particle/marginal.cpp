@@ -1,5 +1,5 @@
-// PMMH and PIMH (Andrieu, Doucet and Holenstein 2010). A filter with the parameters constrained to θ
-// estimates p(θ, data) without bias, and that estimate stands in for the density in the
+// PMMH and PIMH (Andrieu, Doucet and Holenstein 2010). A filter with the parameters constrained to
+// θ estimates p(θ, data) without bias, and that estimate stands in for the density in the
 // Metropolis-Hastings ratio. The current one is kept until a move is accepted, except in the first
 // half of an adaptive warm-up: far from the mode the estimates are so noisy that a lucky one would
 // hold the chain there. PIMH is the case of no parameters.
@@ -83,8 +83,9 @@ class Independent : public Chain {
   }
 
   [[noreturn]] void fail_to_start(const char* advice = "") const {
-    fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ", filter_.particles,
-         " particles; the last lost its weight at ", last_zero_, ". Use more particles", advice);
+    fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ",
+         filter_.particles, " particles; the last lost its weight at ", last_zero_,
+         ". Use more particles", advice);
   }
 
   const Model& model_;
@@ -159,7 +160,8 @@ class Marginal final : public Independent {
 
   std::vector<double> position() const override {
     std::vector<double> all;
-    for (const Array& value : values_) all.insert(all.end(), value.data(), value.data() + value.size());
+    for (const Array& value : values_)
+      all.insert(all.end(), value.data(), value.data() + value.size());
     return all;
   }
 
@@ -176,7 +178,10 @@ class Marginal final : public Independent {
   }
 
   void move(bool tuning) {
-    const auto [to, values, log_jacobians] = parameters_.propose(values_, chance_.rng(), [&](std::vector<double> theta) { return walk_->step(std::move(theta), chance_.rng(), tuning); });
+    const auto [to, values, log_jacobians] =
+        parameters_.propose(values_, chance_.rng(), [&](std::vector<double> theta) {
+          return walk_->step(std::move(theta), chance_.rng(), tuning);
+        });
     const double reference = fresh_estimate_ > -kInfinity ? fresh_estimate_ : log_evidence_;
     const double estimate = attempt(pinned(values), log_jacobians);
     if (!tuning) return;
@@ -235,20 +240,22 @@ Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions&
   if (init.size() > 1 && init.size() != chains.chains) {
     fail(Cause::Option, "init has ", init.size(), " starts for ", chains.chains, " chains");
   }
-  return particle::run_chains("pmmh", model, filter, chains, [&](std::size_t index, Key key, Monitor& monitor) {
-    auto chain = std::make_unique<particle::Marginal>(model, options, filter, key, monitor);
-    chain->start_from(init.empty() ? SiteValues() : init[index % init.size()], chains.warmup);
-    return chain;
-  });
+  return particle::run_chains(
+      "pmmh", model, filter, chains, [&](std::size_t index, Key key, Monitor& monitor) {
+        auto chain = std::make_unique<particle::Marginal>(model, options, filter, key, monitor);
+        chain->start_from(init.empty() ? SiteValues() : init[index % init.size()], chains.warmup);
+        return chain;
+      });
 }
 
 Posterior pimh(const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
   particle::check_plain("pimh", filter);
-  return particle::run_chains("pimh", model, filter, chains, [&](std::size_t, Key key, Monitor& monitor) {
-    auto chain = std::make_unique<particle::Independent>(model, filter, key, monitor);
-    chain->start();
-    return chain;
-  });
+  return particle::run_chains(
+      "pimh", model, filter, chains, [&](std::size_t, Key key, Monitor& monitor) {
+        auto chain = std::make_unique<particle::Independent>(model, filter, key, monitor);
+        chain->start();
+        return chain;
+      });
 }
 
 }  // namespace worldfork

@@ -43,7 +43,8 @@ class Parameters {
     double log_jacobians;  ///< Its share of the log Metropolis-Hastings ratio.
   };
   /// `step` is a symmetric proposal in the coordinates.
-  Proposal propose(const Values& from, Rng& rng, const std::function<std::vector<double>(std::vector<double>)>& step) const;
+  Proposal propose(const Values& from, Rng& rng,
+                   const std::function<std::vector<double>(std::vector<double>)>& step) const;
 
  private:
   struct Point {

@@ -58,7 +58,8 @@ class Nested {
       const double size = effective_size();
       effective_sizes_.push_back(size);
       const double threshold = options_.parameter_threshold;
-      const bool degenerate = threshold == 1 || size < threshold * static_cast<double>(members_.size());
+      const bool degenerate =
+          threshold == 1 || size < threshold * static_cast<double>(members_.size());
       resampled_.push_back(degenerate ? 1 : 0);
       if (degenerate) resample_and_move();
       advance();
@@ -95,7 +96,8 @@ class Nested {
         drawn[lane] = parameters_.values_in(path);
       }
     }
-    if (std::ranges::any_of(drawn, [](const auto& values) { return !values; })) last_zero_ = runs->last_zero_weight();
+    if (std::ranges::any_of(drawn, [](const auto& values) { return !values; }))
+      last_zero_ = runs->last_zero_weight();
     return drawn;
   }
 
@@ -138,19 +140,22 @@ class Nested {
     const bool extinct = sums_.log_scale == -kInfinity;
     for (std::size_t i = 0; i < members_.size(); ++i) {
       if (log_weights_[i] > -kInfinity) continue;
-      if (extinct && members_[i].sweep) last_zero_ = members_[i].sweep->population().last_zero_weight();
+      if (extinct && members_[i].sweep)
+        last_zero_ = members_[i].sweep->population().last_zero_weight();
       members_[i].sweep.reset();
       members_[i].running = false;
     }
     if (!extinct) return;
-    if (last_zero_.empty()) fail(Cause::Numerical, "no parameter particle is left: ", pardons_.first);
+    if (last_zero_.empty())
+      fail(Cause::Numerical, "no parameter particle is left: ", pardons_.first);
     fail(Cause::ZeroWeight, "every one of the ", members_.size(),
          " parameter particles has zero weight; the last lost it at ", last_zero_);
   }
 
   double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
   double log_evidence() const {
-    return log_normaliser_ + sums_.log_scale + std::log(sums_.total / static_cast<double>(members_.size()));
+    return log_normaliser_ + sums_.log_scale +
+           std::log(sums_.total / static_cast<double>(members_.size()));
   }
 
   void fit_walk() {
@@ -175,12 +180,14 @@ class Nested {
     log_normaliser_ = log_evidence();
     std::vector<Member> next;
     Lane last = 0;
-    for (const Lane parent : resampler_(Resampling::Systematic, weights_, sums_.total, members_.size(), chance_.rng())) {
+    for (const Lane parent : resampler_(Resampling::Systematic, weights_, sums_.total,
+                                        members_.size(), chance_.rng())) {
       if (next.empty() || parent != last) {
         next.push_back(std::move(members_[last = parent]));
       } else {
         const Member& twin = next.back();
-        Member copy{twin.values, twin.options, twin.sweep->fork(chance_.key()), twin.running, twin.log_evidence};
+        Member copy{twin.values, twin.options, twin.sweep->fork(chance_.key()), twin.running,
+                    twin.log_evidence};
         next.push_back(std::move(copy));
       }
     }
@@ -194,7 +201,8 @@ class Nested {
   void move(Member& member) {
     ++proposed_;
     Parameters::Proposal proposal = parameters_.propose(
-        member.values, chance_.rng(), [this](std::vector<double> theta) { return walk_->step(std::move(theta), chance_.rng()); });
+        member.values, chance_.rng(),
+        [this](std::vector<double> theta) { return walk_->step(std::move(theta), chance_.rng()); });
     if (!std::isfinite(proposal.log_jacobians)) return;
     Member trial = launch(std::move(proposal.values), nullptr);
     for (std::size_t stage = 1; stage < stages_ && trial.running; ++stage) trial.advance(false);
@@ -229,8 +237,9 @@ class Nested {
     double least = effective_size();
     for (const double size : effective_sizes_) least = std::min(least, size);
     if (least < kFewEffective && static_cast<double>(members_.size()) >= kManyParticles) {
-      posterior.warnings.push_back(text("the parameters' effective sample size fell to ", std::round(10 * least) / 10,
-                                        ", so the estimates may be far off: use more parameter_particles, or narrower priors"));
+      posterior.warnings.push_back(text(
+          "the parameters' effective sample size fell to ", std::round(10 * least) / 10,
+          ", so the estimates may be far off: use more parameter_particles, or narrower priors"));
     }
     warn_of_rejections(posterior, accepted_, proposed_);
     return posterior;
@@ -266,18 +275,22 @@ class Nested {
 
 Posterior smc2(const Model& model, const Smc2Options& options, const SmcOptions& filter) {
   particle::check_step_size(options.step_size);
-  if (options.parameter_particles == 0) fail(Cause::Option, "parameter_particles must be at least 1");
+  if (options.parameter_particles == 0)
+    fail(Cause::Option, "parameter_particles must be at least 1");
   if (!(options.parameter_threshold >= 0 && options.parameter_threshold <= 1)) {
-    fail(Cause::Option, "parameter_threshold must be from 0 to 1, not ", options.parameter_threshold);
+    fail(Cause::Option, "parameter_threshold must be from 0 to 1, not ",
+         options.parameter_threshold);
   }
   if (options.step_size && (options.moves == 0 || options.parameter_threshold == 0)) {
     fail(Cause::Option, "step_size would be ignored, since the parameters are never moved");
   }
   particle::check_plain("smc2", filter);
-  const std::size_t room = filter.limits.memory / particle::kBytesPerParticle / checked_size(filter);
+  const std::size_t room =
+      filter.limits.memory / particle::kBytesPerParticle / checked_size(filter);
   if (options.parameter_particles > room) {
-    fail(Cause::Limit, options.parameter_particles, " filters of ", filter.particles, " particles do not fit in ",
-         filter.limits.memory, " bytes: use fewer, or raise the limit memory");
+    fail(Cause::Limit, options.parameter_particles, " filters of ", filter.particles,
+         " particles do not fit in ", filter.limits.memory,
+         " bytes: use fewer, or raise the limit memory");
   }
   return particle::Nested(model, options, filter).run();
 }

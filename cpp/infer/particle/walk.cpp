@@ -12,8 +12,8 @@ namespace {
 constexpr double kBestLength = 2.38;  // of a step, in standard deviations of the target
 constexpr double kMemory = 3;  // the first share f of the visits has this power of f as its weight
 constexpr double kAcceptanceAlongOne = 0.42, kAcceptanceAlongMany = 0.23;
-/// Well below the half that a slope or pure noise gives, so that steps grow there. A Gaussian target
-/// accepts this share of steps of this length.
+/// Well below the half that a slope or pure noise gives, so that steps grow there. A Gaussian
+/// target accepts this share of steps of this length.
 constexpr double kProbeAcceptance = 0.25, kProbeLength = 4.8;
 constexpr std::size_t kMostProbeRounds = 24, kProposalsPerProbe = 3;
 
@@ -46,7 +46,8 @@ std::vector<double> Walk::step(std::vector<double> theta, Rng& rng, double scale
 AdaptiveWalk::AdaptiveWalk(std::size_t dimension, double step_size, std::size_t warmup)
     : walk_(dimension, step_size),
       sizes_(dimension, step_size),
-      opening_probes_(dimension * std::clamp<std::size_t>(warmup / 5 / dimension, 1, kMostProbeRounds)) {}
+      opening_probes_(dimension *
+                      std::clamp<std::size_t>(warmup / 5 / dimension, 1, kMostProbeRounds)) {}
 
 std::vector<double> AdaptiveWalk::step(std::vector<double> theta, Rng& rng, bool tuning) const {
   if (!tuning || !probing()) return walk_.step(std::move(theta), rng, std::exp(log_scale_));
@@ -58,7 +59,9 @@ std::vector<double> AdaptiveWalk::step(std::vector<double> theta, Rng& rng, bool
 bool AdaptiveWalk::probing() const { return opening() || proposals_ % kProposalsPerProbe == 0; }
 
 void AdaptiveWalk::probe(double acceptance) {
-  const double gain = 2 * probes_ < opening_probes_ ? 2 : 4 * probes_ < 3 * opening_probes_ ? 1 : 0.5;
+  const double gain = 2 * probes_ < opening_probes_       ? 2
+                      : 4 * probes_ < 3 * opening_probes_ ? 1
+                                                          : 0.5;
   sizes_[probes_++ % sizes_.size()] *= std::exp(gain * (acceptance - kProbeAcceptance));
   if (probes_ != opening_probes_) return;
   const Expr sd = Expr(Array(sizes_)) / kProbeLength;
@@ -71,7 +74,8 @@ void AdaptiveWalk::tune_scale(double log_ratio) {
   const bool probed = probing();
   ++proposals_;
   if (probed) return probe(acceptance);
-  const double target = std::lerp(kAcceptanceAlongMany, kAcceptanceAlongOne, 1 / static_cast<double>(sizes_.size()));
+  const double target =
+      std::lerp(kAcceptanceAlongMany, kAcceptanceAlongOne, 1 / static_cast<double>(sizes_.size()));
   log_scale_ += std::pow(1 + joint_steps_++ / 10, -0.6) * (acceptance - target);
 }
 

@@ -27,8 +27,8 @@ class Walk {
 /// Adaptive Metropolis with a global scale (Andrieu and Thoms 2008, algorithm 4), for a target that
 /// is only estimated. A chain sticks at a lucky estimate however short its steps are, so a proposal
 /// is judged against a fresh estimate, and only accepted moves count towards the covariance.
-/// Tuning opens with steps along one coordinate at a time, which find each one's order of magnitude.
-/// A few go on to its end, and open up a direction that the covariance has lost.
+/// Tuning opens with steps along one coordinate at a time, which find each one's order of
+/// magnitude. A few go on to its end, and open up a direction that the covariance has lost.
 class AdaptiveWalk {
  public:
   /// `warmup` is how many filters the tuning may take.
