@@ -23,7 +23,8 @@ class GraphModel final : public Model {
       if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) return false;
     }
     return std::ranges::all_of(graph.sites, [](const Site& site) {
-      return (!site.law || is_concurrent(site.law)) && (!site.proposal || is_concurrent(site.proposal));
+      return (!site.law || is_concurrent(site.law)) &&
+             (!site.proposal || is_concurrent(site.proposal));
     });
   }
   std::unique_ptr<Population> populate(const Launch& launch) const override {

@@ -77,12 +77,25 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
 }
 
 Sweep::Sweep(Sweep& other, Key key)
-    : options_(other.options_), engine_(other.engine_), monitor_(other.monitor_), mentions_(other.mentions_), policy_(other.policy_),
-      rng_(key.split(kResampling)), paths_(other.paths_), population_(other.population_->fork(key.split(kPopulation))),
-      log_weights_(other.log_weights_), weights_(other.weights_), sums_(other.sums_), log_normaliser_(other.log_normaliser_),
-      effective_sizes_(other.effective_sizes_), resampled_(other.resampled_), genealogy_(other.genealogy_) {}
+    : options_(other.options_),
+      engine_(other.engine_),
+      monitor_(other.monitor_),
+      mentions_(other.mentions_),
+      policy_(other.policy_),
+      rng_(key.split(kResampling)),
+      paths_(other.paths_),
+      population_(other.population_->fork(key.split(kPopulation))),
+      log_weights_(other.log_weights_),
+      weights_(other.weights_),
+      sums_(other.sums_),
+      log_normaliser_(other.log_normaliser_),
+      effective_sizes_(other.effective_sizes_),
+      resampled_(other.resampled_),
+      genealogy_(other.genealogy_) {}
 
-std::unique_ptr<Sweep> Sweep::fork(Key key) { return std::unique_ptr<Sweep>(new Sweep(*this, key)); }
+std::unique_ptr<Sweep> Sweep::fork(Key key) {
+  return std::unique_ptr<Sweep>(new Sweep(*this, key));
+}
 
 void Sweep::skip_barriers() { to_end_ = !filter_log_ && monitor_.progress.total == 0; }
 

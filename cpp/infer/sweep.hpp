@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "infer/rejuvenation.hpp"
 #include "infer/genealogy.hpp"
+#include "infer/rejuvenation.hpp"
 #include "infer/weights_kernels.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/mentions.hpp"

@@ -24,7 +24,8 @@ struct WeightKernels {
   /// Replaces each entry by the largest so far.
   void (*running_max)(std::uint32_t* values, std::size_t count);
   /// The sums of `count` ranges of weights, each from the end of the one before.
-  void (*range_sums)(const double* weights, const std::uint32_t* ends, std::size_t count, double* sums);
+  void (*range_sums)(const double* weights, const std::uint32_t* ends, std::size_t count,
+                     double* sums);
 };
 
 WORLDFORK_DISPATCH(WeightKernels, weight_kernels)

@@ -1,7 +1,7 @@
-// The particle cascade (Paige, Wood, Doucet and Teh 2014). A particle that reaches a barrier decides
-// its own offspring from the weights that came before it, and so never waits for the others. The
-// evidence estimate is unbiased in any order of arrival. Particles travel in small waves, each a
-// population, which take turns at random on one thread.
+// The particle cascade (Paige, Wood, Doucet and Teh 2014). A particle that reaches a barrier
+// decides its own offspring from the weights that came before it, and so never waits for the
+// others. The evidence estimate is unbiased in any order of arrival. Particles travel in small
+// waves, each a population, which take turns at random on one thread.
 #pragma once
 
 #include <optional>
@@ -21,7 +21,8 @@ Posterior particle_cascade(const Model& model, const SmcOptions& filter = {},
                            const CascadeOptions& options = {});
 
 template <FunctionModel F>
-Posterior particle_cascade(F model, const SmcOptions& filter = {}, const CascadeOptions& options = {}) {
+Posterior particle_cascade(F model, const SmcOptions& filter = {},
+                           const CascadeOptions& options = {}) {
   return particle_cascade(*worlds_model(std::move(model)), filter, options);
 }
 

@@ -39,7 +39,8 @@ Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions&
                const ParticleChains& chains = {});
 
 /// Particle independent Metropolis-Hastings: each proposal is a new filter over the whole model.
-Posterior pimh(const Model& model, const SmcOptions& filter = {}, const ParticleChains& chains = {});
+Posterior pimh(const Model& model, const SmcOptions& filter = {},
+               const ParticleChains& chains = {});
 
 template <FunctionModel F>
 Posterior pmmh(F model, const PmmhOptions& options, const SmcOptions& filter = {},

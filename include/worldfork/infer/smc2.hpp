@@ -17,8 +17,8 @@ struct Smc2Options {
   double parameter_threshold = 0.5;
   /// PMMH steps of each, after a resampling.
   std::size_t moves = 3;
-  /// As for PMMH. Without it, the steps follow the particles' covariance, which gives the evidence a
-  /// bias that shrinks with their number.
+  /// As for PMMH. Without it, the steps follow the particles' covariance, which gives the evidence
+  /// a bias that shrinks with their number.
   std::optional<double> step_size{};
 };
 
