@@ -32,11 +32,16 @@ void fail_guard(const Site& site) {
   const Location& at = site.location;
   const std::string place = at.file != nullptr ? text(" at ", at.file, ':', at.line) : "";
   if (is_loop_guard(site)) {
-    fail(Cause::Numerical, "the loop", place, " has a latent index out of bounds, or has not ended ",
-         "after ", kMostTurns, " turns");
+    fail(Cause::Numerical, "the loop", place,
+         " has a latent index out of bounds, or has not ended ", "after ", kMostTurns, " turns");
   }
-  fail(Cause::Numerical, "a latent index", place,
-       " is out of bounds for an axis with size ", site.address.parts()[1].number());
+  const std::int64_t extent = site.address.parts()[1].number();
+  if (extent == 0) {  // no index is in range, so this stands for any line that must not be reached
+    fail(Cause::Model, "the model raises an error", place,
+         " in some runs; the worlds engine shows it");
+  }
+  fail(Cause::Numerical, "a latent index", place, " is out of bounds for an axis with size ",
+       extent);
 }
 
 }  // namespace worldfork

@@ -1,6 +1,7 @@
 """From a Python function to a graph that agrees with it."""
 
 import contextlib
+import dis
 import functools
 import linecache
 import re
@@ -12,7 +13,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._guard import Guard
-from worldfork._reach import Reach
+from worldfork._reach import Reach, is_library
 from worldfork._returns import Layout, split
 from worldfork._scan import split_inputs, split_result
 from worldfork._symbolic import views
@@ -130,15 +131,34 @@ def _attempt(
         leaves, layout = split(recording.call(recorded, args))
         graph = recording.finish(leaves)
 
+    raised: list[Exception] = []
+
     def run() -> list[Any]:
-        leaves, other = split(model(*args))
+        try:
+            leaves, other = split(model(*args))
+        except Exception as error:
+            raised.append(error)
+            raise
         if other != layout:
             raise ModelError("a return value of another form")
         return leaves
 
     with reach.forbid_unrecordable():
         graph.check(run)
+    if recorded is not model and (own := next(filter(_is_deliberate, raised), None)):
+        reason = f"the model raises {type(own).__name__} ({own}) in a branch on a latent"
+        raise RecordingError(f"{_place(model, own)}: {reason}; to rule a run out, use wf.require")
     return Recorded(graph, layout)
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether a `raise` or an `assert` of the model made it. A graph would lose its type."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or is_library(last.tb_frame.f_globals.get("__name__")):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def _scan_once(recording: _core.Recording, step: Model, init: Any, xs: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -110,7 +111,23 @@ def load(obj: Any, key: Any) -> Any:
     if type(obj) is dict:
         matches = list(_matches(obj, key))
         return _item_at([obj[other] for other, _ in matches], _entry_number(matches))
+    if (table := _pandas_table(obj, key)) is not None:
+        return load(table, key)
     return obj[key]
+
+
+def _pandas_table(obj: Any, key: Any) -> Any:
+    """A dict or an array that gives the number which `obj[key]` does, for a Series or `iloc`."""
+    pandas, parts = sys.modules.get("pandas"), key if isinstance(key, tuple) else (key,)
+    if not pandas or not all(map(is_scalar, parts)):
+        return None
+    if type(obj) is pandas.Series:
+        labelled = obj.index.is_unique and obj.index.dtype.kind in "iu"
+        return dict(zip(obj.index.tolist(), obj.to_numpy(), strict=True)) if labelled else None
+    if type(obj) is type(pandas.Series().iloc) and obj.obj.ndim == len(parts):
+        values = obj.obj.to_numpy()
+        return values if values.dtype.kind in "biuf" else None
+    return None
 
 
 def writable(obj: Any, *values: Any) -> Any:

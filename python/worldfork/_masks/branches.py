@@ -167,6 +167,14 @@ def fork(
     return Branch(condition, spot, {name: variables[name] for name in names})
 
 
+def defer_error() -> bool:
+    """Inside a branch on a latent, make the runs that get here fail, and return True."""
+    arms = current().arms
+    if arms:
+        ops.position(ops.convert(arms[-1].condition, "i"), 0)  # no index is in range
+    return bool(arms)
+
+
 def mask() -> Value:
     """Whether the run is in every arm that is open."""
     reached: Value = True

@@ -229,6 +229,7 @@ _support = SimpleNamespace(
     variables=_variables,
     refuse_if_masked=refuse_if_masked,
     fork=branches.fork,
+    defer_error=branches.defer_error,
     truth=branches.truth,
     negate=branches.negate,
     While=loops.While,

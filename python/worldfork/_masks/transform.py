@@ -67,7 +67,7 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
     for node in own_nodes(tree.body):
         if isinstance(node, ast.Yield | ast.YieldFrom | ast.Await):
             raise NotRewritable("it is a generator")
-        if isinstance(node, ast.ExceptHandler):
+        if isinstance(node, ast.ExceptHandler) or _is_suppress(node):
             raise NotRewritable("it catches exceptions, which a graph does not raise")
         if isinstance(node, ast.Nonlocal):
             outer += node.names
@@ -90,6 +90,10 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
     if global_names:
         start.append(ast.Expr(support("refuse_if_masked", _constant("assigns a global"))))
     tree.body[:0] = start
+
+
+def _is_suppress(node: ast.AST) -> bool:
+    return isinstance(node, ast.withitem) and "suppress" in ast.unparse(node.context_expr)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -152,6 +156,17 @@ class _Rewriter(ast.NodeTransformer):
             ast.Expr(_method(branch, "end")),
         ]
         return [ast.copy_location(statement, node.test) for statement in statements]
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        deferred = ast.copy_location(support("defer_error"), node)
+        return ast.If(deferred, [ast.Pass()], [node])
+
+    def visit_Assert(self, node: ast.Assert) -> list[ast.stmt]:
+        if not __debug__:
+            return [node]
+        error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
+        failure = ast.copy_location(ast.Raise(error), node)
+        return self.visit_If(ast.If(node.test, [ast.copy_location(ast.Pass(), node)], [failure]))
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         loop = self._temporary()

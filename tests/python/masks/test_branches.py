@@ -264,11 +264,6 @@ def lost_twice():
     return label == "c"
 
 
-def raising():
-    if rarely():
-        raise ValueError("too large")
-
-
 def counting():
     global COUNT
     if rarely():
@@ -348,7 +343,6 @@ def one_address_in_two_statements():
         (new_key, "keys depend"),
         (maybe_none, "`found` a number or None"),
         (lost_twice, "`label` 'c' or 'a'"),
-        (raising, "raises ValueError"),
         (counting, "assigns a global"),
         (printing, "calls print"),
         (consuming, "holds an iterator"),

@@ -1,4 +1,7 @@
-"""What an arm does stays in its arm, even where the other is too rare for the agreement check."""
+"""What an arm does stays in its arm, even where the other is too rare for the agreement check.
+
+PYTEST_DONT_REWRITE: models here have `assert` statements, and their code must match their source.
+"""
 
 import collections
 import operator
@@ -116,3 +119,45 @@ def test_the_rare_arm_is_as_in_plain_python(body):
 @pytest.mark.parametrize("body", [positional_output, pure_property])
 def test_what_can_be_undone_still_records(body):
     assert wf.smc(model, body, seed=1).engine == "graph"
+
+
+def test_checks_that_hold_do_not_stop_nuts():
+    def checked(scale):
+        if scale < 0:
+            raise ValueError("a negative scale")
+        return scale
+
+    def scaled():
+        scale = checked(wf.sample("scale", dist.Exponential(rate=1)))
+        assert scale >= 0, f"{scale}"
+        wf.observe("count", dist.Poisson(scale), 3)
+
+    assert wf.nuts(scaled, seed=1, progress=False).mean("scale") == pytest.approx(2, abs=0.15)
+
+
+def test_a_rare_failure_of_a_check_is_an_error():
+    def body(usual):
+        assert usual
+
+    with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
+        wf.smc(model, body, particles=10_000, seed=1)
+
+
+def test_a_common_failure_of_a_check_is_the_models_own_error():
+    def failing():
+        if wf.sample("x", dist.Normal(0, 1)) > 2:
+            raise KeyError("too large")
+
+    with pytest.raises(KeyError, match="too large"):
+        wf.smc(failing, seed=1)
+
+
+def test_pandas_tables_indexed_by_a_latent():
+    column = pd.Series([1.0, 2.0, 4.0], index=[2, 0, 1])
+    table = pd.DataFrame({"a": column, "b": 10 * column})
+
+    def looked_up():
+        k = wf.sample("k", dist.Categorical([0.7, 0.2, 0.1]))
+        return column[k] + table.iloc[k, 1]
+
+    assert wf.exact(looked_up, engine="graph").mean() == pytest.approx(2.3 + 15)
