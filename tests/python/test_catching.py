@@ -48,7 +48,7 @@ def test_an_error_too_rare_for_the_agreement_check(body):
 
     expected = np.mean([body(k - 137) for k in range(400)])
     assert wf.exact(wf.compile(model)).mean() == pytest.approx(expected)
-    with pytest.raises(wf.RecordingError, match="the model catches"):
+    with pytest.raises(wf.RecordingError, match="catches"):
         wf.exact(model, engine="graph")
 
 

@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from worldfork._frames.syntax import TARGET, beyond, compare, is_support, within
-from worldfork.rewrite.syntax import assign, load, store, support
 from worldfork.rewrite.names import Comprehension, bound_names
 from worldfork.rewrite.source import define
+from worldfork.rewrite.syntax import assign, load, store, support
 
 # They use up a generator expression at once, so a list does as well.
 _CONSUMERS = (sum, list, tuple, set, frozenset, dict, sorted, min, max, math.fsum, math.prod)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from worldfork.rewrite.syntax import assign, load, support
 from worldfork.rewrite.names import own_nodes
+from worldfork.rewrite.syntax import assign, load, support
 
 _ITEM = ".item"
 

@@ -21,9 +21,8 @@ from worldfork._frames import support
 from worldfork._frames.expressions import Expressions, Point
 from worldfork._frames.histories import mark_histories
 from worldfork._frames.statements import Statements
-from worldfork._independent import independent
 from worldfork._frames.syntax import TARGET
-from worldfork.rewrite.syntax import SUPPORT, load, store
+from worldfork._independent import independent
 from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.nonparametric import ChineseRestaurant, Memo
@@ -31,6 +30,7 @@ from worldfork.rewrite import NotRewritable, Rewriter
 from worldfork.rewrite.build import SAME_NAME
 from worldfork.rewrite.names import global_value, local_names, own_nodes
 from worldfork.rewrite.source import define, parameters
+from worldfork.rewrite.syntax import SUPPORT, load, store
 
 SITES = (_core.sample, _core.deterministic, _core.observe, _core.factor, _core.require)
 INDIRECTLY = (

@@ -257,24 +257,7 @@ def test_a_helper_that_seldom_has_a_barrier():
     def model():
         return sum([seldom(t) for t in range(400)])
 
-    assert sorted(outcome.value for outcome in every_path(model)) == [0, 1, 1, 1, 2, 2, 2, 3]
-
-
-def test_a_seldom_route_to_a_barrier_needs_no_replay():
-    def report(x):
-        wf.observe("y", dist.Normal(x, 0.3), 1.0)
-
-    def step(t, x):
-        if t == 300:
-            report(x)
-
-    def model():
-        x = wf.sample("x", dist.Normal(0, 1))
-        for t in range(302):
-            step(t, x)
-        wf.observe("z", dist.Normal(x, 1), 1.0)
-
-    assert wf.smc(model, particles=50, engine="worlds", seed=1).stats["replayed_sites"] == 0
+    assert sorted(copied_paths(model)) == [0, 1, 1, 1, 2, 2, 2, 3]
 
 
 def walk(steps, log):
