@@ -118,7 +118,8 @@ void bind_primitives(nb::module_& m) {
       .def_static("matmul", of_two<matmul>)
       .def_static("solve_lower", of_two<solve_lower>)
       .def_static("solve", of_two<solve>)
-      .def_static("signed_log_determinant", [](nb::handle x) { return from_numpy(signed_log_determinant(to_expr(x))); })
+      .def_static("signed_log_determinant",
+                  [](nb::handle x) { return from_numpy(signed_log_determinant(to_expr(x))); })
       .def_static("cholesky", [](nb::handle x) { return from_numpy(cholesky(to_expr(x))); })
       .def_static("position",
                   [](const Expr& index, std::int64_t extent) {

@@ -118,9 +118,12 @@ Expr has_atom_at(const Law& law, const Expr& x) {
 
 std::vector<Expr> atom_parameters(const Law& law) {
   const bool mixes = law.family() == mixture_family();
-  if (!mixes && law.dtype() == DType::Real && law.family() != delta_family() && law.family() != censored_family()) return {};
+  if (!mixes && law.dtype() == DType::Real && law.family() != delta_family() &&
+      law.family() != censored_family())
+    return {};
   std::vector<Expr> all(law.parameters().begin(), law.parameters().end());
-  for (const Law& part : law.parts()) std::ranges::copy(atom_parameters(part), std::back_inserter(all));
+  for (const Law& part : law.parts())
+    std::ranges::copy(atom_parameters(part), std::back_inserter(all));
   return all;
 }
 

@@ -14,7 +14,8 @@ using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowM
 using Factors = Eigen::PartialPivLU<Matrix>;
 
 /// Matrix `index` of a batch.
-Eigen::Map<const Matrix> at(std::span<const double> batch, std::size_t index, int rows, int columns) {
+Eigen::Map<const Matrix> at(std::span<const double> batch, std::size_t index, int rows,
+                            int columns) {
   return {batch.data() + index * rows * columns, rows, columns};
 }
 Eigen::Map<Matrix> at(std::span<double> batch, std::size_t index, int rows, int columns) {

@@ -175,8 +175,8 @@ class Trial final : public Interpreter {
     if (next_ == graph_.sites.size())
       return differ(text("reaches ", name(site), ", which its recording lacks"));
     const Site& recorded = graph_.sites[next_];
-    if (!same_place(site, recorded) || site.kind != recorded.kind ||
-        site.shape != recorded.shape || (site.barrier != recorded.barrier && !recorded.reached)) {
+    if (!same_place(site, recorded) || site.kind != recorded.kind || site.shape != recorded.shape ||
+        (site.barrier != recorded.barrier && !recorded.reached)) {
       return differ(text("reaches ", name(site), " of shape ", site.shape,
                          " where its recording has ", name(recorded), " of shape ",
                          recorded.shape));

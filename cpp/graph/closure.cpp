@@ -34,7 +34,8 @@ Closure::Closure(std::shared_ptr<Tape> outer, std::span<const Expr> arguments)
 
 NodeId Closure::inner(NodeId outer) {
   if (const auto known = nodes_.find(outer); known != nodes_.end()) return known->second;
-  if ((*outer_)[outer].op == Op::Constant) return nodes_[outer] = tape_->add_copy(*outer_, outer, {});
+  if ((*outer_)[outer].op == Op::Constant)
+    return nodes_[outer] = tape_->add_copy(*outer_, outer, {});
   const Shape flat{(*outer_)[outer].size};
   captures_.emplace_back(outer_, outer, flat);
   return nodes_[outer] = inputs_.emplace_back(Expr::input(tape_, flat, DType::Real)).node();

@@ -44,13 +44,15 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
     for (double& x : result) x = std::isfinite(x) ? x : kSteep;
   };
 
-  ode::dense_output_runge_kutta<Controlled> stepper{Controlled(Controlled::error_checker_type(options.atol, options.rtol))};
+  ode::dense_output_runge_kutta<Controlled> stepper{
+      Controlled(Controlled::error_checker_type(options.atol, options.rtol))};
   stepper.initialize(y, times[0], kFirstStep * (times[row] - times[0]));
   for (std::size_t steps = 0; row < times.size() && steps < options.max_steps; ++steps) {
     const double start = stepper.current_time();
     // The equation may have no solution past the last time.
     const double left = std::nextafter(times.back() - start, kInfinity);
-    if (stepper.current_time_step() > left) stepper.initialize(y = stepper.current_state(), start, left);
+    if (stepper.current_time_step() > left)
+      stepper.initialize(y = stepper.current_state(), start, left);
     try {
       stepper.do_step(guarded);
     } catch (const ode::step_adjustment_error&) {

@@ -50,14 +50,15 @@ std::string line_for(const Group& group) {
 
 std::string explain_graph(const Graph& graph) {
   const std::vector<Group> groups = groups_of(graph);
-  std::string report = text(
-      "Engine: graph. The model was recorded as ", counted(graph.tape->size(), "operation"),
-      " with ", counted(std::ranges::count(graph.sites, true, &Site::barrier), "barrier"),
-      ", and runs of the function agree with the recording. It runs as native vector code.");
+  std::string report =
+      text("Engine: graph. The model was recorded as ", counted(graph.tape->size(), "operation"),
+           " with ", counted(std::ranges::count(graph.sites, true, &Site::barrier), "barrier"),
+           ", and runs of the function agree with the recording. It runs as native vector code.");
   for (const Group& group : std::span(groups).first(std::min(groups.size(), kFamiliesShown))) {
     report += line_for(group);
   }
-  if (groups.size() > kFamiliesShown) report += text("\n  and ", groups.size() - kFamiliesShown, " more");
+  if (groups.size() > kFamiliesShown)
+    report += text("\n  and ", groups.size() - kFamiliesShown, " more");
 
   const auto discrete = std::ranges::find_if(graph.sites, [](const Site& site) {
     return site.kind == SiteKind::Sample && site.law.dtype() != DType::Real;
@@ -77,7 +78,8 @@ std::string explain_graph(const Graph& graph) {
 
 std::string explain_worlds(const std::string& reason) {
   return text("Engine: worlds. Each particle runs the function itself, and there are no gradients.",
-              "\nWhy: ", reason, "\nFaster: a model that can be recorded runs as native vector code.");
+              "\nWhy: ", reason,
+              "\nFaster: a model that can be recorded runs as native vector code.");
 }
 
 }  // namespace worldfork

@@ -1,8 +1,8 @@
 #include "graph/flat.hpp"
 
-#include <utility>
-#include <functional>
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"

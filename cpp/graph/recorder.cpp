@@ -104,8 +104,9 @@ void Recorder::end_branch() {
   auto joined =
       join_arms(branch.condition, std::move(branch.first_arm), take_sites(branch.first_site));
   if (!joined) {
-    graph_.tape->refuse("the arms of a branch on a latent draw the same addresses in different "
-                        "orders; use one order in both");
+    graph_.tape->refuse(
+        "the arms of a branch on a latent draw the same addresses in different "
+        "orders; use one order in both");
   }
   for (Site& site : *joined) {
     if (!is_guard(site)) addresses_.insert(site.address);

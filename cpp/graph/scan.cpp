@@ -40,7 +40,8 @@ class Step {
     std::unordered_set<Address> addresses;
     for (const Site& site : sites_) {
       repeated_.push_back(!addresses.insert(site.address).second);
-      if (site.kind == SiteKind::Sample) arguments.push_back(unused_inputs_.emplace_back(site.value));
+      if (site.kind == SiteKind::Sample)
+        arguments.push_back(unused_inputs_.emplace_back(site.value));
     }
     closure_.emplace(recorder.tape(), arguments);
     const auto lift = [&](const Expr& x) { return closure_->lift(x); };

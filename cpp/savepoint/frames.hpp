@@ -26,8 +26,8 @@ class FrameCache {
   static constexpr bool kSupported = false;
 #endif
 
-  /// A walk ends at the function `entry`. A frame from any shared object but those that hold `entry`
-  /// and `model` counts as owning.
+  /// A walk ends at the function `entry`. A frame from any shared object but those that hold
+  /// `entry` and `model` counts as owning.
   FrameCache(const void* entry, const void* model) : entry_(entry), model_(model) {}
 
   /// Of the caller's own stack, which ends at `top`, from the return address at `slot` outwards.

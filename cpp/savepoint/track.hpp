@@ -1,4 +1,5 @@
-// Coroutines on Boost.Context's bare switch; its fiber classes own their stacks and cannot be copied.
+// Coroutines on Boost.Context's bare switch; its fiber classes own their stacks and cannot be
+// copied.
 //
 // A saved stack may be resumed by a copy of the coroutine that saved it. So no frame on it may use
 // `this` after a switch: it asks the track which coroutine is running.
@@ -59,7 +60,8 @@ class NativeCoroutine final : public Coroutine {
       std::memcpy(context_, image_.get(), used_bytes());
     }
     switch_in();
-    if (ended_ || frames_ == Frames::Sealed || (kSharedStack && used_bytes() > capacity_)) [[unlikely]] {
+    if (ended_ || frames_ == Frames::Sealed || (kSharedStack && used_bytes() > capacity_))
+        [[unlikely]] {
       if (!prepare_to_wait()) return false;
     }
     if constexpr (kSharedStack) std::memcpy(image_.get(), context_, used_bytes());

@@ -23,12 +23,12 @@ std::string_view isa_name(Isa isa);
   const Table& name();                            \
   }
 #ifdef __x86_64__
-#define WORLDFORK_DISPATCH(Table, name)                \
-  WORLDFORK_DECLARE_BUILD(baseline, Table, name)       \
-  WORLDFORK_DECLARE_BUILD(avx2, Table, name)           \
-  WORLDFORK_DECLARE_BUILD(avx512, Table, name)         \
-  inline const Table& name(Isa isa = active_isa()) {   \
-    if (isa == Isa::Avx512) return avx512::name();     \
+#define WORLDFORK_DISPATCH(Table, name)                        \
+  WORLDFORK_DECLARE_BUILD(baseline, Table, name)               \
+  WORLDFORK_DECLARE_BUILD(avx2, Table, name)                   \
+  WORLDFORK_DECLARE_BUILD(avx512, Table, name)                 \
+  inline const Table& name(Isa isa = active_isa()) {           \
+    if (isa == Isa::Avx512) return avx512::name();             \
     return isa == Isa::Avx2 ? avx2::name() : baseline::name(); \
   }
 #else

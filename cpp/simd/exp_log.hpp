@@ -32,14 +32,18 @@ WORLDFORK_INLINE Batch exp(Batch x) {
 #else
 /// exp y times 2^(`bias` - 1023): y = k log 2 + r, with a Chebyshev fit of (exp r - 1 - r) / r².
 WORLDFORK_INLINE Batch scaled_exp(Batch y, std::uint64_t bias) {
-    const Batch rounded = multiply_add(y, Batch(0x1.71547652b82fep0), Batch(kRounder));
-    const Batch k = rounded - Batch(kRounder);
-    const Batch r = multiply_add(k, Batch(-kLog2Low), multiply_add(k, Batch(-kLog2High), y));
-    const Batch square = r * r;
-const Batch even = polynomial(square, 0.5000000000000001, 0.041666666666624136, 0.001388888891720967, 2.4801521302241082e-05, 2.7620085455018414e-07);
-const Batch odd = polynomial(square, 0.16666666666666669, 0.008333333333330063, 0.00019841269863050506, 2.7557268464831627e-06, 2.510038319586702e-08);
-return (multiply_add(square, multiply_add(odd, r, even), r) + Batch(1.)) *
-           from_bits((bits_of(rounded) + bias) << 52);
+  const Batch rounded = multiply_add(y, Batch(0x1.71547652b82fep0), Batch(kRounder));
+  const Batch k = rounded - Batch(kRounder);
+  const Batch r = multiply_add(k, Batch(-kLog2Low), multiply_add(k, Batch(-kLog2High), y));
+  const Batch square = r * r;
+  const Batch even =
+      polynomial(square, 0.5000000000000001, 0.041666666666624136, 0.001388888891720967,
+                 2.4801521302241082e-05, 2.7620085455018414e-07);
+  const Batch odd =
+      polynomial(square, 0.16666666666666669, 0.008333333333330063, 0.00019841269863050506,
+                 2.7557268464831627e-06, 2.510038319586702e-08);
+  return (multiply_add(square, multiply_add(odd, r, even), r) + Batch(1.)) *
+         from_bits((bits_of(rounded) + bias) << 52);
 }
 
 WORLDFORK_INLINE Batch exp(Batch x) {

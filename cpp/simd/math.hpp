@@ -156,11 +156,20 @@ WORLDFORK_INLINE Batch pow(Batch a, Batch b) {
                  [](double x, double y) { return std::pow(x, y); }, a, b);
 }
 
-/// exp(a²) erfc a for 0 <= a < 10³⁰⁰, by a Chebyshev fit in (a - 4) / (a + 4) (Shepherd and Laframboise 1981).
+/// exp(a²) erfc a for 0 <= a < 10³⁰⁰, by a Chebyshev fit in (a - 4) / (a + 4) (Shepherd and
+/// Laframboise 1981).
 WORLDFORK_INLINE Batch scaled_erfc(Batch a) {
   const Batch t = (a - Batch(4.)) / (a + Batch(4.)), square = t * t;
-  const Batch even = polynomial(square, 0.6164975593127763, 0.007689826051305081, -0.05051953301792647, -0.033165182910251834, -0.00809886698996213, -0.00037888685709194423, 7.531155892581035e-05, -5.612570177224829e-06, 1.4902980276613844e-07, 3.5559562140052115e-08, -8.178691991062384e-09, 7.856076819159532e-10);
-  const Batch odd = polynomial(square, -0.06981055842028125, 0.0340485271273431, 0.04686641749932586, 0.0185837577659216, 0.0025159850162743474, -9.962850206092407e-05, -1.2199058971039975e-05, 2.8536197868466286e-06, -4.109010327406522e-07, 5.341721463372293e-08, -6.272412701927758e-09, 4.82770411274143e-10);
+  const Batch even =
+      polynomial(square, 0.6164975593127763, 0.007689826051305081, -0.05051953301792647,
+                 -0.033165182910251834, -0.00809886698996213, -0.00037888685709194423,
+                 7.531155892581035e-05, -5.612570177224829e-06, 1.4902980276613844e-07,
+                 3.5559562140052115e-08, -8.178691991062384e-09, 7.856076819159532e-10);
+  const Batch odd =
+      polynomial(square, -0.06981055842028125, 0.0340485271273431, 0.04686641749932586,
+                 0.0185837577659216, 0.0025159850162743474, -9.962850206092407e-05,
+                 -1.2199058971039975e-05, 2.8536197868466286e-06, -4.109010327406522e-07,
+                 5.341721463372293e-08, -6.272412701927758e-09, 4.82770411274143e-10);
   return multiply_add(odd, t, even) / (a + Batch(0.5));
 }
 /// exp(-a²) for a >= 0, where a² is split so that its large part is exact.
@@ -171,14 +180,20 @@ WORLDFORK_INLINE Batch gaussian(Batch a) {
 }
 WORLDFORK_INLINE Batch erfc(Batch x) {
   const Batch a = minimum(abs(x), Batch(30.)), tail = scaled_erfc(a) * gaussian(a);
-  return xsimd::select(x < Batch(0.), Batch(2.) - tail, xsimd::select(x == Batch(0.), Batch(1.), tail));
+  return xsimd::select(x < Batch(0.), Batch(2.) - tail,
+                       xsimd::select(x == Batch(0.), Batch(1.), tail));
 }
 WORLDFORK_INLINE Batch erf(Batch x) {
-  const Batch series = x * polynomial(x * x, 1.1283791670955126, -0.37612638903183715, 0.11283791670952596, -0.026866170644428485, 0.005223977615420539, -0.0008548326188759752, 0.00012055289567541706, -1.4924196305569617e-05, 1.643068417974155e-06, -1.5940066854661717e-07, 1.1472499701094691e-08);
+  const Batch series =
+      x * polynomial(x * x, 1.1283791670955126, -0.37612638903183715, 0.11283791670952596,
+                     -0.026866170644428485, 0.005223977615420539, -0.0008548326188759752,
+                     0.00012055289567541706, -1.4924196305569617e-05, 1.643068417974155e-06,
+                     -1.5940066854661717e-07, 1.1472499701094691e-08);
   return xsimd::select(abs(x) < Batch(0.75), series, Batch(1.) - erfc(x));
 }
 WORLDFORK_INLINE Batch log_ndtr(Batch x) {
-  const Batch a = minimum(abs(x), Batch(1e300)) / Batch(M_SQRT2), half = Batch(0.5) * scaled_erfc(a);
+  const Batch a = minimum(abs(x), Batch(1e300)) / Batch(M_SQRT2),
+              half = Batch(0.5) * scaled_erfc(a);
   return xsimd::select(x > Batch(0.), log1p(negate(half * gaussian(a))),
                        multiply_add(Batch(-0.5) * x, x, log_ordinary(half)));
 }

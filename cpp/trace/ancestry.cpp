@@ -112,7 +112,8 @@ Column& Ancestry::sparse_column(const Address& address, SiteKind kind, const Arr
            columns[index].shape == value.shape();
   };
   // Runs mostly reach the same sites in the same order.
-  if (holds(recent_column_) || holds(++recent_column_)) return columns[recent_column_];
+  if (!holds(recent_column_)) ++recent_column_;
+  if (holds(recent_column_)) return columns[recent_column_];
   for (auto [known, end] = sparse_columns_.equal_range(address); known != end; ++known) {
     if (holds(known->second)) return columns[recent_column_ = known->second];
   }

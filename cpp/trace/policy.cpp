@@ -46,7 +46,8 @@ Decision decide_sample(const Site& site, const Rule* rule, const Expr& given, co
   if (!guide && !densities) return decision;
   decision.log_prior = log_density(site, decision.value);
   decision.log_proposal = guide ? sum(guide.log_prob(decision.value)) : decision.log_prior;
-  if (guide && site.reached) decision.log_proposal = where(*site.reached, decision.log_proposal, 0.0);
+  if (guide && site.reached)
+    decision.log_proposal = where(*site.reached, decision.log_proposal, 0.0);
   if (guide && !decision.flags.symmetric) {
     decision.log_weight = decision.log_prior - decision.log_proposal;
   }

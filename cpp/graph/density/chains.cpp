@@ -1,9 +1,9 @@
 // Scalar chains that need no interpreter: a running total becomes a sum, and a chain whose steps
 // are linear in earlier steps becomes one `Recurrence`. What feeds either is left for `pack`.
-#include <utility>
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/density/loops.hpp"
 #include "graph/density/passes.hpp"

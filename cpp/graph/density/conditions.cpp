@@ -1,9 +1,9 @@
 #include "graph/density/conditions.hpp"
 
-#include <utility>
-#include <limits>
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 #include "graph/density/rows.hpp"
 #include "graph/flat.hpp"
@@ -29,21 +29,25 @@ Expr read_part(KnownGather gather) {
 
 /// Short of overflow, its result is finite exactly if its operands are.
 bool is_arithmetic(Op op) {
-  return op == Op::Add || op == Op::Subtract || op == Op::Multiply || op == Op::Negate || op == Op::MatMul || op == Op::Sum || op == Op::Cumsum;
+  return op == Op::Add || op == Op::Subtract || op == Op::Multiply || op == Op::Negate ||
+         op == Op::MatMul || op == Op::Sum || op == Op::Cumsum;
 }
 
 }  // namespace
 
-Conditions::Conditions(std::shared_ptr<Tape> tape) : tape_(std::move(tape)), finite_(tape_->size()) {
+Conditions::Conditions(std::shared_ptr<Tape> tape)
+    : tape_(std::move(tape)), finite_(tape_->size()) {
   const Views views(*tape_);
   for (NodeId id = 0; id < finite_.size(); ++id) {
     const Op op = (*tape_)[id].op;
     if (op == Op::Constant) {
-      finite_[id] = std::ranges::all_of(tape_->constant(id), [](double x) { return std::isfinite(x); });
+      finite_[id] =
+          std::ranges::all_of(tape_->constant(id), [](double x) { return std::isfinite(x); });
     } else if (op == Op::Input || op == Op::Max || is_arithmetic(op) || views.is_view(id)) {
       // An exponential may overflow by itself, so it counts only as a factor.
       finite_[id] = std::ranges::all_of(tape_->operands(id), [&](NodeId x) {
-        return finite_[x] || (op == Op::Multiply && (*tape_)[x].op == Op::Exp && finite_[tape_->operands(x)[0]]);
+        return finite_[x] ||
+               (op == Op::Multiply && (*tape_)[x].op == Op::Exp && finite_[tape_->operands(x)[0]]);
       });
     }
   }
@@ -119,7 +123,8 @@ bool Conditions::pass_down(const Expr& x, Interval interval) {
   } else if (op == Op::Sqrt && low <= kSmallest && high >= kLargest) {
     bound(operands[0], {std::max(low, 0.0), high});
   } else if (const auto gather = as_known_gather(x)) {
-    if (any_number && gather->source.node() < finite_.size() && finite_[gather->source.node()]) return true;
+    if (any_number && gather->source.node() < finite_.size() && finite_[gather->source.node()])
+      return true;
     const Expr part = read_part(*gather);
     if (part.size() == x.size() && part.node() != gather->source.node()) return false;
     bound(part, interval);

@@ -36,8 +36,8 @@ class Conditions {
   std::set<std::pair<NodeId, bool>> required_;
   std::map<NodeId, Interval> intervals_;
   /// For each node, whether it is arithmetic on θ and finite data, and so finite short of overflow.
- std::vector<bool> finite_;
- bool impossible_ = false;
+  std::vector<bool> finite_;
+  bool impossible_ = false;
 };
 
 }  // namespace worldfork::joint

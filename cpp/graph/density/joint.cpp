@@ -26,9 +26,7 @@ using namespace flat;
 /// Whether a masked sample is scored by its own law.
 Expr follows_law(const Site& site) { return *site.reached || all(site.law.valid()); }
 
-Expr standard_normal(const Expr& x) {
-  return -0.5 * sum(x * x + std::log(2 * std::numbers::pi));
-}
+Expr standard_normal(const Expr& x) { return -0.5 * sum(x * x + std::log(2 * std::numbers::pi)); }
 
 /// The graph's values on a new tape, with each latent constrained from its share of θ.
 struct Reparameterised {
@@ -127,7 +125,8 @@ std::vector<std::vector<const Site*>> find_alike(std::span<const Site> sites) {
     if (site.kind == SiteKind::Deterministic || all_missing) continue;
     signature = {static_cast<std::intptr_t>(site.kind), site.present ? 1 : 0};
     note_shape(site.value, signature);
-    const bool stacks = site.law && (site.present || !site.reached) && note_law(site.law, signature) &&
+    const bool stacks = site.law && (site.present || !site.reached) &&
+                        note_law(site.law, signature) &&
                         (site.shape.rank() == 0 || site.batch_shape().rank() == 0);
     const std::size_t number =
         stacks ? numbers.try_emplace(signature, sets.size()).first->second : sets.size();

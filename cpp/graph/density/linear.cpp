@@ -1,8 +1,8 @@
 #include "graph/density/linear.hpp"
 
-#include <utility>
-#include <functional>
 #include <algorithm>
+#include <functional>
+#include <utility>
 
 #include "graph/density/passes.hpp"
 #include "graph/density/rows.hpp"

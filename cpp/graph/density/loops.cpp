@@ -1,11 +1,11 @@
 #include "graph/density/loops.hpp"
 
-#include <utility>
-#include <array>
 #include <algorithm>
+#include <array>
 #include <boost/graph/compressed_sparse_row_graph.hpp>
 #include <boost/graph/strong_components.hpp>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/simplify.hpp"
 #include "worldfork/random/key.hpp"

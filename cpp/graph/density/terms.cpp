@@ -4,9 +4,9 @@
 // summed once and for all, `where(valid, term, -inf)` splits into a term and a condition, and each
 // array that is left is reduced by itself: without the rows that have no weight, with duplicate
 // rows merged, and from sufficient statistics if it is a square.
-#include <utility>
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "graph/density/conditions.hpp"
 #include "graph/density/linear.hpp"
@@ -109,8 +109,10 @@ class Terms {
           totals[k] += weights[row] * product->at(row, k);
       }
       add(product->vector, {constant(totals), weight.factor});
-    } else if (const auto sides = as_data_matrix_product(x); sides && every(abs(sides->first) < kInfinity)) {
-      const Expr weights = spread(weight.weights, size).reshaped({sides->first.shape()[0], sides->second.shape()[1]});
+    } else if (const auto sides = as_data_matrix_product(x);
+               sides && every(abs(sides->first) < kInfinity)) {
+      const Expr weights = spread(weight.weights, size)
+                               .reshaped({sides->first.shape()[0], sides->second.shape()[1]});
       add(sides->second, {flatten(matmul(transpose(sides->first), weights)), weight.factor});
     } else {
       return false;

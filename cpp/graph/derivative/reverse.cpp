@@ -3,10 +3,10 @@
 //
 // An adjoint is "masked" where some of its zeros mean "not selected". Those zeros absorb a NaN or
 // infinite partial; everywhere else a plain product is recorded.
-#include <utility>
-#include <functional>
 #include <algorithm>
+#include <functional>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/derivative.hpp"
 #include "graph/derivative/rules.hpp"

@@ -105,8 +105,9 @@ WORLDFORK_INLINE void multiply_matrices(const Sweep sweep) {
           for (Batch& sum : sums) sum = Batch(0.);
           for (std::size_t l = 0; l < k; ++l) {
             for (std::size_t b = 0; b < batches; ++b) {
-              sums[b] = multiply_add(at(left, i * k + l, lane + b * kWidth),
-                                     at(right, (matrix * k + l) * n + j, lane + b * kWidth), sums[b]);
+              sums[b] =
+                  multiply_add(at(left, i * k + l, lane + b * kWidth),
+                               at(right, (matrix * k + l) * n + j, lane + b * kWidth), sums[b]);
             }
           }
           for (std::size_t b = 0; b < batches; ++b) store(result + lane + b * kWidth, sums[b]);
@@ -208,8 +209,9 @@ std::uint32_t copy_rows(std::uint32_t* __restrict to, const std::uint32_t* from,
 }  // namespace
 
 const lanes::ArrayKernels& lane_array_kernels() {
-  static constexpr lanes::ArrayKernels kKernels{
-      gather, sum, product, max, cumsum, matmul, cholesky, solve_lower, total_of, permute, copy_rows};
+  static constexpr lanes::ArrayKernels kKernels{gather,   sum,     product,  max,
+                                                cumsum,   matmul,  cholesky, solve_lower,
+                                                total_of, permute, copy_rows};
   return kKernels;
 }
 

@@ -34,7 +34,8 @@ struct Place {
 
 struct Instruction {
   enum class Kind : std::uint8_t {
-    Plain,  ///< `op`. A call is of `Pool::functions[dims[0]]`, with the log weight as a last operand.
+    Plain,  ///< `op`. A call is of `Pool::functions[dims[0]]`, with the log weight as a last
+            ///< operand.
     Fused,  ///< `fused`.
     Load,   ///< Copies input dims[0].
     Store,  ///< Copies its operand to output dims[0].

@@ -53,7 +53,8 @@ std::string Incident::zero_weight(Plan& plan) const {
   double log_weight = 0;
   for (std::size_t i = 0; i < lowered.sites.size(); ++i) {
     log_weight += lowered.log_weights[i].item();
-    if (log_weight == -kInfinity || i + 1 == lowered.sites.size()) return describe(lowered.sites[i]);
+    if (log_weight == -kInfinity || i + 1 == lowered.sites.size())
+      return describe(lowered.sites[i]);
   }
   return {};
 }
@@ -65,9 +66,11 @@ void Incident::raise(Plan& plan) const {
     check_parameters(lowered.sites[i]);
     check_weight(lowered.sites[i], log_weight += lowered.log_weights[i].item());
   }
-  // Each term is in order by itself: the sum overflowed, or a parameter is within rounding of a bound.
+  // Each term is in order by itself: the sum overflowed, or a parameter is within rounding of a
+  // bound.
   const Site& last = plan.schedule().stage(stage_).sites.back();
-  fail(Cause::Numerical, "the log weight is NaN or +inf by ", describe(last.address, last.location));
+  fail(Cause::Numerical, "the log weight is NaN or +inf by ",
+       describe(last.address, last.location));
 }
 
 }  // namespace worldfork::lanes

@@ -84,7 +84,8 @@ struct Net::Builder {
     std::vector<Expr> limits;
     if (support.kind == Support::Kind::Mixed && role == Role::Plain) {
       limits = atom_parameters(site.law.map(std::ref(copy)));
-      if (!std::ranges::all_of(limits, &Expr::is_concrete)) net.with_moving_atoms_.push_back(net.latents_.size());
+      if (!std::ranges::all_of(limits, &Expr::is_concrete))
+        net.with_moving_atoms_.push_back(net.latents_.size());
     }
     limits.insert(limits.end(), {support.low, support.high});
     for (const Expr& bound : limits) {

@@ -47,7 +47,8 @@ void take_apart(const Expr& x, std::vector<Expr>& addends) {
 Expr guard_terms(const Expr& guard) {
   if (op_of(guard) != Op::Where) return guard;
   const std::vector<Expr> of = operands_of(guard.tape(), guard.node());
-  if (op_of(of[0]) != Op::Product || uniform_value(of[1]) != 0.0 || !of[2].is_concrete()) return guard;
+  if (op_of(of[0]) != Op::Product || uniform_value(of[1]) != 0.0 || !of[2].is_concrete())
+    return guard;
   return where(operands_of(guard.tape(), of[0].node())[0], 0.0, of[2]);
 }
 

@@ -1,11 +1,11 @@
 // Gives each value a place, reusing those of dead values, and writes the instructions.
-#include <utility>
-#include <array>
-#include <tuple>
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
+#include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/flat.hpp"
 #include "graph/intrinsics.hpp"

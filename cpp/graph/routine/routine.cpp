@@ -1,7 +1,7 @@
 #include "graph/routine.hpp"
 
-#include <array>
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "graph/flat.hpp"

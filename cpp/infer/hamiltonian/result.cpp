@@ -86,7 +86,9 @@ Posterior assemble(Density& density, std::deque<Record>& records,
   posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
   add_statistics(posterior, chains, settings.steps == 0);
   warn_if_interrupted(posterior, options.chains, options.draws);
-  warn_of_trajectories(posterior, [&](double divergences) { return cure_for_divergences(density, chains, divergences, settings); });
+  warn_of_trajectories(posterior, [&](double divergences) {
+    return cure_for_divergences(density, chains, divergences, settings);
+  });
   warn_if_chains_disagree(posterior, positions);
   return posterior;
 }

@@ -163,7 +163,8 @@ Kernel hamiltonian(Selector sites, HamiltonianSettings settings) {
 Kernel hamiltonian_within_gibbs(HamiltonianSettings settings) {
   return cycle({hamiltonian(Selector::all(), settings),
                 markov::automatic_updates(
-                    Selector::all(), [](const Latent& latent) { return !has_gradient(latent); }), markov::leaps(Selector::all())});
+                    Selector::all(), [](const Latent& latent) { return !has_gradient(latent); }),
+                markov::leaps(Selector::all())});
 }
 
 }  // namespace worldfork::kernels

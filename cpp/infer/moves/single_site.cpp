@@ -88,8 +88,8 @@ namespace kernels {
 using markov::Method;
 
 Kernel automatic(Selector sites) {
-  return cycle(
-      {markov::automatic_updates(sites, nullptr), markov::leaps(sites), markov::correlated_walk(std::move(sites))});
+  return cycle({markov::automatic_updates(sites, nullptr), markov::leaps(sites),
+                markov::correlated_walk(std::move(sites))});
 }
 
 Kernel prior(Selector sites, Scan scan) {

@@ -118,8 +118,9 @@ void Follower::check_measure(const Site& site) {
   if (site.law.dtype() != DType::Real || heard_.find(site) == nullptr) return;
   const bool atom = site.law.name() == "Delta";
   if (std::exchange(atoms_[heard_.next - 1], atom) != !atom) return;
-  fail(Cause::Unsupported, describe(site.address, site.location), " is a Delta in some runs and has a density in others, so ",
-       method_, " cannot compare them: give the two cases different names");
+  fail(Cause::Unsupported, describe(site.address, site.location),
+       " is a Delta in some runs and has a density in others, so ", method_,
+       " cannot compare them: give the two cases different names");
 }
 
 void Follower::fail_to_repeat() const {

@@ -20,7 +20,8 @@ class Expr {
   Expr(double value) : value_(value) {}
   template <std::integral Integer>
   Expr(Integer value)
-      : value_(static_cast<double>(value), std::same_as<Integer, bool> ? DType::Bool : DType::Int) {}
+      : value_(static_cast<double>(value), std::same_as<Integer, bool> ? DType::Bool : DType::Int) {
+  }
   Expr(Array value) : value_(std::move(value)) {}
   Expr(std::shared_ptr<Tape> tape, NodeId node, const Shape& shape, DType dtype = DType::Real);
   /// A new input of `tape`.

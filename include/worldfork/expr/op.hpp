@@ -45,8 +45,8 @@ enum class Op : std::uint8_t {
   WORLDFORK_ELEMENTWISE_OPS(WORLDFORK_ENUMERATOR)
 #undef WORLDFORK_ENUMERATOR
 
-  Constant,  ///< `Tape::constant` gives its elements.
-  Input,     ///< Bound at run time; dims[0] is its number.
+      Constant,  ///< `Tape::constant` gives its elements.
+  Input,         ///< Bound at run time; dims[0] is its number.
 
   Gather,  ///< (x, index): x[index[i]]; NaN where the index is not a position in x.
   Concat,  ///< Any number of operands, end to end.
@@ -58,8 +58,8 @@ enum class Op : std::uint8_t {
   Cumsum,
 
   // On a batch of row-major matrices; both operands have the whole batch.
-  MatMul,      ///< dims (m, k, n): (m by k) times (k by n).
-  Cholesky,    ///< dims (n): the lower factor, from the lower triangle; NaN unless positive definite.
+  MatMul,    ///< dims (m, k, n): (m by k) times (k by n).
+  Cholesky,  ///< dims (n): the lower factor, from the lower triangle; NaN unless positive definite.
   SolveLower,  ///< dims (n, m): solves L X = B, with L (n by n, lower triangle) and B (n by m).
 
   Call,  ///< A `Function` of the operands; `Tape::function` gives it.

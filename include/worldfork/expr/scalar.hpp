@@ -36,7 +36,9 @@ inline double mod(double a, double b) {
   const double rest = std::fmod(a, b);
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
-inline double floor_divide(double a, double b) { return b == 0 ? a / b : rint((a - mod(a, b)) / b); }
+inline double floor_divide(double a, double b) {
+  return b == 0 ? a / b : rint((a - mod(a, b)) / b);
+}
 /// NaN if either is NaN; likewise `maximum`.
 inline double minimum(double a, double b) { return a < b || std::isnan(a) ? a : b; }
 inline double maximum(double a, double b) { return a > b || std::isnan(a) ? a : b; }

@@ -24,9 +24,11 @@ using Derivative = std::function<Expr(const Expr& y, const Expr& t)>;
 Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, const Expr& initial,
             const Expr& times, const OdeOptions& options = {});
 
-/// Solves dy/dt = `derivative(y, t, parameters)`. Latents go in `initial`, `times` and `parameters`.
-Expr odeint(const std::function<Expr(const Expr& y, const Expr& t, const Expr& parameters)>& derivative,
-            const Expr& initial, const Expr& times, const Expr& parameters = {},
-            const OdeOptions& options = {});
+/// Solves dy/dt = `derivative(y, t, parameters)`. Latents go in `initial`, `times` and
+/// `parameters`.
+Expr odeint(
+    const std::function<Expr(const Expr& y, const Expr& t, const Expr& parameters)>& derivative,
+    const Expr& initial, const Expr& times, const Expr& parameters = {},
+    const OdeOptions& options = {});
 
 }  // namespace worldfork

@@ -17,8 +17,8 @@ constexpr CompileOptions kGraph{.engine = Engine::Graph};
 
 double log_normal(double x, double loc) { return Normal{loc, 1.0}.log_prob(x); }
 
-Outcome set(Walker& walker, const Address& address, double value, Stranded stranded = Stranded::Reject,
-            const Script* script = nullptr) {
+Outcome set(Walker& walker, const Address& address, double value,
+            Stranded stranded = Stranded::Reject, const Script* script = nullptr) {
   Chance chance({}, script);
   const Change change{.latent = walker.id_of(address).value(), .value = value};
   return walker.propose({&change, 1}, stranded, chance);
@@ -91,7 +91,8 @@ TEST(GraphMoves, TheTargetHeedsBarriersConstraintsAndInterventions) {
   EXPECT_EQ(walker->latents().size(), 1);
   EXPECT_NEAR(walker->log_prior(), log_normal(0, 0) + log_normal(2, 0), 1e-12);
   const auto target = [](double drift) {
-    return log_normal(drift, 0) + 0.5 * (log_normal(0.5, 2 * drift + 2) + log_normal(0.5, 3 * drift + 1));
+    return log_normal(drift, 0) +
+           0.5 * (log_normal(0.5, 2 * drift + 2) + log_normal(0.5, 3 * drift + 1));
   };
   EXPECT_NEAR(set(*walker, "drift", 1).log_target, target(1) - target(0), 1e-12);
   walker->reject();
@@ -99,7 +100,8 @@ TEST(GraphMoves, TheTargetHeedsBarriersConstraintsAndInterventions) {
 }
 
 TEST(GraphMoves, LanesGoOnFromTheirMovedRuns) {
-  const auto lanes = drifting().populate({.size = 3, .watch = Selector::all(), .movable = Selector::all()});
+  const auto lanes =
+      drifting().populate({.size = 3, .watch = Selector::all(), .movable = Selector::all()});
   lanes->advance({});
   lanes->select(std::array<Lane, 5>{2, 2, 0, 1, 0});
   lanes->advance({});
@@ -108,9 +110,11 @@ TEST(GraphMoves, LanesGoOnFromTheirMovedRuns) {
                    const double drift = walker.value(0).item(), first = walker.value(1).item();
                    const double second = walker.value(2).item(), far = 100.0 + lane;
                    const auto target = [&](double x) {
-                     return log_normal(x, 0) + log_normal(0.5, 2 * x + first) + log_normal(0.5, 3 * x + first + second);
+                     return log_normal(x, 0) + log_normal(0.5, 2 * x + first) +
+                            log_normal(0.5, 3 * x + first + second);
                    };
-                   EXPECT_NEAR(set(walker, "drift", far).log_target, target(far) - target(drift), 1e-8);
+                   EXPECT_NEAR(set(walker, "drift", far).log_target, target(far) - target(drift),
+                               1e-8);
                    walker.accept();
                  }});
   lanes->select(std::array<Lane, 3>{4, 2, 1});
@@ -120,14 +124,16 @@ TEST(GraphMoves, LanesGoOnFromTheirMovedRuns) {
   Ancestry paths(3);
   lanes->paths(paths);
   std::map<std::string, std::vector<double>> values;
-  for (const Column& column : paths.generations()[0].columns) values[text(column.address)] = column.values;
+  for (const Column& column : paths.generations()[0].columns)
+    values[text(column.address)] = column.values;
   const auto at = [&](const Address& address, Lane lane) { return values.at(text(address))[lane]; };
   const Array returned = lanes->returns().leaves[0];
   EXPECT_EQ(at("drift", 0), 104);
   EXPECT_LT(at("drift", 1), 10);
   EXPECT_EQ(at("drift", 2), 101);
   for (Lane lane = 0; lane < 3; ++lane) {
-    const double level = 4 * at("drift", lane) + at({"step", 0}, lane) + at({"step", 1}, lane) + at({"step", 2}, lane);
+    const double level = 4 * at("drift", lane) + at({"step", 0}, lane) + at({"step", 1}, lane) +
+                         at({"step", 2}, lane);
     EXPECT_NEAR(returned[lane], level, 1e-10);
     EXPECT_NEAR(at({"level", 2}, lane), level, 1e-10);
     EXPECT_NEAR(weights[lane], log_normal(0.5, level), 1e-8);

@@ -129,7 +129,7 @@ struct Wanderer {
 
   [[gnu::noinline]] double step(Context& c, int t, int depth, double x) const {
     if (depth > 0) return 0.5 * step(c, t, depth - 1, x) + 1;
-    switch ((script >> 2 * t & 3) + (x > 0 ? 1 : 0)) {
+    switch ((script >> static_cast<unsigned>(2 * t) & 3U) + (x > 0 ? 1 : 0)) {
       case 0:
         x += c.sample({"count", t}, Poisson{2});
         break;
@@ -155,7 +155,7 @@ struct Wanderer {
     double x = 0;
     for (int t = 0; t < 30 && x < 3.5; ++t) {
       const int depth = static_cast<int>(std::abs(x) * 10) % 4;
-      if ((owning >> t & 1) != 0) {
+      if ((owning >> static_cast<unsigned>(t) & 1U) != 0) {
         const Alive local(*alive);
         x = step(c, t, depth, x);
       } else {
