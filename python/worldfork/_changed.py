@@ -1,7 +1,7 @@
 """The model that `condition`, `fix` and `do` return."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from worldfork import _core
@@ -11,11 +11,16 @@ class Changed:
     """Calls a model with an assignment in force."""
 
     def __init__(
-        self, model: Callable[..., Any], assignment: _core.Assignment, allow_unreached: bool
+        self,
+        model: Callable[..., Any],
+        how: _core.How,
+        values: Mapping[Any, Any],
+        allow_unreached: bool,
     ) -> None:
         self.__wrapped__ = model
         self.__name__ = getattr(model, "__name__", "model")
-        self._assignment = assignment
+        self._assignment = _core.Assignment(how, values)
+        self.how, self.values = how, dict(values)
         self._allow_unreached = allow_unreached
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -45,4 +45,4 @@ def _changed(how: _core.How, model: Model, values: Values, allow_unreached: bool
         raise ModelError(f"wf.{how.name} takes a model function, not a {type(model).__name__}")
     if isinstance(model, Compiled):
         model = functools.partial(model.model, *model.args)
-    return Changed(model, _core.Assignment(how, values), allow_unreached)
+    return Changed(model, how, values, allow_unreached)

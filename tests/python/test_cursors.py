@@ -146,6 +146,24 @@ def tables_and_math(ys):
         wf.observe(f"y{t}", dist.Normal(wf.deterministic(f"m{t}", mean), 1.0), y)
 
 
+def with_views(ys):
+    state = np.zeros((2, 3), order="F")
+    row, backwards = state[0], state[:, ::-1]
+    for t, y in enumerate(ys):
+        row[t % 3] = wf.sample(("x", t), dist.Delta(y + 0.5 * backwards[1, 0]))
+        state[1] = 0.5 * state[0]
+        wf.observe(("y", t), dist.Normal(backwards[0, 0] + state.sum(), 3.0), y)
+
+
+def with_views_of_a_latent(ys):
+    state = wf.sample("start", dist.Delta(np.arange(4.0))) * 1.0
+    position, velocity = state[:2], state[2:]
+    for t, y in enumerate(ys):
+        position += 0.1 * velocity
+        state[3] = y
+        wf.observe(("y", t), dist.Normal(state[1], 3.0), y)
+
+
 def branch_on_data(ys):
     previous, window = 0.0, collections.deque([0.0], maxlen=3)
     for y in ys:
@@ -246,6 +264,8 @@ def through_a_generator(ys):
         history_by_type,
         scanned,
         with_objects,
+        with_views,
+        with_views_of_a_latent,
         with_covariates,
         branch_on_latents,
         through_a_generator,
@@ -448,6 +468,23 @@ def test_a_forecast_has_the_predictive_moments(engine):
     assert cursor.push(1.0).pushes == 4
     flips = wf.online(coin, particles=n, engine=engine, seed=12).push(1).forecast(1)
     assert flips.mean("flip") == pytest.approx([2 / 3], abs=4 * 0.6 / np.sqrt(n))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_forecast_fills_containers(engine):
+    def model(rows):
+        window = collections.deque([0.0], maxlen=2)
+        for t, row in enumerate(rows):
+            mean = window[-1] + row["u"]
+            x = wf.sample(("x", t), dist.Normal(0.0, 0.01))
+            window.append(row["y"])
+            wf.observe(("y", t), dist.Normal(mean + x, 0.01), row["y"])
+            wf.deterministic(("copy", t), row["y"])
+
+    cursor = wf.online(model, wf.feed(), particles=20, engine=engine, seed=1)
+    ahead = cursor.push({"u": 5.0, "y": 5.0}).forecast([{"u": u, "y": None} for u in (1.0, 10.0)])
+    assert ahead.mean("y") == pytest.approx([6, 16], abs=0.05)
+    assert np.array_equal(ahead["copy"], ahead["y"])
 
 
 @pytest.mark.parametrize("engine", ENGINES)

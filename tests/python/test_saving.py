@@ -1,14 +1,21 @@
+import collections
+import dataclasses
+import datetime
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import worldfork as wf
 from worldfork import dist
+from worldfork._live.catalogue import Catalogue
 
 ENGINES = ["graph", "worlds"]
 DATA = [0.4, -0.3, np.nan, 0.9, 2.0, 1.4, 0.2, -0.5]
@@ -166,3 +173,103 @@ def test_a_variable_that_cannot_be_saved_is_named(tmp_path):
 
     with pytest.raises(wf.UnsupportedError, match="keeps a set"):
         wf.online(model, wf.feed(), particles=2).save(tmp_path / "run")
+
+
+def carrying(ys, option):
+    for t, y in enumerate(ys):
+        wf.observe(("y", t), dist.Normal(wf.sample(("x", t), dist.Normal(0.0, 1.0)), 1.0), y)
+
+
+def with_private_scale(scale):
+    class Options:
+        _scale = scale
+
+    return Options()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: stats.norm(0, 1 + i),
+        lambda i: (stats.norm, stats.laplace)[i](0, 1),
+        lambda i: dist.Truncated(dist.Normal(np.arange(2000) == 900 + i, 1.0), low=0.0),
+        lambda i: (np.exp, np.log)[i],
+        lambda i: (dist.Normal, dist.Laplace)[i],
+        lambda i: collections.deque([i]),
+        lambda i: pd.DataFrame([[1.0, 2.0]], columns=[["a", "b"], ["b", "a"]][i]),
+        lambda i: {("x", i): 1.0},
+        lambda i: datetime.date(2020 + i, 1, 1),
+        lambda i: slice(i),
+        with_private_scale,
+    ],
+)
+def test_an_equal_argument_is_taken_and_another_refused(make, tmp_path):
+    wf.online(carrying, wf.feed(), make(0), particles=2).save(tmp_path / "run")
+    assert wf.load(tmp_path / "run", carrying, wf.feed(), make(0)).pushes == 0
+    with pytest.raises(wf.ModelError, match="another model"):
+        wf.load(tmp_path / "run", carrying, wf.feed(), make(1))
+
+
+def test_a_copy_of_an_argument_is_the_same_argument(tmp_path):
+    data = np.ones(3)
+    wf.online(carrying, wf.feed(), (data, data), particles=2).save(tmp_path / "run")
+    assert wf.load(tmp_path / "run", carrying, wf.feed(), (data, data.copy())).pushes == 0
+
+
+def test_the_values_of_a_changed_model_count(tmp_path):
+    args = wf.feed(), 1.0
+    wf.online(wf.fix(tracker, {"drift": 0.1}), *args, particles=2).save(tmp_path / "run")
+    assert wf.load(tmp_path / "run", wf.fix(tracker, {"drift": 0.1}), *args).pushes == 0
+    for other in wf.fix(tracker, {"drift": 0.2}), wf.condition(tracker, {"drift": 0.1}):
+        with pytest.raises(wf.ModelError, match="another model"):
+            wf.load(tmp_path / "run", other, *args)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decay:
+    """`cursor_1_varied.npz` is of this class and the next three: their code must stay as it is."""
+
+    rate: float
+
+    def of(self, values):
+        return [self.rate * value for value in values]
+
+
+class Pair(NamedTuple):
+    levels: list
+    recent: collections.deque
+
+
+def advance(pair, row, decay):
+    y, offset = row
+    if len(pair.levels) != 2:
+        raise ValueError(f"{len(pair.levels):>{3}} levels")
+    levels = [level + offset for level in decay.of(pair.levels)]
+    pair.recent.append(y)
+    with wf.scope("gauge"):
+        wf.observe("y", dist.Normal(sum(levels), 1 + sum(v * v for v in pair.recent)), y)
+    return Pair(levels, pair.recent), None
+
+
+def varied(rows, decay, prior, link):
+    first = link(wf.sample("first", prior))
+    start = Pair([first, 1.0], collections.deque(maxlen=2))
+    wf.scan(lambda pair, row: advance(pair, row, decay), start, rows)
+
+
+VARIED = Decay(0.9), dist.Delta(0.5), np.exp
+ROWS = [(0.4, 0.1), (-0.3, 0.2), (0.9, -0.1), (2.0, 0.0), (1.4, 0.3)]
+
+
+def test_a_file_of_helpers_classes_and_a_scan_still_goes_on():
+    """It holds two particles after ROWS[:3], and was written by Python 3.11."""
+    restored = pushed(wf.load(SAVED / "cursor_1_varied.npz", varied, wf.feed(), *VARIED), ROWS[3:])
+    whole = pushed(wf.online(varied, wf.feed(), *VARIED, particles=2), ROWS)
+    assert restored.log_evidence == pytest.approx(whole.log_evidence, rel=1e-12)
+
+
+def test_the_methods_that_python_writes_are_no_part_of_a_model():
+    """They have no source, and their bytecode differs between versions."""
+    names = Catalogue(varied, VARIED).objects
+    assert [name for name in names if name.startswith("args[0]:class.") and "_" in name] == []
+    assert "args[0]:class.of" in names

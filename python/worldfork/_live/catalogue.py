@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import ast
 import builtins
 import collections
 import dis
 import functools
-import hashlib
-import sys
 from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from worldfork._changed import Changed
 from worldfork._frames.transform import is_body
-from worldfork._guard import attributes, is_table
+from worldfork._guard import attributes
 from worldfork._live import frames, iterators
 from worldfork._live.turn import Feed
 from worldfork._reach import is_library
 from worldfork._state import is_shared
-from worldfork.dist._base import Native
 from worldfork.rewrite import NotRewritable
-from worldfork.rewrite.source import nested_code, source_of
+from worldfork.rewrite.source import nested_code
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 _OWN = {
     **{kind.__name__: kind for kind in (*iterators.CLASSES, Feed, frames.Scope, frames.Entered)},
     "scan": frames.scan,
@@ -41,73 +38,77 @@ class Catalogue:
         self.objects: dict[str, Any] = {}
         seen: set[int] = set()
         roots = [("model", model), *((f"args[{i}]", arg) for i, arg in enumerate(args))]
-        self._constants: list[tuple[str, Any]] = []
+        self.paths: list[tuple[str, Any]] = []
+        """Each name with its value: also plain values, and objects that have an earlier name."""
         pending = collections.deque([*roots, *((f"<{k}>", v) for k, v in _OWN.items())])
         while pending:
             name, obj = pending.popleft()
-            if isinstance(obj, _ATOMS):
-                self._constants.append((name, obj))
-            elif id(obj) not in seen:
+            self.paths.append((name, obj))
+            is_new = not isinstance(obj, ATOMS) and id(obj) not in seen
+            if is_new:
                 seen.add(id(obj))
                 self.objects[name] = obj
+            if is_new or type(obj) is tuple:  # whether equal tuples are one object is an accident
                 pending += ((name + step, child) for step, child in _children(obj))
 
     def with_code(self) -> dict[str, Any]:
         """The objects, and the globals and every form of the code of the functions among them."""
         found = dict(self.objects)
         for name, obj in self.objects.items():
-            if obj is frames.scan or (isinstance(obj, FunctionType) and _is_users(obj)):
+            if obj is frames.scan or (isinstance(obj, FunctionType) and is_users(obj)):
                 found[f"{name}:globals"] = obj.__globals__
                 found.update(_codes(f"{name}:code", obj.__code__, obj.__globals__))
         return found
 
-    def fingerprint(self) -> str:
-        """A digest of the code and the data. Comments, layout and the model's name do not count."""
-        digest = hashlib.sha256()
-        for name, value in self._constants:
-            digest.update(
-                f"{name}={value.item() if isinstance(value, np.generic) else value!r};".encode()
-            )
-        for name, obj in self.objects.items():
-            if (contents := _contents(obj)) is not None:
-                digest.update(name.encode() + b"=" + contents + b";")
-        return digest.hexdigest()
 
-
-def _is_users(obj: FunctionType | type) -> bool:
+def is_users(obj: FunctionType | type) -> bool:
     module = obj.__globals__.get("__name__") if isinstance(obj, FunctionType) else obj.__module__
     return not is_library(module)
+
+
+def _is_written(name: str, member: Any) -> bool:
+    """Whether a member of a class is its author's. What Python adds differs between versions."""
+    if isinstance(member, FunctionType):
+        generated = member.__code__.co_filename == "<string>" or not is_users(member)
+        return not (name.startswith("__annotate") or (name.startswith("_") and generated))
+    return not (name.startswith("_") and name.endswith("_"))
+
+
+def plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _children(obj: Any) -> Children:
     if is_shared(obj) or isinstance(obj, ModuleType) or obj is frames.support:
         return
     if isinstance(obj, FunctionType):
-        yield from _named_by(obj) if _is_users(obj) else ()
+        yield from _named_by(obj) if is_users(obj) else ()
     elif isinstance(obj, type):
-        for base in filter(_is_users, obj.__mro__):
+        for base in filter(is_users, obj.__mro__):
             members = sorted(vars(base).items())
-            yield from (
-                (f".{k}", v)
-                for k, v in members
-                if isinstance(v, FunctionType) or not k.startswith("_")
-            )
+            yield from ((f".{k}", v) for k, v in members if _is_written(k, v))
     elif isinstance(obj, CellType):
         if obj != CellType():
             yield "", obj.cell_contents
-    elif isinstance(obj, list | tuple):
+    elif isinstance(obj, list | tuple | collections.deque):
         yield from ((f"[{i}]", item) for i, item in enumerate(obj))
     elif isinstance(obj, dict):
-        yield from (
-            (f"[{k if isinstance(k, _ATOMS) else i!r}]", v) for i, (k, v) in enumerate(obj.items())
-        )
+        for i, (key, value) in enumerate(obj.items()):
+            if isinstance(key, ATOMS):
+                yield f"[{plain(key)!r}]", value
+            else:
+                yield from {f"[key {i}]": key, f"[value {i}]": value}.items()
     elif isinstance(obj, functools.partial):
         yield from {".func": obj.func, ".args": obj.args, ".keywords": obj.keywords}.items()
     elif isinstance(obj, MethodType | staticmethod | classmethod):
         yield from {".func": obj.__func__, ".self": getattr(obj, "__self__", None)}.items()
-    elif _is_users(type(obj)):
+    elif is_users(type(obj)):
         yield ":class", type(obj)
         yield from ((f".{k}", v) for k, v in sorted(attributes(obj).items()))
+    elif isinstance(obj, Changed):
+        yield from {":wrapped": obj.__wrapped__, f":{obj.how.name}": obj.values}.items()
+    elif type(obj).__name__ in ("rv_continuous_frozen", "rv_discrete_frozen"):
+        yield from {".name": obj.dist.name, ".args": obj.args, ".kwds": obj.kwds}.items()
     elif hasattr(obj, "__wrapped__"):
         yield ":wrapped", obj.__wrapped__
     elif type(obj).__name__ == "SimpleNamespace":
@@ -134,7 +135,7 @@ def _named_by(function: FunctionType) -> Children:
             modules.add(value)
             found = ((f"{name}.{k}", vars(value)[k]) for k in attribute_names if k in vars(value))
             library = is_library(value.__name__)
-            pending += [(k, v) for k, v in found if not (library and isinstance(v, _ATOMS))]
+            pending += [(k, v) for k, v in found if not (library and isinstance(v, ATOMS))]
         yield f":{name}", value
 
 
@@ -155,41 +156,3 @@ def _codes(name: str, code: CodeType, namespace: dict[str, Any], twins: bool = T
         except NotRewritable:
             return
         yield from _codes(f"{name}/resumable", template.code, namespace, twins=False)
-
-
-def _contents(obj: Any) -> bytes | None:
-    if isinstance(obj, FunctionType):
-        return _source(obj).encode() if _is_users(obj) else None
-    if is_shared(obj):
-        return None
-    if is_table(obj):
-        obj = obj.to_numpy()
-    if isinstance(obj, np.ndarray):
-        data = repr(obj.tolist()).encode() if obj.dtype.hasobject else obj.tobytes()
-        return f"{obj.dtype.str}{obj.shape}".encode() + data
-    if isinstance(obj, range | Native):
-        return repr(obj).encode()
-    return repr(sorted(map(repr, obj))).encode() if isinstance(obj, set | frozenset) else None
-
-
-def _source(function: FunctionType) -> str:
-    try:
-        tree = source_of(function).tree()
-    except NotRewritable:  # its bytecode means the same only to this version of Python
-        parts = [
-            (c.co_code, c.co_names, [k for k in c.co_consts if isinstance(k, _ATOMS)])
-            for c in (function.__code__, *nested_code(function.__code__))
-        ]
-        return repr((sys.version_info[:2], parts))
-    body = tree.body[1:] if ast.get_docstring(tree) is not None else tree.body
-    return _dump([tree.args, *body])
-
-
-def _dump(node: Any) -> str:
-    """As `ast.dump`, without the empty fields, which differ between versions of Python."""
-    if isinstance(node, list):
-        return f"[{','.join(map(_dump, node))}]"
-    if not isinstance(node, ast.AST):
-        return repr(node)
-    fields = (f"{k}={_dump(v)}" for k, v in ast.iter_fields(node) if v is not None and v != [])
-    return f"{type(node).__name__}({','.join(fields)})"

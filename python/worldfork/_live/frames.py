@@ -5,9 +5,11 @@ A frame is a function's body, whose closure holds its variables, and the point a
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
@@ -131,8 +133,22 @@ class Frames(Turn):
         for body, _ in self.stack:
             for cell in body.__closure__:
                 with contextlib.suppress(ValueError):  # it is empty
-                    if cell.cell_contents is UNKNOWN:
-                        cell.cell_contents = value
+                    cell.cell_contents = _filled(cell.cell_contents, value, set())
+
+
+def _filled(x: Any, value: Any, seen: set[int]) -> Any:
+    """`x` with `value` for the unknown value. Mutable containers are changed in place."""
+    if x is UNKNOWN:
+        return value
+    if isinstance(x, tuple):
+        parts = [_filled(part, value, seen) for part in x]
+        return x if all(map(operator.is_, parts, x)) else getattr(x, "_make", tuple)(parts)
+    if isinstance(x, dict | list | collections.deque) and id(x) not in seen:
+        seen.add(id(x))
+        for key, part in list(x.items() if isinstance(x, dict) else enumerate(x)):
+            if (new := _filled(part, value, seen)) is not part:
+                x[key] = new
+    return x
 
 
 def twin(function: FunctionType) -> Template:

@@ -10,6 +10,7 @@ import numpy as np
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
 from worldfork._live.filter import Filter, Settings
+from worldfork._live.fingerprint import fingerprint
 from worldfork._live.graph import signature
 from worldfork._live.script import Script, State
 from worldfork._live.state import Form, Ref
@@ -40,7 +41,7 @@ def contents_of(running: Filter) -> dict[str, Any]:
 
     return {
         "kind": "cursor",
-        "model": catalogue.fingerprint(),
+        "model": fingerprint(catalogue),
         "settings": {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
         | {"resampling": settings.resampling.name, **settings.names}
         | {"limits": {name: getattr(settings.limits, name) for name in _LIMITS}},
@@ -104,7 +105,7 @@ def restore(
     selectors: dict[str, Sites | None],
 ) -> Filter:
     catalogue = Catalogue(model, args)
-    if catalogue.fingerprint() != contents["model"]:
+    if fingerprint(catalogue) != contents["model"]:
         raise ModelError(
             "the file was saved from another model: pass the same function and arguments, with "
             "the same values of the globals that it uses"

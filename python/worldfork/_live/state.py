@@ -15,7 +15,7 @@ from worldfork import _core
 from worldfork._core import Expr
 from worldfork._frames.copying import SHARE, rule_for
 from worldfork._guard import attributes
-from worldfork._live import iterators
+from worldfork._live import iterators, views
 from worldfork._live.frames import Entered, Scope
 from worldfork._live.masked import masks
 from worldfork._live.turn import UNKNOWN, NotResumable
@@ -63,12 +63,21 @@ class Encoded(NamedTuple):
 
 def encode(value: Any, outside: Container[int], *, is_item: bool = False) -> Encoded:
     """A snapshot of `value`, with its aliases. In an item, what is not finite is in the form."""
-    encoder = _Encoder(outside, is_item)
-    return Encoded(encoder.form(value), encoder.leaves, encoder.opaque)
+    encoder = _Encoder(outside, is_item, {})
+    form = encoder.form(value)
+    if encoder.aliased:  # known only now
+        encoder = _Encoder(outside, is_item, encoder.aliased)
+        form = encoder.form(value)
+    return Encoded(form, encoder.leaves, encoder.opaque)
 
 
 class _Encoder:
-    def __init__(self, outside: Container[int], is_item: bool) -> None:
+    def __init__(self, outside: Container[int], is_item: bool, aliased: dict[int, Any]) -> None:
+        self.aliased: dict[int, Any] = {}
+        """The owners whose elements several arrays hold, by identity."""
+        self._known_aliased = aliased
+        self._owners: dict[int, Any] = {}
+        self._flats: dict[int, Any] = {}
         self.leaves: list[Any] = []
         self.opaque: str | None = None
         self._outside, self._is_item = outside, is_item
@@ -149,6 +158,8 @@ class _Encoder:
             return ("dict", *(f for k, v in x.items() for f in (self._key(k), self.form(v))))
         if kind is collections.deque:
             return ("deque", x.maxlen, *map(self.form, x))
+        if not self._is_item and (form := self._view(x)):
+            return form
         if isinstance(x, Expr):
             return self._leaf(Expr(x), ARRAY)
         if (found := masks()) and isinstance(x, found.buffers.Buffer):
@@ -165,6 +176,22 @@ class _Encoder:
             return ("copy", Ref(private_copy(x, self.opaque)))
         except ModelError:
             raise NotResumable(f"it holds a {self.opaque}, which cannot be copied") from None
+
+    def _view(self, x: Any) -> Form | None:
+        owner = views.owner_of(x)
+        key = id(owner)
+        if owner is None or key in self._outside or not x.size or x is self._flats.get(key):
+            return None
+        if key not in self._known_aliased:
+            (self.aliased if key in self._owners else self._owners)[key] = owner
+            return None
+        window = views.window_of(x, owner)
+        if window is None:
+            self.opaque = "view of an array"
+            return None
+        if key not in self._flats:
+            self._flats[key] = views.flattened(owner)
+        return ("view", self.form(self._flats[key]), *window)
 
     def _function(self, x: FunctionType) -> Form:
         """Its cells come before their contents, which may lead back to it."""
@@ -248,6 +275,12 @@ class _Decoder:
         x = self._next()
         return self._new(Expr(x) if isinstance(x, Expr) else x.copy())
 
+    def _view(self, form: Form) -> Any:
+        index = len(self._seen)
+        self._seen.append(None)
+        self._seen[index] = views.Window(*form[2:]).on(self.value(form[1]))
+        return self._seen[index]
+
     def _table(self, form: Form) -> Any:
         return self._new(np.frombuffer(bytes.fromhex(form[3]), form[1]).reshape(form[2]).copy())
 
@@ -320,6 +353,7 @@ _DECODERS: dict[str, Callable[[_Decoder, Form], Any]] = {
     "number": _Decoder._number,
     "scalar": _Decoder._scalar,
     "array": _Decoder._array,
+    "view": _Decoder._view,
     "table": _Decoder._table,
     "list": _Decoder._list,
     "deque": _Decoder._deque,
