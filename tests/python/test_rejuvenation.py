@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+import moves_reference as reference
 import worldfork as wf
 from state_space import (
     DIGITS,
@@ -271,3 +272,36 @@ def test_smcp3_is_refused_in_chains():
         wf.pgas(uniform, smcp3=shift(0.1, False))
     with pytest.raises(wf.OptionError, match="smcp3"):
         wf.mcmc(uniform, kernel=shift(0.1, False))
+
+
+def test_the_enumerated_moves_inside_pgas_leave_the_posterior_invariant():
+    target, matrix = reference.target(), reference.kernel()
+    assert len(target) == 96
+    assert list(target @ matrix) == list(target)
+    assert (target @ reference.runs_of_records()).astype(float) == pytest.approx(PATHS)
+    moduli = np.sort(np.abs(np.linalg.eigvals(matrix.astype(float))))
+    assert moduli[-2] == pytest.approx(0.743, abs=5e-4)
+
+
+def test_scoring_an_ancestor_without_its_moves_would_be_biased():
+    matrix = reference.kernel(skip_moves_in_scores=True).astype(float)
+    limit = np.linalg.matrix_power(matrix, 500)[0] @ reference.runs_of_records()
+    assert np.abs(limit - PATHS).sum() / 2 == pytest.approx(0.0625, abs=5e-5)
+
+
+@both_engines
+def test_pgas_with_moves_takes_the_steps_of_the_enumerated_kernel(engine):
+    def model():
+        x = 0.5
+        for t, y in enumerate((1, 0, 1)):
+            x = wf.sample(("x", t), dist.Bernoulli(0.25 + 0.5 * x))
+            wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y, barrier=t < 2)
+
+    draws = 6001 if engine == "graph" else 601
+    options = {"particles": 2, "draws": draws, "warmup": 20, "chains": 1, "seed": 1}
+    bits = wf.pgas(model, rejuvenate=FLIP, engine=engine, **options)["x"]
+    of_records = reference.runs_of_records() @ DIGITS
+    steps = (reference.target()[:, None] * reference.kernel()).astype(float)
+    changes = np.einsum("ij,ijk->k", steps, of_records[:, None] != of_records)
+    assert_chain_mean(bits[1:], PATHS @ DIGITS, batches=20)
+    assert_chain_mean(1.0 * (bits[1:] != bits[:-1]), changes, batches=20)
