@@ -22,12 +22,17 @@ def _handlers(code: CodeType) -> dict[str, int | None]:
     """The line of each name in an `except` clause."""
     handlers: dict[str, int | None] = {}
     named: dict[str, int | None] = {}
+    untested = False  # in a handler that takes every exception, as `finally` does
     for before, step in itertools.pairwise(dis.get_instructions(code)):
         line = step.positions.lineno if step.positions else None
         if step.opname == "CHECK_EXC_MATCH":
             handlers |= named
-        elif (before.opname, step.opname) == ("PUSH_EXC_INFO", "POP_TOP"):
+        elif (before.opname, step.opname) == ("PUSH_EXC_INFO", "POP_TOP") or (
+            untested and before.opname == "POP_EXCEPT" and step.opname != "RERAISE"
+        ):
             handlers["BaseException"] = line
+        if step.opname in ("PUSH_EXC_INFO", "CHECK_EXC_MATCH", "WITH_EXCEPT_START"):
+            untested = step.opname == "PUSH_EXC_INFO"
         if step.opcode in dis.hasname:
             named[step.argval] = line
         elif not step.opname.startswith(("LOAD_", "BUILD_TUPLE")):

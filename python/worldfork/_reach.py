@@ -39,6 +39,13 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested_codes(constant)
 
 
+def _tests_identity(code: types.CodeType) -> bool:
+    return dis.opmap["IS_OP"] in code.co_code[::2] and any(
+        step.opname == "IS_OP" and isinstance(before.argval, bool)
+        for before, step in itertools.pairwise(dis.get_instructions(code))
+    )
+
+
 def _contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -56,6 +63,8 @@ class Reach:
         self._making_lines: dict[types.CodeType, set[int | None]] = {}
         self._catching: dict[types.CodeType, str] = {}
         self._guarded: dict[types.CodeType, set[int | None]] = {}
+        self.tests_identity = False
+        """Whether the code has `is True` or `case False`, which no symbolic value can answer."""
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
             obj = pending.popleft()
@@ -113,6 +122,7 @@ class Reach:
         for code in codes:
             if caught := caught_arithmetic_error(code):
                 self._catching[code] = caught
+            self.tests_identity |= _tests_identity(code)
             if lines := guarded_lines(code):
                 self._guarded[code] = lines
             if not makers.isdisjoint(code.co_names + code.co_freevars):

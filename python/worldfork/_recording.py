@@ -17,7 +17,7 @@ from worldfork._reach import Reach, is_library
 from worldfork._returns import Layout, split
 from worldfork._scan import split_inputs, split_result
 from worldfork._symbolic import views
-from worldfork._symbolic.base import ops
+from worldfork._symbolic.base import boxed_boolean, ops
 from worldfork._tree import Structure, flatten, unflatten
 from worldfork.errors import LimitError, ModelError, RecordingError
 from worldfork.rewrite import NotRewritable
@@ -41,9 +41,11 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
     reach = Reach(model, args)
     with Guard(model, args), np.errstate(all="ignore"):
         attempt = functools.partial(_attempt, model, args, reach)
+        boxed_boolean.set(False)
         outcome = _with_either_scan(lambda recording: attempt(recording, model), limits)
         if isinstance(outcome, Recorded):
-            return outcome
+            doubtful = reach.tests_identity or boxed_boolean.get()
+            return _record_rewritten(model, attempt, limits, outcome) if doubtful else outcome
         failure, reason = outcome
         if isinstance(failure, LimitError) or (isinstance(failure, RecordingError) and not reason):
             raise _refusal(model, reason or str(failure), failure) from None
@@ -91,7 +93,7 @@ def _record_rewritten(
     model: Model,
     attempt: Callable[[_core.Recording, Model], Recorded],
     limits: _core.Limits,
-    first: _Failure,
+    first: Recorded | _Failure,
 ) -> Recorded:
     """Record through branches and the like. Any error may come from an arm that no run takes."""
     from worldfork import _masks  # most models never need it
@@ -99,13 +101,15 @@ def _record_rewritten(
     try:
         twin = _masks.twin(model)
     except NotRewritable as refusal:
+        if isinstance(first, Recorded):
+            return first
         reason = f"{first.reason}. Its branches cannot be recorded, as {refusal}"
         raise _refusal(model, reason, first.error) from first.error
     session = _masks.Session(_masks.touch)
 
     def masked(recording: _core.Recording) -> Recorded:
         with session.attempt(recording):
-            return attempt(recording, twin)
+            return attempt(recording, functools.partial(session.run, twin))
 
     while True:
         lessons = len(session.lessons)

@@ -122,10 +122,27 @@ def _by(method: str) -> Rule:
 
 def _table(obj: Any, copier: Copier) -> Any:
     """The copy that pandas makes shares the objects in its cells."""
+    if _shares_memory(obj):
+        raise Uncopyable(f"a {type(obj).__name__} that shares its memory with an array")
     columns = [obj] if obj.ndim == 1 else [column for _, column in obj.items()]
     if any(copier(cell) is not cell for c in columns if c.dtype == object for cell in c):
         raise Uncopyable(f"a {type(obj).__name__} with changeable objects in its cells")
     return obj.copy()
+
+
+def _shares_memory(table: Any) -> bool:
+    """Whether more than the table holds its arrays. Two tables part on a write."""
+    probe = np.empty(0)
+    arrays, holders = {id(probe): probe}, collections.Counter[int]()
+    for block in table._mgr.blocks:
+        link = None if block.refs.has_reference() else block.values
+        while isinstance(link, np.ndarray):
+            holders[id(link)] += 1
+            known, arrays[id(link)] = id(link) in arrays, link
+            link = None if known else link.base
+    del probe
+    unheld, *others = (sys.getrefcount(arrays[key]) - holders[key] for key in arrays)
+    return any(count > unheld for count in others)
 
 
 def _refuse(obj: Any, copier: Copier) -> Any:

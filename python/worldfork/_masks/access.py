@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from worldfork._core import Expr
+from worldfork._masks import doubts
 from worldfork._masks.branches import both, truth
 from worldfork._masks.buffers import Buffer, is_latent, look_up, plain
 from worldfork._masks.journal import touch
@@ -37,7 +38,7 @@ def _position(index: Value, length: int) -> Value:
 def _item_at(items: Sequence[Any], index: Value) -> Any:
     position = _position(index, len(items))
     if all(map(is_scalar, items)):
-        return ops.item(ops.gather(list(items), position))
+        return doubts.chosen(ops.item(ops.gather(list(items), position)), items)
     chosen = items[-1]
     for i, item in enumerate(items[:-1]):
         chosen = _choose(position == i, item, chosen)
@@ -94,6 +95,13 @@ def identical(a: Any, b: Any) -> bool:
     if flag or any(current().is_tied(getattr(x, "__dict__", x)) for x in (a, b)):
         refuse("uses `is` on a value that a latent chose; use `==`")
     return False
+
+
+def matched(subject: Any) -> Any:
+    """The subject of a `match` whose patterns ask for a type, or for True or False."""
+    if is_latent(subject):
+        refuse("matches a latent with a type, True or False; use `if`")
+    return subject
 
 
 def load(obj: Any, key: Any) -> Any:
@@ -187,4 +195,4 @@ def update(name: str, target: Any, value: Any) -> Any:
     """The result of an augmented assignment; `name` is that of its method."""
     if hasattr(type(target), name):
         writable(target, value)
-    return getattr(operator, name)(target, value)
+    return doubts.operated(name[3:-2], target, value, getattr(operator, name)(target, value))

@@ -24,7 +24,7 @@ import numpy as np
 from worldfork._changed import Changed
 from worldfork._core import Expr
 from worldfork._independent import independent
-from worldfork._masks import access, branches, effects, loops
+from worldfork._masks import access, branches, doubts, effects, loops
 from worldfork._masks.buffers import WRITERS, Buffer, adopt, is_latent, plain
 from worldfork._masks.journal import note_fresh, touch
 from worldfork._masks.session import current, refuse, refuse_if_masked
@@ -54,6 +54,12 @@ _IMPURE_NAMES |= _words("iadd iconcat isub imul itruediv ior iand update pop")
 _IMPURE_NAMES |= {function.__name__ for function in WRITERS}
 _READERS = _words("copy count index items keys values __getitem__ __len__ __contains__")
 _ARRAY_WRITERS = _words("fill sort put partition resize __setitem__")
+_OUTPUT_AT = {
+    **dict.fromkeys(_words("all any argmax argmin choose dot max min round"), 1),
+    **dict.fromkeys(_words("clip compress cumprod cumsum mean prod std sum take var"), 2),
+    "trace": 4,
+}
+"""Where each method of an array takes `out`. NumPy's function takes it one place later."""
 _IMMUTABLE = (str, bytes, tuple, int, float, range, frozenset, np.generic, np.ufunc, type)
 _JOINERS = (np.concatenate, np.hstack, np.vstack, np.column_stack, np.block, np.select)
 _CALL_THEIR_ARGUMENTS = (scan, independent, odeint, map, functools.reduce, min, max)
@@ -135,12 +141,26 @@ def _native_method(method: Any) -> Any:
                 *args, **options
             )
         if getattr(np, name, None) in FUNCTIONS:
-            return _for_latents(method, functools.partial(FUNCTIONS[getattr(np, name)], obj))
+            method = _for_latents(method, functools.partial(FUNCTIONS[getattr(np, name)], obj))
+        return _minding_output(method, _OUTPUT_AT.get(name))
     elif isinstance(obj, list | dict) and name not in _READERS:
         touch(obj)
     elif name in _IMPURE_NAMES or not (isinstance(obj, _IMMUTABLE) or name in _READERS):
         refuse_if_masked(f"calls {type(obj).__name__}.{name}")
     return method
+
+
+def _minding_output(function: Function, position: int | None) -> Function:
+    """`function`, whose argument at `position` is `out`."""
+    if position is None:
+        return function
+
+    def call(*args: Any, **options: Any) -> Any:
+        if len(args) > position:
+            _output(args[position])
+        return function(*args, **options)
+
+    return call
 
 
 def _library(function: Any) -> Any:
@@ -149,12 +169,18 @@ def _library(function: Any) -> Any:
         return _with_callees(substitute or function)
     if substitute:
         return substitute
+    if function in (abs, round, sum):
+        return doubts.following(function, function)
     if isinstance(function, np.ufunc):
-        return functools.partial(_ufunc, function)
+        return doubts.following(function, functools.partial(_ufunc, function))
     substitute = FOR_LATENTS.get(function) or FUNCTIONS.get(function)
     if not substitute and (module := str(getattr(function, "__module__", ""))).startswith("scipy."):
         substitute = SCIPY.get((module.split(".")[1], getattr(function, "__name__", "")))
-    return _for_latents(function, substitute) if substitute else function
+    if not substitute:
+        return function
+    call = doubts.following(function, _for_latents(function, substitute))
+    position = _OUTPUT_AT.get(function.__name__) if function in FUNCTIONS else None
+    return _minding_output(call, position and position + 1)
 
 
 def _ufunc(function: np.ufunc, /, *args: Any, **options: Any) -> Any:
@@ -241,6 +267,10 @@ _support = SimpleNamespace(
     contains=access.contains,
     output=_output,
     copying=_copying,
+    binary=doubts.binary,
+    negative=doubts.negative,
+    compared=doubts.compared,
+    matched=access.matched,
     held=effects.held,
     identical=access.identical,
 )

@@ -42,6 +42,11 @@ def _exits(statements: list[ast.stmt]) -> set[type]:
     return found
 
 
+def can_leave(statements: list[ast.stmt]) -> bool:
+    """Whether a `return`, a `break` or a `continue` leads out of `statements`."""
+    return bool(_exits(statements))
+
+
 def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
     if isinstance(node, ast.Match):
         return [case.body for case in node.cases]

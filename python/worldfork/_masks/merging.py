@@ -12,6 +12,7 @@ import numpy as np
 
 from worldfork._core import Expr, NumpyScalar, Recording
 from worldfork._masks.buffers import Buffer, plain
+from worldfork._masks.doubts import chosen
 from worldfork._masks.session import current, root_of
 from worldfork._reach import is_library
 from worldfork._symbolic import views
@@ -94,7 +95,7 @@ class Merger:
             return a
         merged = self.where(a, b)
         numpy = isinstance(a, np.generic | NumpyScalar) and isinstance(b, np.generic | NumpyScalar)
-        return merged if numpy else ops.item(merged)
+        return chosen(merged if numpy else ops.item(merged), (a, b))
 
     def _objects(self, a: Any, b: Any) -> Any:
         if _is_array(a) and _is_array(b) and a.shape == b.shape:

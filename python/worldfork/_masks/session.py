@@ -28,6 +28,16 @@ class Lost(NamedTuple):
     cause: str
 
 
+class Doubt(NamedTuple):
+    """How a symbolic number may differ from Python's."""
+
+    value: Value
+    lines: frozenset[int]
+    """Those on which Python may have raised on the way to it."""
+    size: float
+    """How large an integer it may have come from."""
+
+
 @dataclass
 class Arm:
     """An open branch on a latent. Its tables are by the `id` of an object."""
@@ -50,7 +60,7 @@ class Session:
     def __init__(self, touch: Callable[[Any], None]) -> None:
         self._touch = touch
         self.lessons: set[int] = set()
-        """Spots in the source whose arrays take latents, or whose loops must be unrolled."""
+        """Spots in the source whose arrays take latents, whose loops unroll, or with checks."""
         self.unrewritten: dict[str, str] = {}
         """The functions that ran as they are, by name, and why."""
         self._reset()
@@ -58,6 +68,9 @@ class Session:
     def _reset(self) -> None:
         self.arms: list[Arm] = []
         self.lost: dict[int, Lost] = {}
+        self.doubts: dict[int, Doubt] = {}
+        self.unchecked: set[int] = set()
+        """The lines that may raise, and whose results have been compared."""
         self.iterators: list[object] = []
         """Those that the model has assigned."""
         self.tracers: tuple[Any, Any] | None = None
@@ -85,6 +98,14 @@ class Session:
             self.stop_watching()
             _current.reset(token)
             views.before_write.reset(watching)
+
+    def run(self, twin: Callable[..., Any], *args: Any) -> Any:
+        """Call the rewritten model, and start again if it turns out to need checks."""
+        result = twin(*args)
+        if self.unchecked:
+            self.lessons |= self.unchecked
+            refuse("compares a value for which Python may raise")
+        return result
 
     def stop_watching(self) -> None:
         """The inverse of `effects.watch_calls`."""

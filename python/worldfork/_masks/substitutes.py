@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from worldfork import math as own
-from worldfork._core import Expr
+from worldfork._core import Expr, NumpyScalar
 from worldfork._masks.access import Items
 from worldfork._masks.branches import fork, negate, truth
 from worldfork._masks.buffers import Buffer, is_latent, plain
+from worldfork._masks.doubts import chosen, compared
 from worldfork._masks.loops import LatentRange
 from worldfork._masks.merging import is_scalar
-from worldfork._masks.session import current
+from worldfork._masks.session import current, refuse
 from worldfork._symbolic.base import UnsupportedError, Value, as_array, cast, elementwise, ops
 from worldfork._symbolic.ufuncs import UFUNCS
 
@@ -64,6 +65,14 @@ def _as_python(function: Function) -> Function:
 
 
 def _extreme(original: Function, pairwise: Function, beats: Function) -> Function:
+    def better(best: Value, item: Value) -> Value:
+        """A NaN beats nothing."""
+        if not isinstance(item, Expr):
+            return best if math.isnan(item) else pairwise(best, item)
+        result = pairwise(best, item)
+        real = as_array(item).dtype.kind == "f"
+        return elementwise["where"](item != item, best, result) if real else result
+
     def extreme(*args: Any, key: Function | None = None, **options: Any) -> Any:
         items = list(args[0] if len(args) == 1 else args)
         keys = items if key is None else [key(item) for item in items]
@@ -71,8 +80,9 @@ def _extreme(original: Function, pairwise: Function, beats: Function) -> Functio
             return original(items, **options)
         if not is_latent(keys):
             return items[original(range(len(items)), key=keys.__getitem__)]
+        keys = list(map(compared, keys))
         if key is None and all(map(is_scalar, items)):
-            return ops.item(functools.reduce(pairwise, items))
+            return chosen(ops.item(functools.reduce(better, items)), items)
         best = keys[0], items[0]
         for pair in zip(keys[1:], items[1:], strict=True):
             branch = fork(beats(pair[0], best[0]))
@@ -124,6 +134,34 @@ def _as_array(original: Function) -> Function:
     return convert
 
 
+def _types(value: Any) -> list[type]:
+    """What `value` may be in a plain run. A merge widens the type of a number."""
+    if isinstance(value, Buffer) or value.ndim:
+        return [np.ndarray]
+    numpy = isinstance(value, NumpyScalar)
+    kinds: list[type] = [np.bool_, np.int64, np.float64] if numpy else [bool, int, float]
+    return kinds[: "bif".index(value._kind) + 1]
+
+
+def _of_type(question: Callable[[type], Any], value: Any) -> Any:
+    answer, *others = set(map(question, _types(value)))
+    if others:
+        refuse("asks for the type of a latent number, which the graph does not keep")
+    return answer
+
+
+def _isinstance(value: Any, kinds: Any) -> Any:
+    if isinstance(value, Expr | Buffer):
+        return _of_type(lambda kind: issubclass(kind, kinds), value)
+    return isinstance(value, kinds)
+
+
+def _type(value: Any, *rest: Any, **options: Any) -> Any:
+    if isinstance(value, Expr | Buffer):
+        return _of_type(lambda kind: kind, value)
+    return type(value, *rest, **options)
+
+
 def _fill_diagonal(a: Value, val: Value) -> None:
     Items(a)[np.diag_indices(min(a.shape), a.ndim)] = val
 
@@ -131,6 +169,8 @@ def _fill_diagonal(a: Value, val: Value) -> None:
 ALWAYS: dict[Any, Function] = {
     builtins.min: _extreme(min, elementwise["minimum"], lambda a, b: a < b),
     builtins.max: _extreme(max, elementwise["maximum"], lambda a, b: a > b),
+    builtins.isinstance: _isinstance,
+    builtins.type: _type,
     builtins.any: _any,
     builtins.all: lambda items: negate(_any(items, negate)),
     builtins.sorted: _sorted,

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from worldfork._masks.exits import Exits
+from worldfork._masks.exits import Exits, can_leave
 from worldfork.rewrite import NotRewritable
 from worldfork.rewrite.names import bound_names, own_nodes
 from worldfork.rewrite.source import define
@@ -69,6 +69,8 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
             raise NotRewritable("it is a generator")
         if isinstance(node, ast.ExceptHandler) or _is_suppress(node):
             raise NotRewritable("it catches exceptions, which a graph does not raise")
+        if isinstance(node, ast.Try) and can_leave(node.finalbody):
+            raise NotRewritable("it leaves a `finally` block early, which discards an exception")
         if isinstance(node, ast.Nonlocal):
             outer += node.names
         if isinstance(node, ast.Global):
@@ -182,6 +184,18 @@ class _Rewriter(ast.NodeTransformer):
         node.body = self._block(node.body)
         return node
 
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        by_type = any(
+            isinstance(part, ast.MatchClass)
+            or (isinstance(part, ast.MatchSingleton) and part.value is not None)
+            for case in node.cases
+            for part in ast.walk(case.pattern)
+        )
+        self.generic_visit(node)
+        if by_type:
+            node.subject = support("matched", node.subject)
+        return node
+
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         may_be_iterator = isinstance(node.value, ast.Call | ast.GeneratorExp)
         self.generic_visit(node)
@@ -251,6 +265,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return support("negate", self._test(node.operand))
+        if isinstance(node.op, ast.USub) and not isinstance(node.operand, ast.Constant):
+            return support("negative", self.visit(node.operand))
         return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -266,6 +282,8 @@ class _Rewriter(ast.NodeTransformer):
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
             same = support("identical", node.left, node.comparators[0])
             return same if isinstance(node.ops[0], ast.Is) else ast.UnaryOp(ast.Not(), same)
+        node.left = support("compared", node.left)
+        node.comparators = [support("compared", side) for side in node.comparators]
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.In | ast.NotIn):
             return node
         found = support("contains", node.left, node.comparators[0])
@@ -310,8 +328,9 @@ class _Rewriter(ast.NodeTransformer):
         """The result of an operation inside another is a temporary, and needs no watching."""
         if not isinstance(node, ast.BinOp):
             return self.visit(node)  # type: ignore[no-any-return]
-        node.left, node.right = self._operand(node.left), self._operand(node.right)
-        return node
+        operands = self._operand(node.left), self._operand(node.right)
+        name = _constant(_IN_PLACE[type(node.op)])
+        return ast.copy_location(support("binary", name, *operands), node)
 
     def visit_List(self, node: ast.List | ast.Dict | ast.ListComp | ast.DictComp) -> ast.expr:
         self.generic_visit(node)

@@ -1,6 +1,7 @@
 """What the implementations of NumPy's functions share."""
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +17,10 @@ elementwise: dict[str, Callable[..., Value]] = ops.elementwise()
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Value]] = {}
 """Each NumPy function that records, with its implementation."""
+
+
+boxed_boolean: ContextVar[bool] = ContextVar("boxed_boolean", default=False)
+"""Set when NumPy takes a symbolic boolean for an object. In an array of those, `+` is not `or`."""
 
 
 class UnsupportedError(Exception):

@@ -8,7 +8,15 @@ import numpy as np
 
 from worldfork._core import Expr, NumpyScalar
 from worldfork._symbolic import indexing, linalg, reductions, shapes, views
-from worldfork._symbolic.base import FUNCTIONS, UnsupportedError, Value, as_array, cast, ops
+from worldfork._symbolic.base import (
+    FUNCTIONS,
+    UnsupportedError,
+    Value,
+    as_array,
+    boxed_boolean,
+    cast,
+    ops,
+)
 from worldfork._symbolic.ufuncs import UFUNCS
 
 __all__ = ["install", "shapes"]
@@ -124,6 +132,12 @@ class _Methods:
 
     def __deepcopy__(self: Value, _: Any) -> Value:
         return self.__copy__()
+
+    @property
+    def __array_interface__(self: Value) -> NoReturn:
+        if self._kind == "b":
+            boxed_boolean.set(True)
+        raise AttributeError("__array_interface__")
 
     @property
     def dtype(self: Value) -> np.dtype[Any]:

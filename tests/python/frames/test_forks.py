@@ -320,6 +320,22 @@ def in_a_cell_of_a_table():
     return sum(table["bits"][0])
 
 
+def under_a_series():
+    array = np.zeros(2)
+    column = pd.Series(array, copy=False)
+    for t in range(4):
+        array[0] += bit(t)
+    return column[0]
+
+
+def under_a_table():
+    array = np.zeros((3, 2))
+    table = pd.DataFrame(array[1:], copy=False)
+    for t in range(4):
+        array[1, 0] += bit(t)
+    return table.iloc[0, 0]
+
+
 def popped_from_a_set():
     pending, total = set(range(0, 600, 100)), 0
     while pending:
@@ -328,11 +344,26 @@ def popped_from_a_set():
     return total
 
 
-@pytest.mark.parametrize("model", [in_subclasses, in_a_cell_of_a_table, popped_from_a_set])
+@pytest.mark.parametrize(
+    "model", [in_subclasses, in_a_cell_of_a_table, under_a_series, under_a_table, popped_from_a_set]
+)
 def test_a_copied_container_behaves_as_its_original(model):
     copied = sorted(outcome.value for outcome in every_path(model))
     with replay_only():
         assert copied == sorted(outcome.value for outcome in every_path(model))
+
+
+def test_tables_with_memory_of_their_own_are_copied():
+    def model():
+        table, column = pd.DataFrame({"a": [0.0], "b": [0.0], "n": [0]}), pd.Series(np.zeros(2))
+        first = table["n"]
+        for t in range(2):
+            drawn = bit(t)
+            table.loc[0, "a"] += drawn
+            column[0] += drawn
+        return table["a"][0] + column[0] + first[0]
+
+    assert sorted(copied_paths(model)) == [0, 2, 2, 4]
 
 
 def test_recursion_goes_as_deep_as_in_plain_python():

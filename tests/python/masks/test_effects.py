@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: models here have `assert` statements, and their code must m
 """
 
 import collections
+import math
 import operator
 
 import numpy as np
@@ -95,6 +96,71 @@ def identity(usual):
     return 1 if (a if usual else b) is b else 0
 
 
+def method_output(usual):
+    array = np.array([3.0, 1.0])
+    if usual:
+        array.clip(0, 2, array)
+    return array[0]
+
+
+def function_output(usual):
+    array = np.array([3.0, 1.0])
+    if usual:
+        np.cumsum(array, 0, None, array)
+    return array[1]
+
+
+def instance_of(usual):
+    return 1 if isinstance(2.5 if usual else 1, int) else 0
+
+
+def type_of(usual):
+    return 1 if type(2.5 if usual else 1) is int else 0
+
+
+def any_number(usual):
+    return 1 if isinstance(2.5 if usual else 1, int | float) else 0
+
+
+def matched(usual):
+    match usual:
+        case False:
+            return 1
+    return 0
+
+
+def added_booleans(usual):
+    flags = np.array([usual == 0, usual == 0])
+    return (flags[0] + flags[1]) * 1
+
+
+def largest(usual):
+    return max(1.0, 0.0 if usual else math.nan)
+
+
+def discarded_error(usual):
+    result = 7.0
+    try:
+        result = 1 / usual
+    finally:
+        return result  # noqa: B012
+
+
+def large_binomial(usual):
+    return math.comb(4 if usual else 60, 2 if usual else 30) % 1000
+
+
+def large_product(usual):
+    power = 1
+    for _ in range(2 if usual else 60):
+        power *= 3
+    return power % 7
+
+
+def large_constant(usual):
+    return (1 if usual else 2**60 + 1) % 2
+
+
 def pure_property(usual):
     counter = Counter()
     return counter.value if usual else 5
@@ -109,6 +175,8 @@ def model(body):
     [
         *(broken_off, setter, called_back, unbound_method, operator_function, positional_output),
         *(in_place_option, default_entry, key_order, identity, pure_property),
+        *(method_output, function_output, instance_of, type_of, matched, added_booleans, largest),
+        *(discarded_error, large_binomial, large_product, large_constant),
     ],
 )
 def test_the_rare_arm_is_as_in_plain_python(body):
@@ -116,7 +184,9 @@ def test_the_rare_arm_is_as_in_plain_python(body):
     assert wf.exact(wf.compile(model, body)).mean() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("body", [positional_output, pure_property])
+@pytest.mark.parametrize(
+    "body", [positional_output, pure_property, any_number, added_booleans, largest]
+)
 def test_what_can_be_undone_still_records(body):
     assert wf.smc(model, body, seed=1).engine == "graph"
 
@@ -141,6 +211,49 @@ def test_a_rare_failure_of_a_check_is_an_error():
 
     with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
         wf.smc(model, body, particles=10_000, seed=1)
+
+
+def root(usual):
+    return 1 if math.sqrt(4.0 if usual else -1.0) > 1 else 0
+
+
+def logarithm(usual):
+    score = -abs(2 * math.log(usual + 0.0))
+    score += 1
+    return 1 if score > 0 else 0
+
+
+def quotient(usual):
+    return max(0.0, -1 / usual)
+
+
+def remainder(usual):
+    count = 7
+    count %= 2 * usual
+    return 1 if count else 0
+
+
+@pytest.mark.parametrize("body", [root, logarithm, quotient, remainder])
+def test_a_comparison_does_not_hide_an_arithmetic_error(body):
+    with pytest.raises((ValueError, ZeroDivisionError)):
+        body(False)
+    with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
+        wf.exact(model, body, engine="graph")
+
+
+def test_an_arithmetic_error_in_an_arm_not_taken_is_none():
+    def body(usual):
+        return 1 if usual and 1 / usual > 0 else 0
+
+    assert wf.exact(model, body, engine="graph").mean() == pytest.approx(399 / 400)
+
+
+def test_a_checked_operation_has_a_gradient():
+    def scaled():
+        scale = wf.sample("scale", dist.Exponential(rate=1))
+        wf.observe("count", dist.Poisson(scale if math.log(scale) < 50 else 1.0), 3)
+
+    assert wf.nuts(scaled, seed=1, progress=False).mean("scale") == pytest.approx(2, abs=0.15)
 
 
 def test_a_common_failure_of_a_check_is_the_models_own_error():
