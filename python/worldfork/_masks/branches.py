@@ -10,10 +10,10 @@ import numpy as np
 
 from worldfork._core import Expr
 from worldfork._masks.buffers import Buffer
-from worldfork._masks.doubts import compared
+from worldfork._masks.doubts import compared, fail_if
 from worldfork._masks.effects import check_no_iterator, watch_calls
 from worldfork._masks.elements import Elements
-from worldfork._masks.journal import UNBOUND, restore, save, touch
+from worldfork._masks.journal import UNBOUND, PartlyBound, restore, save, touch, unwrap
 from worldfork._masks.merging import Merger, Unmergeable
 from worldfork._masks.session import Arm, Lost, current, refuse
 from worldfork._symbolic.base import Value, elementwise, ops
@@ -138,7 +138,20 @@ class Branch:
         return second
 
     def _variable(self, merge: Merger, cell: CellType, first: Any, second: Any) -> Any:
-        # A run that has not set the variable does not read it.
+        if first is second:
+            return first
+        (first, in_first), (second, in_second) = unwrap(first), unwrap(second)
+        value = self._value(merge, cell, first, second)
+        if (in_first is True and in_second is True) or isinstance(value, Lost):
+            return value
+        if (self._name(cell) or "").startswith("."):  # the rewriting's own are read only once set
+            return value
+        return PartlyBound(value, merge(in_first, in_second))
+
+    def _name(self, cell: CellType) -> str | None:
+        return next((name for name, own in self._variables.items() if own is cell), None)
+
+    def _value(self, merge: Merger, cell: CellType, first: Any, second: Any) -> Any:
         if first is UNBOUND or isinstance(second, Lost):
             return second
         if second is UNBOUND or isinstance(first, Lost):
@@ -146,8 +159,7 @@ class Branch:
         try:
             return merge(first, second)
         except Unmergeable as error:
-            name = next((name for name, own in self._variables.items() if own is cell), None)
-            if name is None:
+            if (name := self._name(cell)) is None:
                 raise
             return Lost(cell, name, str(error))
 
@@ -174,6 +186,18 @@ def defer_error() -> bool:
     if arms:
         ops.position(ops.convert(arms[-1].condition, "i"), 0)  # no index is in range
     return bool(arms)
+
+
+def bound(state: Any) -> Any:
+    """The value of a variable. The runs that have not assigned it fail."""
+    if type(state) is not PartlyBound:
+        return state
+    session = current()
+    if state.where is not True and not session.folding:
+        fail_if(negate(state.where))
+        if not session.arms:
+            state.where = True
+    return state.value
 
 
 def mask() -> Value:

@@ -256,6 +256,7 @@ _support = SimpleNamespace(
     refuse_if_masked=refuse_if_masked,
     fork=branches.fork,
     defer_error=branches.defer_error,
+    bound=branches.bound,
     truth=branches.truth,
     negate=branches.negate,
     While=loops.While,

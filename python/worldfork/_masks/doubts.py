@@ -30,6 +30,7 @@ _DOMAINS: dict[Any, tuple[float, float]] = {
 }
 _EXACT_UP_TO: dict[Any, int] = {math.factorial: 15, math.comb: 40}
 """Both go through the logarithm of the gamma function."""
+_OPERATORS = {name.strip("_"): function for name, function in vars(operator).items()}
 _WHOLE_DIVISIONS = ("floordiv", "mod")
 
 
@@ -106,7 +107,7 @@ def operated(name: str, a: Any, b: Any, result: Any) -> Any:
         inherit(result, (a, b))
     if type(result) is not Expr:  # NumPy's scalars raise nothing
         return result
-    whole = as_array(result).dtype.kind == "i"
+    whole = name in ("mul", "pow") and as_array(result).dtype.kind == "i"
     if whole and name == "mul":
         _note(result, size=_size(a) * _size(b))
     elif whole and name == "pow":
@@ -124,7 +125,8 @@ def operated(name: str, a: Any, b: Any, result: Any) -> Any:
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """The operator of this name."""
-    return operated(name, a, b, getattr(operator, f"__{name}__")(a, b))
+    result = _OPERATORS[name](a, b)
+    return operated(name, a, b, result) if isinstance(result, Expr) else result
 
 
 def negative(value: Any) -> Any:

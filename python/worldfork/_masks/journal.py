@@ -4,15 +4,34 @@ from __future__ import annotations
 
 import contextlib
 from types import CellType
-from typing import Any
+from typing import Any, NoReturn
 
 from worldfork._core import Expr
 from worldfork._masks.elements import Elements
-from worldfork._masks.session import Lost, current
+from worldfork._masks.session import Lost, current, refuse
 from worldfork._symbolic import views
 
 UNBOUND = object()
 """The state of a variable with no value."""
+
+
+class PartlyBound:
+    """What a variable holds that only some runs have assigned. Rewritten code unwraps it."""
+
+    def __init__(self, value: Any, where: Any) -> None:
+        self.value, self.where = value, where
+
+    def _refuse(self, *_: object) -> NoReturn:
+        refuse("reads a variable that only some runs assign; give it a value before the branch")
+
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
+
+
+def unwrap(state: Any) -> tuple[Any, Any]:
+    """The state of a variable in the runs that have assigned it, and whether this is one."""
+    if type(state) is PartlyBound:
+        return state.value, state.where
+    return state, state is not UNBOUND
 
 
 def save(obj: Any) -> Any:

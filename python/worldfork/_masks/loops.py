@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from worldfork._core import Expr
 from worldfork._masks.branches import Branch, Variables, both, fork, mask, negate, truth
-from worldfork._masks.journal import UNBOUND, restore, save
+from worldfork._masks.journal import UNBOUND, restore, save, unwrap
 from worldfork._masks.merging import is_scalar
 from worldfork._masks.session import Lost, current, refuse
 from worldfork._symbolic.base import Value, as_array, ops
@@ -42,9 +42,12 @@ class _Fold:
         self._session.folding.append(spot)
         self._branch = Branch(condition, None, variables)
         self._first_site = self._session.recording.sites
-        self._entry = {name: save(cell) for name, cell in variables.items()}
+        self._entry = self._values()
         self._initial = {name: x for name, x in self._entry.items() if is_scalar(x)}
         self._begin_turn()
+
+    def _values(self) -> dict[str, Any]:
+        return {name: unwrap(save(cell))[0] for name, cell in self._variables.items()}
 
     def _begin_turn(self) -> None:
         placeholder = self._session.recording.placeholder
@@ -58,7 +61,7 @@ class _Fold:
 
     def end_turn(self, again: Value) -> bool:
         """Whether the turn must be recorded once more."""
-        values = {name: save(cell) for name, cell in self._variables.items()}
+        values = self._values()
         changed_objects = len(self._branch.arm.before) > len(values)
         if changed_objects or not all(is_scalar(values[name]) for name in self._state):
             refuse(_UNBOUNDED)

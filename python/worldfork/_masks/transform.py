@@ -40,6 +40,7 @@ _IN_PLACE = {
     ast.LShift: "lshift",
     ast.RShift: "rshift",
 }
+_LEFT_ALONE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.pattern)
 _spots = itertools.count()
 
 
@@ -80,6 +81,7 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
     )
     rewriter = _Rewriter(Exits(tree).stops, global_names)
     rewriter.generic_visit(tree)
+    _Reads({*rewriter.names, *function.__code__.co_freevars}).generic_visit(tree)
     holder = define(
         ".holder",
         [],
@@ -98,6 +100,21 @@ def _is_suppress(node: ast.AST) -> bool:
     return isinstance(node, ast.withitem) and "suppress" in ast.unparse(node.context_expr)
 
 
+class _Reads(ast.NodeTransformer):
+    """Checks each read of these variables, which a branch may have left unassigned."""
+
+    def __init__(self, names: set[str]) -> None:
+        self._names = {name for name in names if name.isidentifier()}
+
+    def visit(self, node: ast.AST) -> Any:
+        return node if isinstance(node, _LEFT_ALONE) else super().visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id in self._names and isinstance(node.ctx, ast.Load):
+            return ast.copy_location(support("bound", node), node)
+        return node
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, stops: dict[ast.AST, str], global_names: set[str]) -> None:
         self.names: set[str] = set()
@@ -107,9 +124,7 @@ class _Rewriter(ast.NodeTransformer):
         self._may_assign = True  # Python allows no `:=` in the iterable of a comprehension
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-            return node
-        if isinstance(node, ast.pattern):
+        if isinstance(node, _LEFT_ALONE):
             return node
         result = super().visit(node)
         for part in result if isinstance(result, list) else [result]:

@@ -181,7 +181,11 @@ def model(body):
 )
 def test_the_rare_arm_is_as_in_plain_python(body):
     expected = (399 * body(True) + body(False)) / 400
-    assert wf.exact(wf.compile(model, body)).mean() == pytest.approx(expected)
+    try:
+        post = wf.exact(model, body, engine="graph")
+    except wf.RecordingError:
+        post = wf.exact(model, body, engine="worlds")
+    assert post.mean() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -239,6 +243,39 @@ def test_a_comparison_does_not_hide_an_arithmetic_error(body):
         body(False)
     with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
         wf.exact(model, body, engine="graph")
+
+
+def unassigned(usual):
+    if usual:
+        value = 1
+    return value
+
+
+def unassigned_in_a_closure(usual):
+    def read():
+        return value
+
+    for _ in range(2 * usual):
+        value = 1
+    return read()
+
+
+@pytest.mark.parametrize("body", [unassigned, unassigned_in_a_closure])
+def test_reading_a_variable_that_the_run_has_not_assigned_is_an_error(body):
+    with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
+        wf.exact(model, body, engine="graph")
+
+
+def test_a_variable_may_be_read_by_the_runs_that_assigned_it():
+    def body(usual):
+        if usual:
+            value = 1
+        first = value if usual else 0
+        if not usual:
+            value = 401
+        return first + value
+
+    assert wf.exact(model, body, engine="graph").mean() == pytest.approx((399 * 2 + 401) / 400)
 
 
 def test_an_arithmetic_error_in_an_arm_not_taken_is_none():
