@@ -69,12 +69,21 @@ Expr python_binary(Op op, const Expr& a, const Expr& b) {
   return elementwise(op, std::array{&left, &b});
 }
 
+/// Python's integers are exact at any size, and a remainder shows their last digits.
+void check_exact(const Expr& dividend) {
+  constexpr double kExact = 0x1p53;
+  if (dividend.dtype() != DType::Int || dividend.is_concrete()) return;
+  const nb::object fits = assume(dividend * dividend < kExact * kExact, "__bool__");
+  if (fits.is_valid() && !nb::bool_(fits)) refuse(dividend, "takes a remainder of a huge integer");
+}
+
 template <Op op>
 PyObject* binary(PyObject* a, PyObject* b) {
   return slot([&]() -> nb::object {
     const auto operands = to_operands(a, b);
     if (!operands) return nb::not_implemented();
     const auto& [left, right] = *operands;
+    if constexpr (op == Op::Mod) check_exact(left.value);
     if (!left.numpy && !right.numpy) return nb::cast(python_binary(op, left.value, right.value));
     return from_numpy(numpy_elementwise(op, std::array{&left.value, &right.value}));
   });

@@ -87,6 +87,7 @@ Expr Tap::pass_on(Run& run, Site site) {
     if (!run.stopped() && site.missing == batch.size()) on_forecast(from_expr(drawn));
     return {};
   }
+  if (!on_forecast.is_none()) site.proposal = {};  // it looks at data, and there are none
   if (defers) barrier_due = std::exchange(site.barrier, false);
   return run.visit(std::move(site));
 }

@@ -1,7 +1,5 @@
 import collections
 import dataclasses
-import inspect
-import itertools
 import math
 import threading
 
@@ -10,70 +8,20 @@ import pytest
 from scipy import stats
 
 import worldfork as wf
+from live_models import (
+    DATA,
+    ENGINES,
+    coin,
+    drifting,
+    kalman,
+    pushed,
+    size,
+    two_steps,
+    walk,
+    without_source,
+)
 from worldfork import dist
 from worldfork._live.graph import Steps
-
-ENGINES = ["graph", "worlds"]
-DATA = [0.4, -0.3, 1.1, 0.9, 2.0, 1.4, 0.2, -0.5]
-
-
-def pushed(cursor, values):
-    for value in values:
-        cursor = cursor.push(value)
-    return cursor
-
-
-def size(engine):
-    return 20_000 if engine == "graph" else 800
-
-
-def two_steps():
-    x = 0.0
-    for t in (1, 2):
-        x = wf.sample(("x", t), dist.Normal(x, 1.0))
-        wf.stream(("y", t), dist.Normal(x, 1.0))
-    return x
-
-
-def walk(ys):
-    x = 0.0
-    for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Normal(x, 1.0))
-        wf.observe(("y", t), dist.Normal(x, 1.0), y)
-    return x
-
-
-def drifting(ys):
-    drift = wf.sample("drift", dist.Normal(0.0, 1.0))
-    scales = wf.sample(("scale", 0), dist.Uniform(0.5, 1.5))
-    x = 0.0
-    for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Normal(x + drift, scales))
-        wf.observe(("y", t), dist.Normal(x, 1.0), y)
-
-
-def coin():
-    p = wf.sample("p", dist.Beta(1, 1))
-    for t in itertools.count():
-        wf.stream(("flip", t), dist.Bernoulli(p))
-
-
-def kalman(ys):
-    mean, variance, log_evidence, means = 0.0, 0.0, 0.0, []
-    for y in ys:
-        variance += 1
-        if y is not None and not np.isnan(y):
-            log_evidence += stats.norm.logpdf(y, mean, np.sqrt(variance + 1))
-            gain = variance / (variance + 1)
-            mean, variance = mean + gain * (y - mean), variance * (1 - gain)
-        means.append(mean)
-    return np.array(means), variance, log_evidence
-
-
-def without_source(function):
-    namespace = {"wf": wf, "dist": dist, "np": np, "itertools": itertools}
-    exec(inspect.getsource(function), namespace)
-    return namespace[function.__name__]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -364,7 +312,7 @@ def test_a_bad_value_is_refused_and_changes_nothing(bad, error, engine):
         return pushed(wf.online(coin, particles=50, engine=engine, seed=8), [1, 0, 1])
 
     cursor = start()
-    with pytest.raises(error, match=r"\('flip', 3\) at .*test_cursors.py"):
+    with pytest.raises(error, match=r"\('flip', 3\) at .*live_models.py"):
         cursor.push(bad)
     post, clean = cursor.push(1).posterior, start().push(1).posterior
     assert post.log_evidence == clean.log_evidence
@@ -455,53 +403,6 @@ def test_overlapping_calls_fail_and_close_need_not_wait():
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_forecast_has_the_predictive_moments(engine):
-    n = size(engine)
-    cursor = pushed(wf.online(walk, wf.feed(), particles=n, engine=engine, seed=11), DATA[:3])
-    (*_, mean), variance, _ = kalman(DATA[:3])
-    ahead = cursor.forecast(2)
-    assert ahead.mean("y") == pytest.approx([mean] * 2, abs=4 * 3 / np.sqrt(n))
-    assert ahead.sd("y") == pytest.approx(
-        np.sqrt(variance + np.array([2, 3])), abs=4 * 2 / np.sqrt(n)
-    )
-    assert ("y", 4) in ahead
-    assert cursor.push(1.0).pushes == 4
-    flips = wf.online(coin, particles=n, engine=engine, seed=12).push(1).forecast(1)
-    assert flips.mean("flip") == pytest.approx([2 / 3], abs=4 * 0.6 / np.sqrt(n))
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_forecast_fills_containers(engine):
-    def model(rows):
-        window = collections.deque([0.0], maxlen=2)
-        for t, row in enumerate(rows):
-            mean = window[-1] + row["u"]
-            x = wf.sample(("x", t), dist.Normal(0.0, 0.01))
-            window.append(row["y"])
-            wf.observe(("y", t), dist.Normal(mean + x, 0.01), row["y"])
-            wf.deterministic(("copy", t), row["y"])
-
-    cursor = wf.online(model, wf.feed(), particles=20, engine=engine, seed=1)
-    ahead = cursor.push({"u": 5.0, "y": 5.0}).forecast([{"u": u, "y": None} for u in (1.0, 10.0)])
-    assert ahead.mean("y") == pytest.approx([6, 16], abs=0.05)
-    assert np.array_equal(ahead["copy"], ahead["y"])
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_a_forecast_feeds_its_draws_back(engine):
-    def model(rows):
-        previous = 0.0
-        for t, (u, y) in enumerate(rows):
-            wf.observe(("y", t), dist.Normal(previous + u, 1.0), y)
-            previous = y
-
-    cursor = wf.online(model, wf.feed(), particles=1000, engine=engine, seed=13).push((0.0, 5.0))
-    ahead = cursor.forecast([(1.0, None), (10.0, None)])
-    assert ahead.mean("y") == pytest.approx([6, 16], abs=4 * 0.045)
-    assert ahead.sd("y") == pytest.approx([1, np.sqrt(2)], abs=4 * 0.032)
-
-
-@pytest.mark.parametrize("engine", ENGINES)
 def test_a_lag_keeps_the_last_pushes_and_the_parameters(engine):
     def run(**options):
         cursor = wf.online(drifting, wf.feed(), particles=30, engine=engine, seed=14, **options)
@@ -576,3 +477,15 @@ def test_ctrl_c_leaves_a_push_whole_or_not_begun(monkeypatch):
             cursor.push(1.0)
     assert cursor.pushes == 1
     assert cursor.push(2.0).log_evidence == pushed(start(), [1.0, 2.0]).log_evidence
+
+
+def test_a_shared_integer_stays_exact_when_it_grows_huge():
+    def model(ys):
+        k = 1
+        for t, y in enumerate(ys):
+            k = k * 1001
+            wf.observe(("y", t), dist.Normal(k % 3, 1.0), y)
+
+    ys = [0.5] * 12
+    cursor = pushed(wf.online(model, wf.feed(), particles=2, seed=1), ys)
+    assert cursor.log_evidence == pytest.approx(wf.smc(model, ys, particles=2).log_evidence)
