@@ -75,7 +75,7 @@ def test_recursion_is_counted_for_each_particle(model):
 
 def test_recursion_in_native_code_is_an_error():
     nested = []
-    for _ in range(50_000):
+    for _ in range(200_000):
         nested = [nested]
     with pytest.raises(RecursionError):
         smc(lambda: (step(), repr(nested)))
