@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -31,8 +32,9 @@ class Items(Iterator[Any]):
     def more(self) -> Any:
         return True
 
+    @abstractmethod
     def take(self) -> Any:
-        raise NotImplementedError
+        """The next item."""
 
     def __next__(self) -> Any:
         if not self.more():

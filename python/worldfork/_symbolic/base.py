@@ -1,5 +1,6 @@
 """What the implementations of NumPy's functions share."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
@@ -30,9 +31,9 @@ class UnsupportedError(Exception):
 class Deferred:
     """An array that holds its elements apart. Reading it gives a NumPy array or a symbolic one."""
 
+    @abstractmethod
     def read(self) -> Value:
         """Its present value, as a copy."""
-        raise NotImplementedError
 
 
 def implements(*targets: Callable[..., Any]) -> Callable[[Function], Function]:
