@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._options import count
 from worldfork.particles import RunOptions, run_filters
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 
 
 def particle_cascade(
@@ -31,4 +31,4 @@ def particle_cascade(
     """
     native = _core.CascadeOptions()
     native.max_particles = None if max_particles is None else count("max_particles", max_particles)
-    return deliver(*run_filters(_core.particle_cascade, model, args, options, RunOptions, native))
+    return run_filters(_core.particle_cascade, model, args, options, RunOptions, native)

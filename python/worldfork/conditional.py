@@ -7,7 +7,7 @@ from worldfork import _core
 from worldfork._options import count
 from worldfork.particle_mcmc import ParticleChainOptions, run_chains
 from worldfork.particles import MoveOptions
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 
 
 class GibbsOptions(ParticleChainOptions, MoveOptions):
@@ -33,7 +33,7 @@ def particle_gibbs(
 
     The other options are those of `pmmh`, but for its resampling options.
     """
-    return deliver(*run_chains(_core.particle_gibbs, model, args, options, GibbsOptions))
+    return run_chains(_core.particle_gibbs, model, args, options, GibbsOptions)
 
 
 def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]) -> Posterior:
@@ -45,7 +45,7 @@ def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOption
 
     It takes the options of `particle_gibbs`.
     """
-    return deliver(*run_chains(_core.pgas, model, args, options, GibbsOptions))
+    return run_chains(_core.pgas, model, args, options, GibbsOptions)
 
 
 def ipmcmc(
@@ -72,4 +72,4 @@ def ipmcmc(
     native = _core.IpmcmcOptions()
     native.nodes = count("nodes", nodes, least=2)
     native.conditional = None if conditional is None else count("conditional", conditional)
-    return deliver(*run_chains(_core.ipmcmc, model, args, options, GibbsOptions, native))
+    return run_chains(_core.ipmcmc, model, args, options, GibbsOptions, native)

@@ -5,12 +5,11 @@ from numbers import Real
 from typing import Any, Literal, Unpack
 
 from worldfork import _core
-from worldfork._chains import CommonOptions, configure, refuse_unknown
+from worldfork._chains import CommonOptions, configure
+from worldfork._inference import Inference
 from worldfork._options import choice, count
-from worldfork._progress import ProgressBar
-from worldfork.compiler import Prepared, prepare
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 
 
 class ChainOptions(CommonOptions, total=False):
@@ -67,7 +66,7 @@ def nuts(
     native = _core.HamiltonianOptions()
     if max_depth is not None:
         native.max_depth = min(count("max_depth", max_depth), 2**31 - 1)
-    return _named_metrics(deliver(*_run(_core.nuts, model, args, native, options)))
+    return _run(_core.nuts, model, args, native, options)
 
 
 def hmc(
@@ -84,7 +83,7 @@ def hmc(
     native = _core.HamiltonianOptions()
     if steps is not None:
         native.steps = count("steps", steps)
-    return _named_metrics(deliver(*_run(_core.hmc, model, args, native, options)))
+    return _run(_core.hmc, model, args, native, options)
 
 
 def _run(
@@ -93,19 +92,26 @@ def _run(
     args: tuple[Any, ...],
     native: _core.HamiltonianOptions,
     options: ChainOptions,
-) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
-    refuse_unknown(method.__name__, options, ChainOptions.__optional_keys__)
-    _configure(native, options)
-    engine, limits = options.get("engine", "auto"), options.get("limits")
-    prepared = prepare(model, args, engine, limits)
+) -> Posterior:
+    with Inference(method.__name__, model, args, options, ChainOptions, "draw") as run:
+        configure(native, run)
+        _configure(native, options)
+        return _named_metrics(run.deliver(_on_some_engine(method, run, native)))
+
+
+def _on_some_engine(
+    method: Callable[..., _core.Posterior], run: Inference, native: _core.HamiltonianOptions
+) -> _core.Posterior:
+    prepared = run.prepare()
     try:
-        return _sample(method, prepared, native, options)
+        return _sample(method, run, native)
     except UnsupportedError as error:
-        if engine != "auto" or not prepared.recorded or prepared.recorded.graph.movable:
+        if run.engine != "auto" or not prepared.recorded or prepared.recorded.graph.movable:
             raise
         # Discrete latents decide which others a run has, which only the worlds engine can move.
+        run.prepare("worlds")
         try:
-            return _sample(method, prepare(model, args, "worlds", limits), native, options)
+            return _sample(method, run, native)
         except UnsupportedError:
             raise UnsupportedError(
                 f"{str(error).rpartition(': ')[0]}: draw it before the branch, or use wf.mh or a "
@@ -114,17 +120,12 @@ def _run(
 
 
 def _sample(
-    method: Callable[..., _core.Posterior],
-    prepared: Prepared,
-    native: _core.HamiltonianOptions,
-    options: ChainOptions,
-) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
-    with (
-        ProgressBar(options.get("progress"), method.__name__, "draw") as progress,
-        prepared.guard(),
-    ):
+    method: Callable[..., _core.Posterior], run: Inference, native: _core.HamiltonianOptions
+) -> _core.Posterior:
+    prepared = run.prepared
+    with prepared.guard():
         try:
-            return method(prepared.native, native, progress), prepared.unpack_returns
+            return method(prepared.native, native, run.progress)
         except UnsupportedError as error:
             if prepared.refusal is None:
                 raise
@@ -132,7 +133,6 @@ def _sample(
 
 
 def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:
-    configure(native, options)
     native.target_accept = _real("target_accept", options.get("target_accept"))
     native.step_size = _real("step_size", options.get("step_size"))
     native.metric = choice("metric", options.get("metric", "auto"), _core.MetricKind)

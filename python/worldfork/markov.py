@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
-from worldfork._chains import CommonOptions, configure, refuse_unknown
+from worldfork._chains import CommonOptions, configure
+from worldfork._inference import Inference
 from worldfork._options import count
-from worldfork._progress import ProgressBar
-from worldfork.compiler import prepare
 from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 
 
 def mh(
@@ -41,7 +40,7 @@ def mh(
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
         limits: Bounds on sites, memory and more.
     """
-    return deliver(*_run("mh", model, args, None, thin, options))
+    return _run("mh", model, args, None, thin, options)
 
 
 def mcmc(
@@ -55,7 +54,7 @@ def mcmc(
     """Samples `model(*args)` by steps of a kernel from `wf.kernels`. It takes `mh`'s options."""
     if not isinstance(kernel, Kernel):
         raise OptionError(f"kernel must be made by a function of wf.kernels, not {kernel!r}")
-    return deliver(*_run("mcmc", model, args, kernel, thin, options))
+    return _run("mcmc", model, args, kernel, thin, options)
 
 
 def _run(
@@ -65,13 +64,12 @@ def _run(
     kernel: Kernel | None,
     thin: int,
     options: CommonOptions,
-) -> tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]:
-    refuse_unknown(method, options, CommonOptions.__optional_keys__)
-    native = _core.McmcOptions()
-    configure(native, options)
-    native.thin = count("thin", thin)
-    prepared = prepare(
-        model, args, options.get("engine", "auto"), options.get("limits"), moves=True
-    )
-    with ProgressBar(options.get("progress"), method, "step") as progress, prepared.guard():
-        return _core.mcmc(prepared.native, kernel, native, progress), prepared.unpack_returns
+) -> Posterior:
+    with Inference(method, model, args, options, CommonOptions) as run:
+        native = _core.McmcOptions()
+        configure(native, run)
+        native.thin = count("thin", thin)
+        prepared = run.prepare(moves=True)
+        with prepared.guard():
+            result = _core.mcmc(prepared.native, kernel, native, run.progress)
+        return run.deliver(result)

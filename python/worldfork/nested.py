@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._options import count, number
 from worldfork.particles import ResamplingOptions, RunOptions, run_filters
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 from worldfork.select import Sites, to_selector
 
 _DEFAULTS = _core.Smc2Options()
@@ -52,4 +52,4 @@ def smc2(
     native.parameter_threshold = number("parameter_threshold", parameter_threshold)
     native.moves = count("moves", moves, least=0)
     native.step_size = None if step_size is None else number("step_size", step_size)
-    return deliver(*run_filters(_core.smc2, model, args, options, Smc2Options, native))
+    return run_filters(_core.smc2, model, args, options, Smc2Options, native)

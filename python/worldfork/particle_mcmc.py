@@ -5,9 +5,10 @@ from typing import Any, Unpack
 
 from worldfork import _core
 from worldfork._chains import Start, starts
+from worldfork._inference import Inference
 from worldfork._options import count, number
-from worldfork.particles import ResamplingOptions, Result, RunOptions, run_filters
-from worldfork.posterior import Posterior, deliver
+from worldfork.particles import ResamplingOptions, RunOptions, run_native
+from worldfork.posterior import Posterior
 from worldfork.select import Sites, to_selector
 
 
@@ -67,7 +68,7 @@ def pmmh(
     if init is not None:
         for start in starts(init, options.get("chains", _core.ParticleChains().chains)):
             native.add_start(dict(start))
-    return deliver(*run_chains(_core.pmmh, model, args, options, MarginalOptions, native))
+    return run_chains(_core.pmmh, model, args, options, MarginalOptions, native)
 
 
 def pimh(model: Callable[..., Any], /, *args: Any, **options: Unpack[MarginalOptions]) -> Posterior:
@@ -76,7 +77,7 @@ def pimh(model: Callable[..., Any], /, *args: Any, **options: Unpack[MarginalOpt
     Each step proposes one run of a new filter, and accepts it by the ratio of the filters'
     evidence. It takes the keyword options of `pmmh`.
     """
-    return deliver(*run_chains(_core.pimh, model, args, options, MarginalOptions))
+    return run_chains(_core.pimh, model, args, options, MarginalOptions)
 
 
 def run_chains(
@@ -86,12 +87,12 @@ def run_chains(
     options: Mapping[str, Any],
     allowed: Any,
     *own: object,
-) -> Result:
+) -> Posterior:
     """As `run_filters`, for a method that takes the chains' options before its own."""
     chains = _core.ParticleChains()
     chains.draws = count("draws", options.get("draws", chains.draws))
     chains.warmup = count("warmup", options.get("warmup", chains.warmup), least=0)
     chains.chains = count("chains", options.get("chains", chains.chains))
-    if (threads := options.get("threads")) is not None:
-        chains.threads = count("threads", threads)
-    return run_filters(method, model, args, options, allowed, chains, *own)
+    with Inference(method.__name__, model, args, options, allowed) as run:
+        run.configure(chains)
+        return run_native(method, run, chains, *own)

@@ -5,30 +5,22 @@ from numbers import Integral
 from typing import Any, Literal, TypedDict, Unpack
 
 from worldfork import _core, kernels, select
-from worldfork._options import Engine, Seed, choice, count, native_seed, number
-from worldfork._progress import Progress, ProgressBar
-from worldfork.compiler import prepare
+from worldfork._inference import Inference, Options
+from worldfork._options import choice, count, number
 from worldfork.errors import OptionError
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 from worldfork.savepoint import Kernel, Policy
 from worldfork.select import Name, Sites, to_selector
 
 Resampling = Literal["systematic", "stratified", "multinomial", "residual"]
-Result = tuple[_core.Posterior, Callable[[_core.Returns, int], Any]]
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(Options, total=False):
     """The options that every particle method takes."""
 
     particles: int
-    keep: Sites
     share_prefix: bool
     policy: Policy
-    seed: Seed
-    threads: int | None
-    progress: Progress
-    engine: Engine
-    limits: _core.Limits
 
 
 class ParticleOptions(RunOptions, total=False):
@@ -109,7 +101,7 @@ def smc(
     given = {**options, "resample_threshold": resample_threshold, "resampling": resampling}
     given |= {"rejuvenate": rejuvenate, "smcp3": smcp3, "anchors": anchors, "lag": lag}
     given["smooth"] = smooth
-    return deliver(*run_filters(_core.smc, model, args, given, _SmcOptions))
+    return run_filters(_core.smc, model, args, given, _SmcOptions)
 
 
 def importance(
@@ -119,7 +111,7 @@ def importance(
 
     It takes the keyword options of `smc`, and never resamples.
     """
-    return deliver(*run_filters(_core.importance, model, args, options, ParticleOptions))
+    return run_filters(_core.importance, model, args, options, ParticleOptions)
 
 
 def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
@@ -161,13 +153,15 @@ def run_filters(
     options: Mapping[str, Any],
     allowed: Any,
     *own: object,
-) -> Result:
+) -> Posterior:
     """Runs a native particle method. `allowed` is the TypedDict of its options."""
-    for unknown in options.keys() - allowed.__optional_keys__:
-        raise OptionError(
-            f"{method.__name__} has no option {unknown!r}; "
-            "keywords for the model go through functools.partial"
-        )
+    with Inference(method.__name__, model, args, options, allowed) as run:
+        return run_native(method, run, *own)
+
+
+def run_native(method: Callable[..., _core.Posterior], run: Inference, *own: object) -> Posterior:
+    """Calls `method` with the options of its filters, and then with its `own`."""
+    options = run.options
     native = _core.SmcOptions()
     if "resample_threshold" in options:
         native.resample_threshold = number("resample_threshold", options["resample_threshold"])
@@ -177,24 +171,14 @@ def run_filters(
     if (smooth := options.get("smooth")) is not None:
         native.smooth = count("smooth", smooth)
     moves = _set_moves(native, options)
-    native.seed = native_seed(options.get("seed"))
-    if (keep := options.get("keep")) is not None:
-        native.keep = to_selector(keep)
+    run.configure(native)
     if (filtered := options.get("filtered")) is not None:
         native.filtered = to_selector(filtered)
-    if (limits := options.get("limits")) is not None:
-        if not isinstance(limits, _core.Limits):
-            raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
-        native.limits = limits
-    if (threads := options.get("threads")) is not None:
-        count("threads", threads)
     native.share_prefix = bool(options.get("share_prefix"))
     native.policy = policy = _policy(options.get("policy"), options.get("kernel"))
-    engine = options.get("engine", "auto")
+    engine = run.engine
     if policy._has_kernel and engine == "graph":
         raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
     if policy._has_kernel and engine == "auto":
         engine = "worlds"
-    prepared = prepare(model, args, engine, limits, moves=moves)
-    with ProgressBar(options.get("progress"), method.__name__, "step") as progress:
-        return method(prepared.native, native, progress, *own), prepared.unpack_returns
+    return run.deliver(method(run.prepare(engine, moves=moves).native, native, run.progress, *own))

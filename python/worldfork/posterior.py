@@ -1,7 +1,6 @@
 """The result of every inference method."""
 
 import difflib
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from worldfork import _core, _tree
 from worldfork._convergence import Diagnosis, warnings_of
 from worldfork._options import Seed, count
-from worldfork.errors import DataError, InferenceWarning, UnknownSiteError, UnsupportedError
+from worldfork._warnings import warn
+from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
 from worldfork.select import Name, is_name
 from worldfork.summary import Summary, summarise
 
@@ -73,10 +73,16 @@ class Posterior:
     _log_evidence: float | None
     _filtered: _core.Filtered | None
     _draw_stats: tuple[str, ...]  # the statistics that have an entry for each draw
+    _keep: _core.Selector | None = None  # None if nothing was dropped
     _diagnosed: dict[Name, Diagnosis] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"returns": self.returns, "_returns": None, "_diagnosed": {}}
+        return vars(self) | {
+            "returns": self.returns,
+            "_returns": None,
+            "_diagnosed": {},
+            "_keep": None,
+        }
 
     def __len__(self) -> int:
         return len(self._draws)
@@ -238,10 +244,14 @@ class Posterior:
         return statistic(self._draws, _known(self._draws, name, "keep"))
 
 
-def deliver(native: _core.Posterior, unpack: Callable[[_core.Returns, int], Any]) -> Posterior:
+def deliver(
+    native: _core.Posterior,
+    unpack: Callable[[_core.Returns, int], Any],
+    keep: _core.Selector | None = None,
+) -> Posterior:
     """The public form of a native result, whose warnings are issued at the algorithm's caller."""
     for message in native.warnings:
-        warnings.warn(message, InferenceWarning, stacklevel=3)
+        warn(message)
     draw_stats = native.draw_stats
     return Posterior(
         method=native.method,
@@ -254,4 +264,5 @@ def deliver(native: _core.Posterior, unpack: Callable[[_core.Returns, int], Any]
         _returns=lambda: unpack(native.returns, len(native.draws)),
         _log_evidence=native.evidence_estimate,
         _filtered=native.filtered,
+        _keep=keep,
     )
