@@ -1,13 +1,8 @@
 #include "infer/chains.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <future>
 #include <numeric>
-#include <thread>
 
 #include "infer/hamiltonian/estimator.hpp"
 
@@ -49,35 +44,22 @@ double total(const Array& values) {
 
 }  // namespace
 
-std::size_t available_processors() {
-  cpu_set_t allowed;
-  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-  return known ? CPU_COUNT(&allowed) : std::max(1U, std::thread::hardware_concurrency());
-}
-
 void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>& work,
                     const std::function<void()>& stop, const std::function<void()>& report) {
-  const auto help = [&](std::size_t thread) {
+  std::exception_ptr failure;
+  std::atomic<bool> failed = false;
+  const auto guarded = [&](const auto& action) {
     try {
-      work(thread);
+      if (!failed) action();
     } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
       stop();
-      throw;
     }
   };
-  std::vector<std::future<void>> helpers;  // each waits for its thread when destroyed
-  try {
-    while (helpers.size() + 1 < threads)
-      helpers.push_back(std::async(std::launch::async, help, helpers.size() + 1));
-    work(0);
-    for (std::future<void>& helper : helpers) {
-      while (helper.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) report();
-      helper.get();
-    }
-  } catch (...) {
-    stop();
-    throw;
-  }
+  ThreadPool(threads).run(
+      threads, [&](std::size_t thread) { guarded([&] { work(thread); }); },
+      [&] { guarded(report); });
+  if (failure) std::rethrow_exception(failure);
 }
 
 void warn_if_interrupted(Posterior& posterior, std::size_t chains, std::size_t draws) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/core/executor.hpp"
 #include "worldfork/infer/hamiltonian_settings.hpp"
 #include "worldfork/infer/posterior.hpp"
 
@@ -22,9 +23,6 @@ void check_chain_counts(const Options& options) {
          " chains");
   }
 }
-
-/// The processors that this thread may run on.
-std::size_t available_processors();
 
 /// Calls `work(i)` for each `i` below `threads`, the first on this thread. While it waits for the
 /// others it calls `report`. After any exception it calls `stop`, waits, and lets that go on.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/core/executor.hpp"
 #include "worldfork/dist/dist.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/expr/lu.hpp"

@@ -6,6 +6,8 @@
 
 namespace worldfork {
 
+class Executor;
+
 struct Progress {
   std::size_t done = 0;
   std::size_t total = 0;  ///< Zero when unknown.
@@ -21,6 +23,8 @@ class Monitor {
   explicit Monitor(OnProgress callback = {});
 
   Progress progress;
+  /// Threads that the loops which report here may share their work with. It changes no result.
+  Executor* executor = nullptr;
 
   /// `work` is roughly the nanoseconds spent since the last call; the clock is read rarely.
   void poll(std::size_t work) {

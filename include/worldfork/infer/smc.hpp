@@ -39,6 +39,10 @@ struct SmcOptions {
   bool share_prefix = false;
   Limits limits{};
   OnProgress progress{};
+  /// At most this many; by default, the processors available. It never changes the result.
+  std::optional<std::size_t> threads{};
+  /// The caller's threads, in place of those.
+  Executor* executor = nullptr;
 };
 
 Posterior smc(const Model& model, const SmcOptions& options = {});
