@@ -12,13 +12,14 @@ void bind_model(nb::module_& m) {
   using nb::literals::operator""_a;
   const Limits defaults;
   nb::class_<Limits>(m, "Limits", "Bounds that turn a runaway model into a `LimitError`.")
-      .def(nb::init<std::size_t, std::size_t, std::size_t, std::size_t>(), nb::kw_only(),
+      .def(nb::init<std::size_t, std::size_t, std::size_t, std::size_t, bool>(), nb::kw_only(),
            "sites"_a = defaults.sites, "graph_nodes"_a = defaults.graph_nodes,
-           "fibers"_a = defaults.fibers, "memory"_a = defaults.memory)
+           "fibers"_a = defaults.fibers, "memory"_a = defaults.memory, "replay"_a = defaults.replay)
       .def_ro("sites", &Limits::sites, "Sites in one run.")
       .def_ro("graph_nodes", &Limits::graph_nodes, "Operations in a recorded model.")
       .def_ro("fibers", &Limits::fibers, "Live runs with a stack of their own.")
-      .def_ro("memory", &Limits::memory, "Bytes of worlds, registers or kept draws.");
+      .def_ro("memory", &Limits::memory, "Bytes of worlds, registers or kept draws.")
+      .def_ro("replay", &Limits::replay, "Whether a fork that cannot be a copy may replay.");
 
   nb::class_<Model>(m, "Model")
       .def_prop_ro("engine", &Model::engine)

@@ -11,9 +11,8 @@ target_link_libraries(worldfork_tests PRIVATE worldfork GTest::gtest_main)
 gtest_discover_tests(worldfork_tests DISCOVERY_MODE PRE_TEST)
 
 add_test(NAME Context.IsRefusedWithoutExceptions
-         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fno-exceptions -E -o /dev/null -x c++
-                 -I${PROJECT_SOURCE_DIR}/include
-                 ${PROJECT_SOURCE_DIR}/include/worldfork/trace/context.hpp)
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fno-exceptions -fsyntax-only
+                 -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tests/consumer/main.cpp)
 set_tests_properties(Context.IsRefusedWithoutExceptions
                      PROPERTIES PASS_REGULAR_EXPRESSION "a function model needs exceptions")
 

@@ -69,6 +69,10 @@ std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Ru
   } else {
     spare = nullptr;
     if (obstacle_.empty()) obstacle_ = parent.coroutine->obstacle();
+    if (!limits().replay) {
+      fail(Cause::Limit, "a fork would replay its run, which the limit `replay` refuses: ",
+           obstacle_.empty() ? program_->replay_advice() : obstacle_);
+    }
     child = rebuild(from);
   }
   child->coroutine->diverge(key);

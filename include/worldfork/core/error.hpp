@@ -19,6 +19,7 @@ enum class Cause {
   State,        ///< A handle was used after it was consumed or closed.
 };
 
+/// What the library throws. The message names the site and the cause.
 class Error : public std::runtime_error {
  public:
   Error(Cause cause, const std::string& message) : std::runtime_error(message), cause_(cause) {}
@@ -37,9 +38,13 @@ std::string text(const Pieces&... pieces) {
   return out.str();
 }
 
+/// Throws an `Error`. It is out of line, so that the headers compile without exceptions.
+[[noreturn]] void throw_error(Cause cause, const std::string& message);
+
+/// Throws an `Error` whose message is the pieces.
 template <class... Pieces>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(Cause cause, const Pieces&... pieces) {
-  throw Error(cause, text(pieces...));
+  throw_error(cause, text(pieces...));
 }
 
 }  // namespace worldfork

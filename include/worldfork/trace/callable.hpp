@@ -59,6 +59,11 @@ bool same_numbers(const T& a, const T& b) {
 template <FunctionModel F>
 class Callable final : public Program {
   using Result = ResultOf<F>;
+#ifndef __cpp_exceptions
+  static_assert(!FunctionModel<F>,
+                "a function model needs exceptions: without them no fork can see its destructors. "
+                "Write it as a step model");
+#endif
   static_assert(std::copy_constructible<Result>, "forks copy what a model returns");
   static_assert(!std::is_nothrow_invocable_v<const F&, Context&>,
                 "a model must not be noexcept: abandoning a run unwinds it");

@@ -1,10 +1,6 @@
 // What a C++ model calls.
 #pragma once
 
-#ifndef __cpp_exceptions
-#error "worldfork: a function model needs exceptions; without them no fork can see its destructors"
-#endif
-
 #include <any>
 #include <cmath>
 #include <concepts>
@@ -16,33 +12,11 @@
 
 #include "worldfork/random/rng.hpp"
 #include "worldfork/trace/channel.hpp"
+#include "worldfork/trace/operands.hpp"
 #include "worldfork/trace/slot.hpp"
 #include "worldfork/world/shared_list.hpp"
 
 namespace worldfork {
-
-template <class D>
-concept Distribution = std::same_as<D, Law> || requires(const D& d) {
-  { d.law() } -> std::convertible_to<Law>;
-};
-
-/// One that draws a number from parameters that are numbers.
-template <class D>
-concept NumberDistribution = Distribution<D> && std::is_arithmetic_v<typename D::Value>;
-
-/// One of those that needs no `Law` to draw and score.
-template <class D>
-concept InlineDistribution = NumberDistribution<D> && requires(const D& d, Rng& rng) {
-  { d.valid() } -> std::convertible_to<bool>;
-  { d.log_prob(0.0) } -> std::convertible_to<double>;
-  { d.draw(rng) } -> std::convertible_to<double>;
-};
-
-/// A number, an array, or a range of numbers such as a `std::vector<double>`.
-template <class V>
-concept SiteValue =
-    std::convertible_to<V, Expr> || (std::ranges::input_range<const V> &&
-                                     std::is_arithmetic_v<std::ranges::range_value_t<const V>>);
 
 struct ObserveOptions {
   bool barrier = true;
@@ -302,30 +276,6 @@ class BasicContext {
     Shortcut* engine = std::isfinite(log_weight) ? channel_.shortcut(name, kind, source) : nullptr;
     if (engine != nullptr) engine->weigh(log_weight, barrier);
     return engine;
-  }
-
-  template <class T>
-  static constexpr DType dtype_of() {
-    return std::same_as<T, bool> ? DType::Bool : std::integral<T> ? DType::Int : DType::Real;
-  }
-
-  template <class D>
-  static Law law_of(const D& d) {
-    if constexpr (std::same_as<D, Law>) {
-      return d;
-    } else {
-      return d.law();
-    }
-  }
-
-  template <class V>
-  static Expr expr_of(const V& value) {
-    if constexpr (std::convertible_to<V, Expr>) {
-      return value;
-    } else {
-      const std::vector<double> elements(std::ranges::begin(value), std::ranges::end(value));
-      return Array(elements).as(dtype_of<std::ranges::range_value_t<const V>>());
-    }
   }
 
   template <class D>
