@@ -30,6 +30,7 @@ void bind_sites(nb::module_& m);
 void bind_program(nb::module_& m);
 void bind_copier(nb::module_& m);
 void bind_frame_support(nb::module_& m);
+void bind_canon(nb::module_& m);
 void bind_probe(nb::module_& m);
 void bind_trace(nb::module_& m);
 void bind_savepoint(nb::module_& m);

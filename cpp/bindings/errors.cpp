@@ -1,5 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/world/budget.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -28,8 +29,9 @@ void bind_errors(nb::module_& /*m*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      const nb::object type =
-          nb::module_::import_("worldfork.errors").attr(class_name(error.cause()));
+      const bool exhausted = dynamic_cast<const BudgetError*>(&error) != nullptr;
+      const nb::object type = nb::module_::import_("worldfork.errors")
+                                  .attr(exhausted ? "BudgetError" : class_name(error.cause()));
       PyErr_Format(type.ptr(), "%s", error.what());
     }
   });

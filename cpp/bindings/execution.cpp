@@ -35,6 +35,10 @@ struct Words {
 
 }  // namespace
 
+nb::object current_canon() {
+  return nb::module_::import_("worldfork.worlds._system").attr("current").attr("get")();
+}
+
 Inference::Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit)
     : model(std::move(model)), args(std::move(args)), runtime(runtime), fiber_limit(fiber_limit) {
   nb::object python =
@@ -226,6 +230,9 @@ void Execution::body() noexcept {
           checked(PyContextVar_Set(pair[0].ptr(), pair[1].ptr()));
       }
       result = call_until_stopped(inference_.plan->reenter, nb::make_tuple(0));
+    }
+    if (result.is_valid() && PyDict_GET_SIZE(inference_.opaque.ptr()) > 0 && !is_atom(result)) {
+      result = inference_.canon.attr("plain")(result);
     }
   } catch (...) {
     waiting_ = false;

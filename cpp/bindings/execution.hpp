@@ -15,6 +15,9 @@
 
 namespace worldfork::bindings {
 
+/// The `worldfork.worlds._canon.Canon` from which runs that start now derive, or None.
+nb::object current_canon();
+
 /// What the runs of one inference share.
 struct Inference {
   Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit);
@@ -36,6 +39,9 @@ struct Inference {
   /// The first error of a run that was being abandoned. The next resume throws it.
   std::exception_ptr cleanup_error;
   bool cleanup_error_thrown = false;
+  nb::object canon = current_canon();
+  /// Its systems and resources. While there are none, every result is plain already.
+  nb::object opaque = canon.is_none() ? nb::object(nb::dict()) : nb::object(canon.attr("opaque"));
   /// Those of the run in which this inference is nested.
   nb::object outer_slots = Run::current() != nullptr ? Run::current()->slots() : nb::object();
 };

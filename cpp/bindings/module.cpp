@@ -22,6 +22,7 @@ NB_MODULE(_core, m) {
   bind_program(m);
   bind_copier(m);
   bind_frame_support(m);
+  bind_canon(m);
   bind_probe(m);
   bind_trace(m);
   bind_savepoint(m);

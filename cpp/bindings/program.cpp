@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "bindings/coroutine.hpp"
+#include "bindings/execution.hpp"
 #include "bindings/stack.hpp"
+#include "worldfork/trace/canon.hpp"
 #include "worldfork/trace/walker.hpp"
 
 namespace worldfork::bindings {
@@ -29,6 +31,11 @@ class PythonProgram final : public Program {
     return "a Python model forks at no such cost where it reaches its barriers by plain calls and "
            "holds only what can be copied; a lower resample_threshold or fewer barriers "
            "(barrier=False) make forks rarer.";
+  }
+
+  std::shared_ptr<Canon> canon() const override {
+    const nb::object canon = current_canon();
+    return canon.is_none() ? nullptr : nb::cast<std::shared_ptr<Canon>>(canon.attr("native"));
   }
 
  private:

@@ -1,17 +1,18 @@
 #include "worldfork/world/store.hpp"
 
 #include <array>
+#include <bit>
 
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
 namespace {
 
-/// How many slots lie under each cell of the root page, in a store of `size` slots.
-std::size_t root_stride(std::size_t size) {
-  std::size_t stride = 1;
-  while (stride * Store::kSlotsPerPage < size) stride *= Store::kSlotsPerPage;
-  return stride;
+constexpr unsigned kDigit = std::countr_zero(Store::kSlotsPerPage);
+
+/// The bits of an index below the digit that the root page decides, in a store of `size` slots.
+unsigned root_shift(std::size_t size) {
+  return size < 2 ? 0 : (static_cast<unsigned>(std::bit_width(size - 1)) - 1) / kDigit * kDigit;
 }
 
 [[noreturn]] void refuse_handle() {
@@ -37,8 +38,8 @@ struct Store::Page {
 const std::shared_ptr<void>& Store::read(std::size_t index, const std::type_info& type) const {
   if (index >= size_) refuse_handle();
   const auto* page = static_cast<const Page*>(root_.get());
-  for (std::size_t stride = root_stride(size_); stride > 1; stride /= kSlotsPerPage) {
-    page = static_cast<const Page*>(page->cells[index / stride % kSlotsPerPage].content.get());
+  for (unsigned shift = root_shift(size_); shift > 0; shift -= kDigit) {
+    page = static_cast<const Page*>(page->cells[(index >> shift) % kSlotsPerPage].content.get());
   }
   const Cell& cell = page->cells[index % kSlotsPerPage];
   if (*cell.type != type) refuse_handle();
@@ -51,7 +52,7 @@ std::shared_ptr<void>& Store::write(std::size_t index, const std::type_info& typ
 }
 
 void Store::append(Cell cell) {
-  if (root_stride(size_ + 1) != root_stride(size_)) {
+  if (root_shift(size_ + 1) != root_shift(size_)) {
     auto above = std::make_shared<Page>(census_);
     above->cells[0].content = std::move(root_);
     root_ = std::move(above);
@@ -62,14 +63,14 @@ void Store::append(Cell cell) {
 
 Store::Cell& Store::own(std::size_t index) {
   std::shared_ptr<void>* link = &root_;
-  for (std::size_t stride = root_stride(size_);; stride /= kSlotsPerPage) {
+  for (unsigned shift = root_shift(size_);; shift -= kDigit) {
     if (*link == nullptr) {
       *link = std::make_shared<Page>(census_);
     } else if (link->use_count() > 1) {
       *link = std::make_shared<Page>(*static_cast<const Page*>(link->get()));
     }
-    Cell& cell = static_cast<Page*>(link->get())->cells[index / stride % kSlotsPerPage];
-    if (stride == 1) return cell;
+    Cell& cell = static_cast<Page*>(link->get())->cells[(index >> shift) % kSlotsPerPage];
+    if (shift == 0) return cell;
     link = &cell.content;
   }
 }

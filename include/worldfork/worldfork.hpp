@@ -18,4 +18,6 @@
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/infer/smc2.hpp"
 #include "worldfork/trace/callable.hpp"
+#include "worldfork/trace/canon.hpp"
 #include "worldfork/trace/gfi.hpp"
+#include "worldfork/world/paged_array.hpp"

@@ -1,6 +1,6 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import dist, gfi, kernels, math, savepoint, select
+from worldfork import dist, gfi, kernels, math, savepoint, select, worlds
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
 from worldfork._live.turn import feed, stream
@@ -13,6 +13,7 @@ from worldfork.conditioning import condition, do, fix
 from worldfork.cursors import Cursor, online
 from worldfork.enumeration import exact
 from worldfork.errors import (
+    BudgetError,
     DataError,
     Error,
     InferenceWarning,
@@ -35,8 +36,10 @@ from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
 from worldfork.saving import load
+from worldfork.worlds._canon import spend
 
 __all__ = [
+    "BudgetError",
     "ChineseRestaurant",
     "Compiled",
     "Cursor",
@@ -97,5 +100,7 @@ __all__ = [
     "slot",
     "smc",
     "smc2",
+    "spend",
     "stream",
+    "worlds",
 ]

@@ -23,11 +23,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldfork._changed import Changed
-from worldfork._state import Slot, forget_unused, is_shared
+from worldfork._state import Fixed, Slot, forget_unused, is_shared
 from worldfork.errors import ModelError
 
 _IMMUTABLE = {int, float, complex, bool, str, bytes, range, type(None), np.float64, np.int64}
-_NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot)
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot, Fixed)
 # Their objects change as a matter of course, or are covered as a whole.
 _OPAQUE_PACKAGES = {"logging", "threading", "pandas", "polars", "enum", "worldfork"}
 _LONGEST_PATH = 120

@@ -11,6 +11,8 @@ from worldfork.compiler import Prepared, prepare
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior, deliver
 from worldfork.select import Sites, to_selector
+from worldfork.worlds import World
+from worldfork.worlds._canon import Canon, Grant
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +24,8 @@ class Options(TypedDict, total=False):
     progress: Progress
     engine: Engine
     limits: _core.Limits | None
+    world: World | None
+    budget: Grant | None
 
 
 class Inference(contextlib.ExitStack):
@@ -61,9 +65,11 @@ class Inference(contextlib.ExitStack):
         if not isinstance(limits, _core.Limits | None):
             raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
         self.limits = limits or _core.Limits()
+        self.canon = Canon(options.get("world"), options.get("budget"))
         self._bar = ProgressBar(options.get("progress"), method, unit)
 
     def __enter__(self) -> Self:
+        self.enter_context(self.canon.opened())
         self.progress = self.enter_context(self._bar)
         return self
 
@@ -81,4 +87,6 @@ class Inference(contextlib.ExitStack):
 
     def deliver(self, native: _core.Posterior) -> Posterior:
         """The public form of a native result."""
-        return deliver(native, self.prepared.unpack_returns, self.keep)
+        posterior = deliver(native, self.prepared.unpack_returns, self.keep)
+        posterior.stats.update({f"spent_{name}": x for name, x in self.canon.spent().items()})
+        return posterior

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from worldfork._catching import caught_arithmetic_error, guarded_lines, is_guarded, partial_lines
+from worldfork._state import Fixed
 from worldfork.errors import RecordingError
 
 _MOST_OBJECTS = 5_000
@@ -80,7 +81,7 @@ class Reach:
             return self._named_by(obj)
         if isinstance(obj, type):
             return [] if _is_library(obj) else [*vars(obj).values(), *obj.__bases__]
-        if isinstance(obj, types.ModuleType | types.FrameType):
+        if isinstance(obj, types.ModuleType | types.FrameType | Fixed):
             return []
         if type(obj) is dict and "__builtins__" in obj:  # a module's globals
             return []

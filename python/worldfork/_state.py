@@ -7,7 +7,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -50,12 +50,19 @@ def forget_unused() -> None:
             del _shared[key]
 
 
-def private_copy(value: T, what: str) -> T:
+class Fixed:
+    """Every world uses the same object: nothing copies it, or looks inside it."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+def private_copy(value: T, what: str, memo: dict[int, Any] | None = None) -> T:
     """A deep copy of `value`, but for the shared objects in it."""
     if value is None or type(value) in (float, int, bool, str):
         return value
     try:
-        return copy.deepcopy(value, dict(_shared))
+        return copy.deepcopy(value, dict(_shared) if memo is None else memo)
     except TypeError as error:
         raise ModelError(
             f"{what} cannot be copied for each particle ({error}); "
@@ -105,9 +112,13 @@ class Slot(Generic[T]):
             outer = values.get(None)
             while outer is not None and self not in outer:
                 outer = outer.get(None)
-            initial = self._outside if outer is None else outer[self]
-            values[self] = private_copy(initial, "the initial value of wf.slot")
+            values[self] = self._first_value(outer)
         return values[self]  # type: ignore[no-any-return]
+
+    def _first_value(self, outer: dict[Any, Any] | None) -> T:
+        """`outer` has the values of the nearest run around this one that has used the slot."""
+        initial: T = self._outside if outer is None else outer[self]
+        return private_copy(initial, "the initial value of wf.slot")
 
     def set(self, value: T) -> None:
         """Replace the value in the current world."""

@@ -29,6 +29,10 @@ class LimitError(Error):
     """A run passed one of its `Limits`."""
 
 
+class BudgetError(LimitError):
+    """A budget cannot cover a `spend`."""
+
+
 class UnsupportedError(Error):
     """The model, distribution or result lacks something that was asked of it."""
 

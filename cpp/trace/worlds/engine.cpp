@@ -4,14 +4,15 @@
 #include <utility>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/trace/canon.hpp"
 
 namespace worldfork::worlds {
-
-Run::~Run() { engine.abandon(*this); }
 
 Engine::Engine(std::shared_ptr<const Program> program, Selector watch, const Limits& limits,
                Monitor* monitor)
     : program_(std::move(program)),
+      canon_(program_->canon()),
+      budget_(canon_ != nullptr ? canon_->budget.get() : nullptr),
       watch_(std::move(watch)),
       limits_(limits),
       monitor_(monitor != nullptr ? *monitor : own_monitor_) {
@@ -49,13 +50,6 @@ void Engine::set_stops() {
   if (fault_ != nullptr || abandoning_ || in_effect_) stop_ = 0;
 }
 
-std::unique_ptr<Run> Engine::create(Key key) {
-  auto run = std::make_unique<Run>(*this);
-  run->world.cursor = {.last = &places_.start(), .key = key};
-  run->world.origin = key;
-  return run;
-}
-
 bool Engine::prepare(Run& run, const Rule* rule) {
   if (std::exchange(run.world.status, Status::AtBarrier) == Status::Fresh) {
     run.coroutine = spawn_();
@@ -79,6 +73,7 @@ void Engine::conclude(Run& run) {
     run.world.forget();
   }
   run.coroutine = nullptr;
+  run.wallet = {};
   run_ = nullptr;
   set_stops();
   if (error != nullptr) std::rethrow_exception(error);
@@ -86,13 +81,17 @@ void Engine::conclude(Run& run) {
 
 void Engine::abandon(Run& run) noexcept {
   run.world.status = Status::Ended;
-  if (run.coroutine == nullptr) return;
+  if (run.coroutine == nullptr) {
+    run.wallet = {};
+    return;
+  }
   const double log_weight = log_weight_;
   const std::uint64_t stop = std::exchange(stop_, 0);
   Run* const outer = run_;
   const bool outer_abandoning = std::exchange(abandoning_, true);
   enter(run);
   run.coroutine->abandon();
+  run.wallet = {};
   abandoning_ = outer_abandoning;
   run_ = nullptr;
   if (outer != nullptr) enter(*outer);

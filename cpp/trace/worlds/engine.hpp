@@ -57,7 +57,10 @@ class Engine final : public Shortcut {
          Monitor* monitor);
 
   void configure(Mode mode);
-  std::unique_ptr<Run> create(Key key);
+  /// A run in a world from the canon. It splits the wallet of `sibling`, if there is one.
+  std::unique_ptr<Run> create(Key key, const Run* sibling = nullptr);
+  /// Runs with equal shares of the budget. Run `i` draws from `keys.split(i)`.
+  std::vector<std::unique_ptr<Run>> create_all(std::size_t count, Key keys);
 
   /// Runs a fresh or suspended run to its next stop, and returns the log weight that it gained.
   /// `rule`, if any, decides the site at which it waits. After an exception the run has ended.
@@ -67,6 +70,9 @@ class Engine final : public Shortcut {
     }
     const std::uint64_t before = run.world.cursor.tally.events;
     lane_ = lane;
+    if (budget_ != nullptr) [[unlikely]] {
+      fund(run);
+    }
     if (pinning_) [[unlikely]] {
       follow_pins();
     }
@@ -91,6 +97,10 @@ class Engine final : public Shortcut {
   bool can_afford_audit() const { return audits_ < 4 || audited_events_ <= new_events_ / 16; }
   void abandon(Run& run) noexcept;
 
+  /// While it is set, runs only repeat what has been paid for, and are not charged.
+  void set_checking(bool checking) { checking_ = checking; }
+  Canon* canon() const { return canon_.get(); }
+
   /// Whether a model is executing.
   bool busy() const { return run_ != nullptr; }
   /// Numbers an address that may not have been reached yet.
@@ -107,6 +117,8 @@ class Engine final : public Shortcut {
   std::uint64_t random_word() override;
   const Store& store() override { return world().store; }
   Store& writable_store() override;
+  void spend(std::span<const Amount> amounts) override;
+  double balance(std::string_view currency) override;
   std::size_t next_key(std::size_t next, std::size_t keys) override;
 
   bool knows(std::uint64_t fingerprint) const override { return places_.contains(fingerprint); }
@@ -161,6 +173,9 @@ class Engine final : public Shortcut {
     }
   }
 
+  /// Settles a run's share. One with no wallet, such as a proposal, gets the reserve.
+  void fund(Run& run) const;
+
   // Deciding sites: sites.cpp.
   Place& place_of(std::uint64_t fingerprint, SiteKind kind, const Address& address,
                   const Location& location);
@@ -185,6 +200,8 @@ class Engine final : public Shortcut {
   void verify(const Tally& recorded) const;
 
   std::shared_ptr<const Program> program_;
+  std::shared_ptr<Canon> canon_;
+  Budget* budget_;
   Selector watch_;
   Limits limits_;
   Monitor own_monitor_;
@@ -213,6 +230,7 @@ class Engine final : public Shortcut {
   std::size_t next_mark_ = 0;
   const Mark* goal_ = nullptr;  // the next fork
   bool auditing_ = false;
+  bool checking_ = false;
 
   bool anchoring_ = false;  // from the first fork that had to replay
   std::string obstacle_;    // why that was

@@ -17,10 +17,9 @@ class MovableRuns final : public Population {
       : engine_(std::move(engine)), movable_(std::move(movable)), lag_(lag), key_(key) {}
 
   void launch(std::size_t size) {
-    const Key keys = next_keys();
-    lanes_.resize(size);
-    for (Lane lane = 0; lane < size; ++lane)
-      lanes_[lane].path.end.run = engine_->create(keys.split(lane));
+    for (auto& run : engine_->create_all(size, next_keys())) {
+      lanes_.emplace_back().path.end.run = std::move(run);
+    }
   }
 
   std::size_t size() const override { return lanes_.size(); }

@@ -44,10 +44,7 @@ class Runs final : public Population {
   void launch(const Launch& launch) {
     check_size(launch.size);
     share_prefix_ = launch.share_prefix;
-    const Key keys = next_keys();
-    for (std::size_t lane = 0; lane < launch.size; ++lane) {
-      runs_.push_back(engine_->create(keys.split(lane)));
-    }
+    runs_ = engine_->create_all(launch.size, next_keys());
   }
 
   std::size_t size() const override { return runs_.size(); }

@@ -60,7 +60,7 @@ void Engine::anchor(Run& run) {
 std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Run> spare) {
   if (spare != nullptr) abandon(*spare);
   const World& from = parent.world;
-  if (from.status == Status::Fresh) return create(key);
+  if (from.status == Status::Fresh) return create(key, &parent);
   if (!from.suspended()) return copy(parent, std::move(spare));
 
   std::unique_ptr<Run> child;
@@ -75,6 +75,7 @@ std::unique_ptr<Run> Engine::fork(const Run& parent, Key key, std::unique_ptr<Ru
     }
     child = rebuild(from);
   }
+  if (budget_ != nullptr) child->wallet = parent.wallet.copy();
   child->coroutine->diverge(key);
   child->world.cursor.key = key;
   child->world.mark(from.cursor.tally, Mark::Fork{key, from.status});

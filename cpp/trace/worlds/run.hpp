@@ -8,6 +8,7 @@
 
 #include "trace/worlds/landmarks.hpp"
 #include "worldfork/trace/trace.hpp"
+#include "worldfork/world/budget.hpp"
 
 namespace worldfork::worlds {
 
@@ -80,7 +81,7 @@ struct World {
 class Engine;
 
 struct Run {
-  explicit Run(Engine& owner) : engine(owner) {}
+  explicit Run(Engine& owner);
   /// Abandons it.
   ~Run();
   Run(const Run&) = delete;
@@ -89,6 +90,7 @@ struct Run {
   std::unique_ptr<Coroutine> coroutine;
   World world;
   Engine& engine;
+  Wallet wallet;  ///< Outside the world, since a copy kept for replays holds no part of a budget.
 };
 
 }  // namespace worldfork::worlds

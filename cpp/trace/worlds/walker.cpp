@@ -241,6 +241,11 @@ void PathWalker::reject() {
 }
 
 void PathWalker::repeat(std::optional<std::size_t> position, const char* cause) {
+  const struct Checking {
+    Engine& engine;
+    ~Checking() { engine.set_checking(false); }
+  } checking{*engine_};
+  engine_->set_checking(true);
   Chance chance({});
   const Outcome outcome =
       run_rest(position, {.old = &path_.visits, .index = &index_, .chance = &chance});

@@ -14,6 +14,7 @@
 #include "worldfork/trace/channel.hpp"
 #include "worldfork/trace/operands.hpp"
 #include "worldfork/trace/slot.hpp"
+#include "worldfork/world/budget.hpp"
 #include "worldfork/world/shared_list.hpp"
 
 namespace worldfork {
@@ -237,6 +238,22 @@ class BasicContext {
   Slot<T> slot(T initial) {
     Runtime& runtime = channel_.runtime("slot");
     return {runtime, runtime.writable_store().add(std::move(initial))};
+  }
+
+  /// This run's own value of a slot of the caller's store. See `in_world`.
+  template <class T>
+  Slot<T> attach(Handle<T> handle) {
+    return {channel_.runtime("slot"), handle};
+  }
+
+  /// Charges the budget, if there is one. Exhaustion ends the inference with a `BudgetError`.
+  void spend(std::string_view currency, double value) {
+    const Amount amount{currency, value};
+    channel_.runtime("spend").spend({&amount, 1});
+  }
+  /// This run's share of the budget.
+  double balance(std::string_view currency, Source source = Source::current()) {
+    return effect([&] { return channel_.runtime("balance").balance(currency); }, source);
   }
 
  private:

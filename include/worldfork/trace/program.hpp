@@ -4,8 +4,11 @@
 #include <any>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "worldfork/core/limits.hpp"
 #include "worldfork/savepoint/coroutine.hpp"
@@ -13,6 +16,9 @@
 #include "worldfork/world/store.hpp"
 
 namespace worldfork {
+
+struct Amount;
+struct Canon;
 
 /// An interpreter with a world. One object serves all the runs of an inference: each call concerns
 /// the run that makes it, and `visit` may suspend that run.
@@ -27,6 +33,12 @@ class Runtime : public Interpreter {
   /// The run's slots. Neither reference may be kept across a site.
   virtual const Store& store() = 0;
   virtual Store& writable_store() = 0;
+  /// Charges the run's wallet, if there is a budget. A replay is not charged.
+  virtual void spend(std::span<const Amount> /*amounts*/) {}
+  /// What that wallet holds. A replay may find another amount, so ask inside an effect.
+  virtual double balance(std::string_view /*currency*/) {
+    return std::numeric_limits<double>::infinity();
+  }
   /// In an independent region of `keys` children: the one to run where a plain loop would run
   /// `next`. The region ends when the answer is `keys`. It may suspend the run.
   virtual std::size_t next_key(std::size_t next, std::size_t /*keys*/) { return next; }
@@ -42,6 +54,8 @@ class Program {
   virtual bool same_result(const std::any& a, const std::any& b) const = 0;
   /// Why forks replay, and the cure: the end of the warning that says they do.
   virtual std::string replay_advice() const = 0;
+  /// What the runs of the inference being opened start from. Null gives them empty worlds.
+  virtual std::shared_ptr<Canon> canon() const { return nullptr; }
 };
 
 class Model;

@@ -35,6 +35,13 @@ class Store {
     return {size_ - 1};
   }
 
+  /// Another slot with the value of `handle`, which the two share until one is written.
+  template <class T>
+  Handle<T> add_copy(Handle<T> handle) {
+    append({read(handle.index, typeid(T)), &typeid(T)});
+    return {size_ - 1};
+  }
+
   /// Valid until the next write to this store.
   template <class T>
   const T& get(Handle<T> handle) const {

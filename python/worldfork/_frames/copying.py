@@ -27,7 +27,7 @@ from worldfork import _core
 from worldfork._frames.support import Entered
 from worldfork._guard import attributes
 from worldfork._reach import is_library
-from worldfork._state import Slot, is_world_generator
+from worldfork._state import Fixed, Slot, is_world_generator
 
 Copier: TypeAlias = "_core.Copier"
 Rule: TypeAlias = Callable[[Any, Copier], Any] | tuple[Any, ...] | None
@@ -39,6 +39,7 @@ _VALUES = (
     *(types.GenericAlias, types.UnionType, types.TracebackType, enum.Enum, contextvars.ContextVar),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo),
     *(np.number, np.bool_, np.datetime64, np.dtype, np.ufunc, type(np.sum), Slot, _core.scope),
+    Fixed,
 )
 _VALUE_MODULES = (
     *("worldfork._core", "nanobind", "typing", "logging", "re", "fractions", "pathlib"),
@@ -59,6 +60,10 @@ class Uncopyable(Exception):
 def rule_for(kind: type) -> Rule:
     """How to copy the instances of `kind`."""
     module = str(kind.__module__)
+    if kind is _core.Pages:
+        return _by("fork")
+    if (module, kind.__name__) == ("sqlite3", "Row"):
+        return SHARE
     if kind is object or kind.__name__ == "PyCapsule" or _is_value(kind, module):
         return SHARE
     for kinds, rule in _special_rules():

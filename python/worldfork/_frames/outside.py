@@ -11,7 +11,7 @@ import numpy as np
 
 from worldfork._guard import Guard
 from worldfork._reach import Reach, is_library
-from worldfork._state import is_shared
+from worldfork._state import Fixed, is_shared
 from worldfork.errors import ModelError
 
 _ATOMS = {float, int, bool, str, bytes, type(None), np.float64, np.int64}
@@ -74,7 +74,9 @@ def _walk(roots: Iterable[Any]) -> list[Any]:
 
 
 def _children(obj: Any) -> list[Any]:
-    if isinstance(obj, types.ModuleType | types.FrameType | types.CodeType) or is_shared(obj):
+    if isinstance(obj, types.ModuleType | types.FrameType | types.CodeType | Fixed) or is_shared(
+        obj
+    ):
         return []
     if isinstance(obj, types.FunctionType):
         return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *vars(obj).values()]

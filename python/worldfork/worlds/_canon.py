@@ -1,0 +1,201 @@
+"""Canonical worlds: what one inference freezes, owns and may spend."""
+
+from __future__ import annotations
+
+import collections.abc
+import contextlib
+import functools
+import math
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from worldfork import _core, _tree
+from worldfork._state import Fixed, Slot, effect, shared
+from worldfork.errors import ModelError, OptionError, StateError, UnsupportedError
+from worldfork.worlds._array import Part
+from worldfork.worlds._budget import Budget
+from worldfork.worlds._scope import Descriptor, Entry, Scope
+from worldfork.worlds._system import System, World, check_grades, current
+
+T = TypeVar("T")
+Grant: TypeAlias = Budget | collections.abc.Mapping[str, float]
+
+
+class Canon(Fixed):
+    """What the runs of one inference derive from. The engine finds it in `current`.
+
+    One inside another keeps the outer one's systems and budget, and has a scope of its own.
+    """
+
+    def __init__(self, world: World | None = None, budget: Grant | None = None) -> None:
+        if not isinstance(world, World | None):
+            raise OptionError(f"world must be a wf.worlds.World, not a {type(world).__name__}")
+        outer = current.get()
+        self._world = world or World()
+        self.frozen: dict[Slot[Any], Any] = dict(outer.frozen) if outer else {}
+        self.budget: Budget | None = _authority(budget, outer.budget if outer else None)
+        self._spent_before = self.budget.spent if self.budget else {}
+        self.native = _core.Canon(self.budget._native if self.budget else None)
+        self.scope = Scope()
+        self.opaque: dict[int, str] = dict(outer.opaque) if outer else {}
+        """The names of the systems and resources, by identity. No result may hold one."""
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Canon]:
+        """Freezes the world and makes this current. On the way out, everything is released."""
+        with self.scope:
+            try:
+                self.freeze()
+                with self.active():
+                    yield self
+            finally:
+                self.frozen.clear()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        token = current.set(self)
+        try:
+            yield
+        finally:
+            current.reset(token)
+
+    def freeze(self) -> None:
+        check_grades(self._world)
+        self._world._canons.add(self)
+        for name, system in self._world.items():
+            self.opaque[id(system)] = name
+            if system._home in self.frozen and _core.in_run():
+                continue  # a nested inference starts from the state of the run around it
+            start = functools.partial(system.freeze, system._home._outside)
+            try:
+                (entry,) = self.scope._acquire([start], system.release, at_once=False)
+            except ModelError as error:
+                raise UnsupportedError(f"the system '{name}' is refused: {error}") from error
+            entry.name, self.frozen[system._home] = name, entry.value
+
+    def spent(self) -> dict[str, float]:
+        """Since it was made."""
+        now = self.budget.spent if self.budget else {}
+        return {name: amount - self._spent_before[name] for name, amount in now.items()}
+
+    def plain(self, result: Any) -> Any:
+        """What a run returned, with plain values in place of systems and resources."""
+        if isinstance(result, Part):
+            return np.array(result)
+        if isinstance(result, World):
+            return {name: system.describe() for name, system in result.items()}
+        if isinstance(result, System):
+            return result.describe()
+        if id(result) in self.opaque:
+            return Descriptor(self.opaque[id(result)], "released")
+        try:
+            leaves, structure = _tree.flatten(result, lambda x: id(x) in self.opaque)
+        except RecursionError:
+            return result
+        if structure is _tree.LEAF:
+            return result
+        plain = [leaf if type(leaf) in (float, int) else self.plain(leaf) for leaf in leaves]
+        same = all(a is b for a, b in zip(plain, leaves, strict=True))
+        return result if same else _tree.unflatten(structure, plain)
+
+
+def _authority(grant: Grant | None, outer: Budget | None) -> Budget | None:
+    if grant is None or grant is outer:
+        return outer
+    if outer is not None:
+        raise OptionError(
+            "an inference inside one that has a budget spends from that: drop budget="
+        )
+    if isinstance(grant, Budget):
+        return grant
+    if not isinstance(grant, collections.abc.Mapping) or not all(type(k) is str for k in grant):
+        raise OptionError(
+            f"budget must be a wf.worlds.Budget or amounts by name, as in {{'tokens': 1000}}, "
+            f"not {grant!r}"
+        )
+    return Budget(**grant)
+
+
+@contextlib.contextmanager
+def canonical(world: World | None = None, budget: Grant | None = None) -> Iterator[Scope]:
+    """Does for a block what `world=` and `budget=` do for an algorithm, and gives its scope.
+
+    It serves sessions, `wf.gfi` and algorithms of your own, which must end inside the block.
+    """
+    with Canon(world, budget).opened() as canon:
+        yield canon.scope
+
+
+def spend(**amounts: float) -> None:
+    """Charge the budget, as in `spend(tokens=1)`, before doing what costs that much.
+
+    A replay is not charged again. If the budget cannot cover the amounts, nothing is charged and
+    the inference ends with a `BudgetError`, even if the model catches it. With no budget it is free.
+    """
+    if _core.spend_in_run(amounts):
+        return
+    if (canon := current.get()) is None:
+        _core.refuse_if_stray("spend")
+    elif canon.budget is not None:
+        canon.budget._native.spend(amounts)
+
+
+def balance(currency: str) -> float:
+    """The current run's share of the budget, or infinity if there is no budget.
+
+    Shares depend on the other runs, so a model whose densities depend on this has no fixed target.
+    """
+    return effect(_core.balance_in_run, currency) if _core.in_run() else math.inf
+
+
+class _Lease(Fixed):
+    """The worlds that may use some resources hold it. When the last has gone, they can go too."""
+
+    def __init__(self, canon: Canon, entries: list[Entry]) -> None:
+        self.values = [entry.value for entry in entries]
+        self.names = {
+            id(entry.value): entry.name
+            for entry in entries
+            if not isinstance(entry.value, int | float | str | bytes | None)
+        }
+        for value in self.values:
+            shared(value)
+        canon.opaque.update(self.names)
+        if _core.in_run():
+            weakref.finalize(self, _retire, canon.scope, canon.opaque, entries).atexit = False
+
+
+def _retire(scope: Scope, opaque: dict[int, str], entries: list[Entry]) -> None:
+    """It may be called in the middle of a fork, so the releases wait for the next acquisition."""
+    for entry in entries:
+        opaque.pop(id(entry.value), None)
+    scope._unused.extend(entries)
+
+
+def _lease(starts: list[Callable[[], T]], release: Callable[[T], object], at_once: bool) -> list[T]:
+    held = _core.slot_values()
+    canon = current.get()
+    if canon is None:
+        raise StateError("outside an algorithm, acquire needs `with wf.worlds.canonical():`")
+    lease = effect(lambda: _Lease(canon, canon.scope._acquire(starts, release, at_once=at_once)))
+    if held is not None:
+        held[lease] = None
+    return list(lease.values)
+
+
+def acquire(start: Callable[[], T], release: Callable[[T], object]) -> T:
+    """In a model, returns `start()`, which the run and its later forks then share.
+
+    A replay does not start it again. `release` gets it once, some time after the last of those
+    runs has gone, and before the inference returns or raises.
+    """
+    return _lease([start], release, at_once=False)[0]
+
+
+def acquire_all(starts: Iterable[Callable[[], T]], release: Callable[[T], object]) -> list[T]:
+    """As `acquire`, with a thread for each start. The first failure is raised at once, as a
+    `ScopeError`, and the inference joins and releases the rest."""
+    return _lease(list(starts), release, at_once=True)
