@@ -27,6 +27,7 @@ void bind_smc(nb::module_& m) {
       .def_rw("anchors", &SmcOptions::anchors)
       .def_rw("lag", &SmcOptions::lag)
       .def_rw("share_prefix", &SmcOptions::share_prefix)
+      .def_rw("threads", &SmcOptions::threads, nb::for_setter(nb::arg().none()))
       .def_rw("limits", &SmcOptions::limits);
 
   def_particle_method(

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/ranges.hpp"
 #include "infer/weights_kernels.hpp"
 
 namespace worldfork {
@@ -17,7 +18,7 @@ constexpr double kFewestEffective = 3, kLeastShareEffective = 0.125;
 
 }  // namespace
 
-Genealogy::Genealogy(std::size_t lanes) : lanes_(lanes) {}
+Genealogy::Genealogy(std::size_t lanes, Executor* executor) : lanes_(lanes), executor_(executor) {}
 
 void Genealogy::found_families() {
   const std::size_t count =
@@ -31,8 +32,17 @@ void Genealogy::found_families() {
 }
 
 void Genealogy::add_errors(std::span<const double> weights, double total) {
-  weight_kernels().range_sums(weights.data(), family_ends_.data(), family_ends_.size(),
-                              masses_.data());
+  // A block of lanes sums the families that end in it.
+  for_each_range(executor_, lanes_, [&](std::size_t first, std::size_t count) {
+    const auto ended = [&](std::size_t lane) -> std::size_t {
+      if (lane == lanes_) return family_ends_.size();
+      return std::ranges::lower_bound(family_ends_, lane) - family_ends_.begin();
+    };
+    const std::size_t k = first == 0 ? 0 : ended(first), end = ended(first + count);
+    if (k == end) return;
+    weight_kernels().range_sums(weights.data(), k == 0 ? 0 : family_ends_[k - 1], &family_ends_[k],
+                                end - k, &masses_[k]);
+  });
   const double gain = 1 / std::sqrt(1 - overlap_);  // the errors were made to sum to zero
   const double per_mass = gain / total, per_lane = gain / static_cast<double>(lanes_);
   Lane begin = 0;

@@ -16,7 +16,7 @@ namespace worldfork {
 
 class Genealogy {
  public:
-  explicit Genealogy(std::size_t lanes);
+  explicit Genealogy(std::size_t lanes, Executor* executor = nullptr);
 
   /// At a resampling. `ends` counts each lane's offspring and those of the lanes before it.
   void resample(std::span<const double> weights, double total, std::span<const Lane> ends);
@@ -32,6 +32,7 @@ class Genealogy {
   double open_variance() const;
 
   std::size_t lanes_;
+  Executor* executor_;
   std::vector<Lane> founder_ends_;  // of each first lane's descendants; empty until a resampling
   std::vector<Lane> family_ends_;
   std::vector<double> errors_, masses_;  // by family

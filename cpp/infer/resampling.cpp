@@ -1,13 +1,25 @@
 #include "worldfork/infer/resampling.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
+#include "core/ranges.hpp"
 #include "infer/weights_kernels.hpp"
 
 namespace worldfork {
+namespace {
+
+/// It takes whatever offspring rounding has left over.
+std::size_t last_with_weight(std::span<const double> weights) {
+  std::size_t last = weights.size() - 1;
+  while (last > 0 && weights[last] == 0) --last;
+  return last;
+}
+
+}  // namespace
 
 std::span<const Lane> Resampler::operator()(Resampling scheme, std::span<const double> weights,
                                             double total, std::size_t offspring, Rng& rng) {
@@ -31,10 +43,35 @@ std::span<const Lane> Resampler::operator()(Resampling scheme, std::span<const d
 
 std::span<const Lane> Resampler::systematic(std::span<const double> weights, double total,
                                             std::size_t offspring, double offset) {
-  ends_.resize(weights.size());
-  weight_kernels().count_points(weights.data(), weights.size(), offspring / total, offset,
-                                static_cast<Lane>(offspring), ends_.data());
-  return ancestors(weights, offspring);
+  const WeightKernels& kernels = weight_kernels();
+  const auto most = static_cast<Lane>(offspring);
+  const unsigned fraction_bits = std::countl_zero(most | 1U) + 19;
+  const std::uint64_t one = std::uint64_t{1} << fraction_bits;
+  const auto unit = static_cast<double>(one);
+  const Comb comb{offspring / total * unit, fraction_bits, most};
+  const std::uint64_t start = one - 1 - static_cast<std::uint64_t>(offset * unit);
+  const std::size_t lanes = weights.size();
+  ends_.resize(lanes);
+  if (workers_for_lanes(executor_, lanes) == 1) {
+    kernels.count_points(weights.data(), lanes, comb, start, ends_.data());
+    return ancestors(weights, offspring);
+  }
+
+  reached_.assign(blocks_of(lanes), start);
+  for_each_block(executor_, lanes, [&](std::size_t block, std::size_t first, std::size_t count) {
+    if (first + count < lanes)
+      reached_[block + 1] = kernels.total_share(&weights[first], count, comb.scale);
+  });
+  std::partial_sum(reached_.begin(), reached_.end(), reached_.begin());
+  const std::size_t last = last_with_weight(weights);
+  ancestors_.resize(offspring);
+  for_each_block(executor_, lanes, [&](std::size_t block, std::size_t first, std::size_t count) {
+    kernels.count_points(&weights[first], count, comb, reached_[block], &ends_[first]);
+    for (std::size_t lane = std::max(first, last); lane < first + count; ++lane) ends_[lane] = most;
+    const std::uint64_t passed = std::min<std::uint64_t>(reached_[block] >> fraction_bits, most);
+    if (first <= last) spell_out(first, first + count, static_cast<Lane>(passed));
+  });
+  return ancestors_;
 }
 
 /// The points are sorted into as many buckets as there are points. Those below a lane's cumulative
@@ -115,16 +152,26 @@ void Resampler::count_residual(std::span<const double> weights, double total, st
 }
 
 std::span<const Lane> Resampler::ancestors(std::span<const double> weights, std::size_t offspring) {
-  // The last lane with weight takes whatever rounding left over.
-  std::size_t last = weights.size() - 1;
-  while (last > 0 && weights[last] == 0) --last;
-  std::ranges::fill(std::span(ends_).subspan(last), static_cast<Lane>(offspring));
+  std::ranges::fill(std::span(ends_).subspan(last_with_weight(weights)), static_cast<Lane>(offspring));
+  ancestors_.resize(offspring);
+  for_each_range(executor_, weights.size(), [&](std::size_t first, std::size_t count) {
+    spell_out(first, first + count, first == 0 ? 0 : ends_[first - 1]);
+  });
+  return ancestors_;
+}
+
+/// Writes the offspring of some lanes, which begin at `start`, and touches no others.
+void Resampler::spell_out(std::size_t first, std::size_t end, Lane start) {
+  const Lane stop = ends_[end - 1];
+  if (stop == start) return;
+  while (end > first && ends_[end - 1] == stop) --end;
   // Each lane marks the slot where its offspring start; a childless one is overwritten by the next.
-  ancestors_.assign(offspring + 1, 0);
-  for (std::size_t lane = 0; lane < last; ++lane)
-    ancestors_[ends_[lane]] = static_cast<Lane>(lane + 1);
-  weight_kernels().running_max(ancestors_.data(), offspring);
-  return {ancestors_.data(), offspring};
+  Lane* const ancestors = ancestors_.data();
+  const Lane* const ends = ends_.data();
+  std::fill(ancestors + start, ancestors + stop, 0);
+  ancestors[start] = static_cast<Lane>(first);
+  for (std::size_t lane = first; lane < end; ++lane) ancestors[ends[lane]] = static_cast<Lane>(lane + 1);
+  weight_kernels().running_max(ancestors + start, stop - start);
 }
 
 }  // namespace worldfork

@@ -9,7 +9,7 @@ namespace {
 
 Posterior run(std::string method, const Model& model, const SmcOptions& options,
               bool stops_at_barriers) {
-  Monitor monitor(options.progress);
+  ThreadedMonitor monitor(options);
   Sweep sweep(model, options, Key::from_seed(options.seed), monitor);
   if (!stops_at_barriers) sweep.skip_barriers();
   while (sweep.advance()) sweep.resample_if_degenerate();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/ranges.hpp"
 #include "infer/sinks.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -38,6 +39,14 @@ std::size_t checked_size(const SmcOptions& options) {
     }
   }
   return options.particles;
+}
+
+ThreadedMonitor::ThreadedMonitor(const SmcOptions& options)
+    : Monitor(options.progress), pool_(options.threads) {
+  if (options.threads == 0) fail(Cause::Option, "threads must be at least 1");
+  if (options.threads && options.executor != nullptr)
+    fail(Cause::Option, "threads would be ignored, since there is an executor");
+  executor = options.executor != nullptr ? options.executor : &pool_;
 }
 
 Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& monitor,
@@ -115,12 +124,12 @@ bool Sweep::try_advance() {
       .log_weight = log_weights_,
       .sink = filter_log_ ? static_cast<Sink*>(&*filter_log_) : &paths_,
   });
-  sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
+  sums_ = exponentiate_(log_weights_, weights_, monitor_.executor);
   if (extinct()) return false;
   if (filter_log_) filter_log_->summarise(weights_, at_barrier);
   if (at_barrier && options_.smcp3.bind) {
     move(moves_->smcp3, fresh_keys(), log_weights_);
-    sums_ = weight_kernels().exponentiate(log_weights_.data(), weights_.data(), weights_.size());
+    sums_ = exponentiate_(log_weights_, weights_, monitor_.executor);
     if (extinct())
       fail(Cause::ZeroWeight, "the smcp3 moves took the weight of every one of the ",
            weights_.size(), " particles");
@@ -155,7 +164,7 @@ double Sweep::log_mean_weight() const {
 
 void Sweep::select(std::span<const Lane> ancestors) {
   population_->select(ancestors);
-  paths_.select(ancestors);
+  paths_.select(ancestors, monitor_.executor);
   if (filter_log_) filter_log_->select(ancestors);
 }
 
@@ -210,7 +219,9 @@ std::span<const Lane> Sweep::draw_ancestors(Resampling scheme, std::size_t count
 void Sweep::resample(std::span<const Lane> ancestors) {
   log_normaliser_ += log_mean_weight();
   select(ancestors);
-  std::ranges::fill(log_weights_, 0);
+  for_each_range(monitor_.executor, log_weights_.size(), [&](std::size_t first, std::size_t count) {
+    std::fill_n(&log_weights_[first], count, 0);
+  });
   resampled_.back() = 1;
 }
 

@@ -8,7 +8,8 @@
 
 #include "infer/genealogy.hpp"
 #include "infer/rejuvenation.hpp"
-#include "infer/weights_kernels.hpp"
+#include "infer/weights.hpp"
+#include "worldfork/core/executor.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/trace/mentions.hpp"
 
@@ -16,6 +17,15 @@ namespace worldfork {
 
 /// The number of particles, once every option is seen to be valid.
 std::size_t checked_size(const SmcOptions& options);
+
+/// A monitor with the options' progress and threads.
+class ThreadedMonitor : public Monitor {
+ public:
+  explicit ThreadedMonitor(const SmcOptions& options);
+
+ private:
+  ThreadPool pool_;
+};
 
 /// One pass of SMC over a model, a barrier at a time.
 class Sweep {
@@ -99,7 +109,8 @@ class Sweep {
   Mentions mentions_;
   Policy policy_;
   Rng rng_;
-  Resampler resampler_;
+  Exponentiator exponentiate_;
+  Resampler resampler_{monitor_.executor};
   Ancestry paths_;
   std::optional<FilterLog> filter_log_;
   std::unique_ptr<Population> population_;
@@ -122,7 +133,7 @@ class Sweep {
   double log_normaliser_ = 0;            // the evidence up to the last resampling
   std::vector<double> effective_sizes_;  // by barrier, as is the next
   std::vector<double> resampled_;
-  Genealogy genealogy_{options_.particles};
+  Genealogy genealogy_{options_.particles, monitor_.executor};
 };
 
 }  // namespace worldfork

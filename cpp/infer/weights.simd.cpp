@@ -9,9 +9,7 @@ namespace {
 using Counts [[gnu::vector_size(8 * kWidth)]] = std::uint32_t;
 using HalfCounts [[gnu::vector_size(4 * kWidth)]] = std::uint32_t;
 
-WORLDFORK_KERNEL WeightSums exponentiate(const double* log_weights, double* weights,
-                                         std::size_t count) {
-  if (count == 0) return {-kInfinity, 0, 0};
+WORLDFORK_KERNEL double largest(const double* log_weights, std::size_t count) {
   const std::size_t rest = (count - 1) % kWidth + 1, whole = count - rest;
   const Batch tail = load_first(log_weights + whole, rest);
   Batch tops[4] = {tail, tail, tail, tail};
@@ -25,20 +23,31 @@ WORLDFORK_KERNEL WeightSums exponentiate(const double* log_weights, double* weig
   const Batch highest = xsimd::max(xsimd::max(tops[0], tops[1]), xsimd::max(tops[2], tops[3]));
   double top = highest.data[0];
   for (i = 1; i < kWidth; ++i) top = highest.data[i] > top ? highest.data[i] : top;
-  if (top == -kInfinity) return {top, 0, 0};
+  return top;
+}
 
+WORLDFORK_KERNEL WeightSums rescale(const double* log_weights, double* weights, std::size_t count,
+                                    double top) {
+  const std::size_t rest = (count - 1) % kWidth + 1, whole = count - rest;
+  const Batch tail = load_first(log_weights + whole, rest);
   const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
   Batch totals =
       xsimd::select(position < Batch(static_cast<double>(rest)), exp(tail - top), Batch(0.));
   Batch squares = totals * totals;
   store_first(weights + whole, totals, rest);
-  for (i = 0; i < whole; i += kWidth) {
+  for (std::size_t i = 0; i < whole; i += kWidth) {
     const Batch weight = exp(load(log_weights + i) - top);
     store(weights + i, weight);
     totals += weight;
     squares = multiply_add(weight, weight, squares);
   }
   return {top, total(totals), total(squares)};
+}
+
+WORLDFORK_KERNEL WeightSums exponentiate(const double* log_weights, double* weights,
+                                         std::size_t count) {
+  const double top = count == 0 ? -kInfinity : largest(log_weights, count);
+  return top == -kInfinity ? WeightSums{top, 0, 0} : rescale(log_weights, weights, count, top);
 }
 
 /// Element i becomes the combination of elements 0 to i, for an operation of which 0 is neutral.
@@ -53,17 +62,26 @@ WORLDFORK_INLINE Vector scan(Vector x, Combine combine, std::index_sequence<kInd
   }
 }
 
-/// The sums are in fixed point, where their order does not matter: they never decrease, and a lane
-/// of zero weight adds exactly nothing.
-WORLDFORK_KERNEL void count_points(const double* weights, std::size_t count, double scale,
-                                   double offset, std::uint32_t most, std::uint32_t* ends) {
-  const unsigned fraction_bits = __builtin_clz(most | 1U) + 19;
-  const std::uint64_t one = std::uint64_t{1} << fraction_bits;
-  const auto unit = static_cast<double>(one);
-  Words reached = Words{} + (one - 1 - static_cast<std::uint64_t>(offset * unit));
+WORLDFORK_INLINE Words shares_of(Batch weight, double scale) {
+  return bits_of(multiply_add(weight, Batch(scale), Batch(0x1p52))) - bits_of(Batch(0x1p52));
+}
+
+WORLDFORK_KERNEL std::uint64_t total_share(const double* weights, std::size_t count, double scale) {
+  Words sums{};
+  for (std::size_t i = 0; i < count; i += kWidth) sums += shares_of(load(weights + i), scale);
+  std::uint64_t sum = 0;
+  for (std::size_t k = 0; k < kWidth; ++k) sum += sums[k];
+  return sum;
+}
+
+WORLDFORK_KERNEL void count_points(const double* weights, std::size_t count, const Comb& comb,
+                                   std::uint64_t start, std::uint32_t* ends) {
+  const double scale = comb.scale;
+  const unsigned fraction_bits = comb.fraction_bits;
+  const std::uint32_t most = comb.most;
+  Words reached = Words{} + start;
   const auto next = [&](Batch weight) {
-    const Words shares =
-        bits_of(multiply_add(weight, Batch(scale * unit), Batch(0x1p52))) - bits_of(Batch(0x1p52));
+    const Words shares = shares_of(weight, scale);
     const Words sums =
         scan(shares, [](Words a, Words b) { return a + b; }, std::make_index_sequence<kWidth>());
     const auto points = __builtin_convertvector((reached + sums) >> fraction_bits, HalfCounts);
@@ -100,11 +118,11 @@ WORLDFORK_KERNEL void running_max(std::uint32_t* values, std::size_t count) {
   }
 }
 
-WORLDFORK_KERNEL void range_sums(const double* weights, const std::uint32_t* ends,
+WORLDFORK_KERNEL void range_sums(const double* weights, std::size_t first, const std::uint32_t* ends,
                                  std::size_t count, double* sums) {
   const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
   const std::size_t size = ends[count - 1];
-  for (std::size_t k = 0, i = 0; k < count; i = ends[k++]) {
+  for (std::size_t k = 0, i = first; k < count; i = ends[k++]) {
     Batch sum(0.);
     for (; i + kWidth < ends[k]; i += kWidth) sum += load(weights + i);
     if (i < size) {
@@ -118,7 +136,7 @@ WORLDFORK_KERNEL void range_sums(const double* weights, const std::uint32_t* end
 }  // namespace
 
 const WeightKernels& weight_kernels() {
-  static constexpr WeightKernels kKernels{exponentiate, count_points, running_max, range_sums};
+  static constexpr WeightKernels kKernels{exponentiate, largest, rescale, total_share, count_points, running_max, range_sums};
   return kKernels;
 }
 

@@ -14,17 +14,29 @@ struct WeightSums {
   double squares;
 };
 
+/// The evenly spaced points of systematic resampling. Cumulative weights are in fixed point, where
+/// the order of a sum does not matter: they never decrease, and a zero weight adds exactly nothing.
+struct Comb {
+  double scale;            ///< From a weight to its share, in fixed point.
+  unsigned fraction_bits;  ///< The points are one whole number apart.
+  std::uint32_t most;      ///< How many there are.
+};
+
 struct WeightKernels {
   /// Fills `weights`. If every log weight is -inf, so is `log_scale`, and the rest is unset.
   WeightSums (*exponentiate)(const double* log_weights, double* weights, std::size_t count);
-  /// For each lane, how many of the points `offset`, `offset` + 1, ... lie below its cumulative
-  /// weight times `scale`, up to `most`.
-  void (*count_points)(const double* weights, std::size_t count, double scale, double offset,
-                       std::uint32_t most, std::uint32_t* ends);
+  /// Its two halves, for one or more lanes.
+  double (*largest)(const double* log_weights, std::size_t count);
+  WeightSums (*rescale)(const double* log_weights, double* weights, std::size_t count, double top);
+  /// The sum of the lanes' shares. `count` is a multiple of the vector width.
+  std::uint64_t (*total_share)(const double* weights, std::size_t count, double scale);
+  /// For each lane, how many points `start` and the shares up to its own have passed.
+  void (*count_points)(const double* weights, std::size_t count, const Comb& comb,
+                       std::uint64_t start, std::uint32_t* ends);
   /// Replaces each entry by the largest so far.
   void (*running_max)(std::uint32_t* values, std::size_t count);
-  /// The sums of `count` ranges of weights, each from the end of the one before.
-  void (*range_sums)(const double* weights, const std::uint32_t* ends, std::size_t count,
+  /// The sums of `count` ranges of weights, from `first` on, each from the end of the one before.
+  void (*range_sums)(const double* weights, std::size_t first, const std::uint32_t* ends, std::size_t count,
                      double* sums);
 };
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/ranges.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
@@ -131,7 +132,7 @@ void Ancestry::put(Lane lane, const Address& address, SiteKind kind, const Array
   for (const double element : elements) column.values.push_back(element);
 }
 
-void Ancestry::select(std::span<const Lane> ancestors) {
+void Ancestry::select(std::span<const Lane> ancestors, Executor* executor) {
   sparse_columns_.clear();
   Generation& last = generations_.back();
   const bool merged = merges_ && last.columns.empty();
@@ -140,16 +141,19 @@ void Ancestry::select(std::span<const Lane> ancestors) {
     return;
   }
   std::vector<Lane> parents = recycled(spare_parents_, ancestors.size());
+  for_each_range(executor, ancestors.size(), [&](std::size_t first, std::size_t count) {
+    const std::span<const Lane> some = ancestors.subspan(first, count);
+    if (merged) {  // nothing was kept since the last selection, so the two are one
+      std::ranges::transform(some, parents.data() + first, [&](Lane lane) { return last.parents[lane]; });
+    } else {
+      std::ranges::copy(some, parents.data() + first);
+    }
+  });
   if (merged) {
-    // Nothing was kept since the last selection, so the two are one.
-    std::ranges::transform(ancestors, parents.begin(),
-                           [&](Lane lane) { return last.parents[lane]; });
     bytes_ -= bytes_of(last);
     spare_parents_.push_back(std::move(last.parents));
     generations_.pop_back();
     pruned_generations_ = std::min(pruned_generations_, generations_.size() - 1);
-  } else {
-    std::ranges::copy(ancestors, parents.begin());
   }
   generations_.push_back({ancestors.size(), std::move(parents), {}});
   bytes_ += bytes_of(generations_.back());

@@ -1,8 +1,10 @@
 #include "graph/lanes/columns.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
+#include "core/ranges.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::lanes {
@@ -12,8 +14,8 @@ constexpr std::size_t kMostSpareBuffers = 32;
 
 }  // namespace
 
-Columns::Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit)
-    : lanes_(lanes), memory_limit_(memory_limit), columns_(slots) {}
+Columns::Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit, Executor* executor)
+    : lanes_(lanes), memory_limit_(memory_limit), executor_(executor), columns_(slots) {}
 
 void Columns::account() const {
   check_memory(doubles_ + (epochs_.size() - 1) * lanes_ / 2, memory_limit_);
@@ -94,7 +96,9 @@ std::span<const Lane> Columns::rows_in(EpochId id) {
     Epoch& epoch = epochs_[path_[k]];
     const std::vector<Lane>& later = epochs_[epoch.next].rows;
     composed_.resize(lanes_);
-    for (std::size_t i = 0; i < lanes_; ++i) composed_[i] = epoch.rows[later[i]];
+    for_each_range(executor_, lanes_, [&](std::size_t first, std::size_t count) {
+      for (std::size_t i = first; i < first + count; ++i) composed_[i] = epoch.rows[later[i]];
+    });
     epoch.rows.swap(composed_);
     ++epochs_[now_].users;
     leave(std::exchange(epoch.next, now_));
@@ -102,14 +106,23 @@ std::span<const Lane> Columns::rows_in(EpochId id) {
   return epochs_[id].rows;
 }
 
-void Columns::move_row(const Column& column, std::size_t element, double* to) {
-  const double* from = column.data() + element * column.stride;
-  if (column.epoch == now_) {
-    std::copy_n(from, lanes_, to);
-  } else {
-    kernels_->permute(to, from, rows_in(column.epoch).data(), lanes_);
-  }
-  std::fill(to + lanes_, to + padded(lanes_), lanes_ > 0 ? to[0] : 0);
+template <class Element>
+void Columns::move_rows(const Column& column, std::size_t count, const Element& element, double* to) {
+  const Lane* rows = column.epoch == now_ ? nullptr : rows_in(column.epoch).data();
+  const std::size_t stride = padded(lanes_);
+  const auto move = [&](std::size_t first, std::size_t lanes) {
+    for (std::size_t k = 0; k < count; ++k) {
+      const double* from = column.data() + element(k) * column.stride;
+      double* row = to + k * stride;
+      if (rows == nullptr) {
+        std::copy_n(from + first, lanes, row + first);
+      } else {
+        kernels_->permute(row + first, from, rows + first, lanes);
+      }
+      if (first + lanes == lanes_) std::fill(row + lanes_, row + stride, row[first]);
+    }
+  };
+  for_each_range(executor_, lanes_, move, count);
 }
 
 Source Columns::read(Slot slot) {
@@ -117,7 +130,7 @@ Source Columns::read(Slot slot) {
   if (column.stride > 0 && column.epoch != now_) {
     const std::size_t stride = padded(lanes_);
     Buffer moved = take(column.size * stride);
-    for (std::size_t e = 0; e < column.size; ++e) move_row(column, e, moved.data() + e * stride);
+    move_rows(column, column.size, std::identity(), moved.data());
     give_back(std::exchange(column.values, std::move(moved)));
     column.stride = stride;
     column.borrowed = nullptr;
@@ -132,22 +145,19 @@ Source Columns::read(Slot slot, std::span<const double> elements) {
   const std::size_t stride = column.stride > 0 ? padded(lanes_) : 0;
   double* to =
       temporaries_.emplace_back(take(elements.size() * std::max<std::size_t>(stride, 1))).data();
-  for (std::size_t k = 0; k < elements.size(); ++k) {
-    const auto element = static_cast<std::size_t>(elements[k]);
-    if (stride == 0) {
-      to[k] = column.data()[element];
-    } else {
-      move_row(column, element, to + k * stride);
-    }
-  }
+  const auto element = [&](std::size_t k) { return static_cast<std::size_t>(elements[k]); };
+  if (stride > 0) move_rows(column, elements.size(), element, to);
+  for (std::size_t k = 0; stride == 0 && k < elements.size(); ++k) to[k] = column.data()[element(k)];
   return {to, stride};
 }
 
 void Columns::select(std::span<const Lane> ancestors) {
   composed_.resize(ancestors.size());
-  const Lane largest = kernels_->copy_rows(composed_.data(), ancestors.data(), ancestors.size());
   if (ancestors.empty()) fail(Cause::Option, "a population needs at least one lane");
-  if (largest >= lanes_) fail(Cause::Option, "there is no lane ", largest, " among ", lanes_);
+  for_each_range(executor_, ancestors.size(), [&](std::size_t first, std::size_t count) {
+    const Lane largest = kernels_->copy_rows(&composed_[first], &ancestors[first], count);
+    if (largest >= lanes_) fail(Cause::Option, "there is no lane ", largest, " among ", lanes_);
+  });
   lanes_ = ancestors.size();
   if (epochs_[now_].users == 0) return;
 
@@ -169,7 +179,7 @@ void Columns::select(std::span<const Lane> ancestors) {
 }
 
 Columns Columns::copy(std::span<const Lane> lanes) {
-  Columns result(columns_.size(), lanes.size(), memory_limit_);
+  Columns result(columns_.size(), lanes.size(), memory_limit_, executor_);
   for (Slot slot = 0; slot < columns_.size(); ++slot) {
     const std::size_t size = columns_[slot].size;
     if (columns_[slot].data() == nullptr) continue;

@@ -22,7 +22,7 @@ struct Known {
 /// compression, so a value that waits for T selections is moved once, not T times.
 class Columns {
  public:
-  Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit);
+  Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit, Executor* executor = nullptr);
 
   std::size_t lanes() const { return lanes_; }
   const Known& known(Slot slot) const { return columns_[slot].known; }
@@ -68,11 +68,14 @@ class Columns {
   void give_back(Buffer buffer);
   void leave(EpochId id);
   std::span<const Lane> rows_in(EpochId id);
-  void move_row(const Column& column, std::size_t element, double* to);
+  /// Brings `count` elements up to date in `to`; the `k`th is `element(k)`.
+  template <class Element>
+  void move_rows(const Column& column, std::size_t count, const Element& element, double* to);
   void account() const;
 
   const ArrayKernels* kernels_ = &lane_array_kernels();
   std::size_t lanes_, memory_limit_;
+  Executor* executor_;
   std::vector<Column> columns_;
   std::vector<Buffer> temporaries_, spare_buffers_;
   std::vector<Epoch> epochs_{1};

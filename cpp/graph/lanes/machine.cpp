@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/core/executor.hpp"
 
 namespace worldfork::lanes {
 namespace {
@@ -13,6 +14,11 @@ using Kind = Instruction::Kind;
 constexpr std::size_t kFirstCacheDoubles = 3072, kSecondCacheDoubles = 65536;
 constexpr std::size_t kLargestTile = 512, kUnrolledTile = 32;
 constexpr std::size_t kMostRowsAcrossLanes = std::size_t{1} << 20;
+constexpr std::size_t kCallCost = 500, kPartCost = 5000;  // nanoseconds
+
+void keep_least(std::optional<std::size_t>& lane, std::optional<std::size_t> other) {
+  if (other && (!lane || other < lane)) lane = other;
+}
 
 bool is_pointwise(const Instruction& instruction) {
   return instruction.kind == Kind::Fused || is_elementwise(instruction.op) ||
@@ -27,12 +33,19 @@ void check_memory(std::size_t doubles, std::size_t limit) {
        " bytes: use fewer particles, return less, or raise the limit memory");
 }
 
+void Outcome::merge(const Outcome& other) {
+  keep_least(failed, other.failed);
+  keep_least(zeroed, other.zeroed);
+  pardoned += other.pardoned;
+}
+
 Machine::Machine(std::size_t memory_limit, Monitor* monitor, Isa isa)
     : elementwise_(lane_elementwise_kernels(isa)),
       arrays_(lane_array_kernels(isa)),
       noise_(lane_noise_kernels(isa)),
       memory_limit_(memory_limit),
       monitor_(monitor),
+      isa_(isa),
       weights_(kLargestTile) {}
 
 std::size_t Machine::tile_lanes() const {
@@ -74,20 +87,64 @@ void Machine::locate(std::size_t tile) {
   }
 }
 
+/// Roughly, in nanoseconds.
+std::size_t Machine::lane_cost() const {
+  return job_->code.work / 4 + 1 + job_->pool.functions.size() * kCallCost;
+}
+
 Outcome Machine::run(const Job& job) {
   job_ = &job;
   const std::size_t lanes = job.log_weight.size();
   const std::size_t tile = std::min(tile_lanes(), padded(lanes));
+  const std::size_t workers =
+      monitor_ == nullptr ? 1 : workers_for(monitor_->executor, lanes * lane_cost());
+  if (workers > 1 && std::ranges::all_of(job.pool.functions, &Function::concurrent)) {
+    const std::size_t each = (lanes / workers / kUnrolledTile / 2 + 1) * kUnrolledTile;
+    share(workers, std::min(tile, each));
+  } else {
+    begin(job, tile);
+    run_tiles(0, lanes, tile);
+  }
+  return outcome_;
+}
+
+void Machine::begin(const Job& job, std::size_t tile) {
+  job_ = &job;
+  outcome_ = {};
   locate(tile);
   for (const Instruction& instruction : job.code.prelude) within_lane(instruction);
+}
+
+void Machine::run_tiles(std::size_t first, std::size_t end, std::size_t tile) {
   Outcome outcome;
-  for (first_ = 0; first_ < lanes && (job.pardoning || !outcome.failed); first_ += tile) {
-    count_ = std::min(tile, lanes - first_);
+  for (first_ = first; first_ < end && (job_->pardoning || !outcome.failed); first_ += tile) {
+    count_ = std::min(tile, end - first_);
     width_ = tile == 1 ? 1 : padded(count_);
     run_tile(outcome);
-    if (monitor_ != nullptr) monitor_->poll(job.code.work * width_ / 2 + 100);
+    if (monitor_ != nullptr) monitor_->poll(job_->code.work * width_ / 2 + 100);
   }
-  return outcome;
+  outcome_.merge(outcome);
+}
+
+/// A lane's noise and rounding do not depend on its tile, so neither do they on its thread.
+void Machine::share(std::size_t workers, std::size_t tile) {
+  const Job& job = *job_;
+  const std::size_t lanes = job.log_weight.size();
+  const std::size_t size = (kPartCost / (tile * lane_cost()) + 1) * tile;
+  const std::size_t parts = (lanes + size - 1) / size;
+  workers = std::min({workers, parts, memory_limit_ / sizeof(double) / (job.code.rows * tile + job.code.scratch + 1) + 1});
+  while (helpers_.size() + 1 < workers) helpers_.emplace_back(memory_limit_, nullptr, isa_);
+  for (Machine& helper : helpers_) helper.job_ = nullptr;
+  job_ = nullptr;
+  for_each_part(monitor_->executor, workers, parts, [&](std::size_t part, std::size_t worker) {
+    Machine& machine = worker == 0 ? *this : helpers_[worker - 1];
+    if (machine.job_ == nullptr) machine.begin(job, tile);
+    machine.run_tiles(part * size, std::min(lanes, (part + 1) * size), tile);
+  });
+  if (job_ == nullptr) outcome_ = {};
+  for (const Machine& helper : helpers_) {
+    if (helper.job_ != nullptr) outcome_.merge(helper.outcome_);
+  }
 }
 
 void Machine::run_tile(Outcome& outcome) {

@@ -45,16 +45,24 @@ struct Outcome {
   std::optional<std::size_t> failed;
   std::optional<std::size_t> zeroed;  ///< A lane whose log weight became -inf.
   std::size_t pardoned = 0;           ///< If any lane is, the job goes on to its end.
+
+  /// Takes in that of other lanes.
+  void merge(const Outcome& other);
 };
 
-/// It holds scratch memory, and serves one thread.
-class Machine {
+/// It holds scratch memory, and serves one thread. It shares a large job's tiles with the threads of
+/// its monitor's executor, each of which has a machine of its own.
+class alignas(64) Machine {
  public:
   Machine(std::size_t memory_limit, Monitor* monitor, Isa isa = active_isa());
   Outcome run(const Job& job);
 
  private:
   std::size_t tile_lanes() const;
+  std::size_t lane_cost() const;
+  void begin(const Job& job, std::size_t tile);
+  void run_tiles(std::size_t first, std::size_t end, std::size_t tile);
+  void share(std::size_t workers, std::size_t tile);
   void locate(std::size_t tile);
   void run_tile(Outcome& outcome);
   void judge(const double* before, const double* after, Outcome& outcome) const;
@@ -74,8 +82,11 @@ class Machine {
   const NoiseKernels& noise_;
   std::size_t memory_limit_;
   Monitor* monitor_;
+  Isa isa_;
+  std::vector<Machine> helpers_;
 
   const Job* job_ = nullptr;
+  Outcome outcome_;
   std::size_t first_ = 0, count_ = 0;  // the tile's lanes
   std::size_t width_ = 0;              // `count_` with its padding, or one
   std::vector<const double*> at_;      // by place

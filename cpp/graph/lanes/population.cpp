@@ -219,7 +219,7 @@ class LanePopulation final : public Population {
                          launch_.watch(sites[i].address, kind);
     }
     plan_ = plans_->plan(needs);
-    cohorts_.push_back({0, Columns(plan_->schedule().slots(), size(), launch_.limits.memory), {}});
+    cohorts_.push_back({0, Columns(plan_->schedule().slots(), size(), launch_.limits.memory, launch_.executor()), {}});
   }
 
   /// Divides each cohort that has both chosen lanes and others.

@@ -92,7 +92,7 @@ void Stepper::load(std::span<const Array> item) {
   const Schedule& schedule = plan_->schedule();
   if (std::exchange(free_slots_, 0) <= schedule.slots()) {
     cohort_.emplace(
-        Cohort{0, Columns(schedule.slots() + 1, launch_.size, launch_.limits.memory), {}});
+        Cohort{0, Columns(schedule.slots() + 1, launch_.size, launch_.limits.memory, launch_.executor()), {}});
   }
   cohort_->stage = 0;
   for (bool loaded = false; !loaded;) {

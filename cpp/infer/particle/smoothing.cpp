@@ -26,7 +26,7 @@ Posterior smooth(const Model& model, const SmcOptions& options) {
     fail(Cause::Option, "smooth needs the particles as they were drawn, so it cannot follow moves");
   const Key key = Key::from_seed(options.seed);
   Chance chance(key.split(1));
-  Monitor monitor(options.progress);
+  ThreadedMonitor monitor(options);
   const SmcOptions filter = for_stages("smooth", options);
   Sweep sweep(model, filter, key.split(0), monitor, Sweep::Purpose::Stages);
   std::deque<Snapshot> snapshots;

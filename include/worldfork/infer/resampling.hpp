@@ -15,6 +15,9 @@ enum class Resampling { Systematic, Stratified, Multinomial, Residual };
 /// Draws ancestors, in increasing order, never one of zero weight. It reuses its memory.
 class Resampler {
  public:
+  /// The ancestors are the same with any executor or none.
+  explicit Resampler(Executor* executor = nullptr) : executor_(executor) {}
+
   /// `weights` sum to `total`, which is positive. The result lasts until the next call.
   std::span<const Lane> operator()(Resampling scheme, std::span<const double> weights, double total,
                                    std::size_t offspring, Rng& rng);
@@ -30,7 +33,10 @@ class Resampler {
   void count_residual(std::span<const double> weights, double total, std::size_t offspring,
                       Rng& rng);
   std::span<const Lane> ancestors(std::span<const double> weights, std::size_t offspring);
+  void spell_out(std::size_t first, std::size_t end, Lane start);
 
+  Executor* executor_;
+  std::vector<std::uint64_t> reached_;  // by block of lanes: the shares before it
   std::vector<Lane> ends_;  // by lane: its offspring and those of the lanes before it
   std::vector<Lane> ancestors_;
   std::vector<double> points_;

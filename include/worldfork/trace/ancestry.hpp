@@ -46,7 +46,7 @@ class Ancestry final : public Sink {
                            DType dtype) override;
   void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override;
   /// As `Population::select`. Prunes from time to time, at constant amortised cost a value.
-  void select(std::span<const Lane> ancestors);
+  void select(std::span<const Lane> ancestors, Executor* executor = nullptr);
   /// From now on every `select` starts a generation, even if the last holds no value.
   void keep_empty_generations() { merges_ = false; }
   /// Prunes, and frees the memory that was held for further steps.

@@ -58,6 +58,8 @@ struct Launch {
   bool returns = true;
   Limits limits;
   Monitor* monitor = nullptr;
+
+  Executor* executor() const { return monitor != nullptr ? monitor->executor : nullptr; }
 };
 
 /// One call of `advance`. Each non-empty span has an entry for each lane, which is added to.
