@@ -89,7 +89,7 @@ void Machine::locate(std::size_t tile) {
 
 /// Roughly, in nanoseconds.
 std::size_t Machine::lane_cost() const {
-  return job_->code.work / 4 + 1 + job_->pool.functions.size() * kCallCost;
+  return std::max<std::size_t>(job_->code.work / 6, 1) + job_->pool.functions.size() * kCallCost;
 }
 
 Outcome Machine::run(const Job& job) {
@@ -132,7 +132,9 @@ void Machine::share(std::size_t workers, std::size_t tile) {
   const std::size_t lanes = job.log_weight.size();
   const std::size_t size = (kPartCost / (tile * lane_cost()) + 1) * tile;
   const std::size_t parts = (lanes + size - 1) / size;
-  workers = std::min({workers, parts, memory_limit_ / sizeof(double) / (job.code.rows * tile + job.code.scratch + 1) + 1});
+  workers = std::min(
+      {workers, parts,
+       memory_limit_ / sizeof(double) / (job.code.rows * tile + job.code.scratch + 1) + 1});
   while (helpers_.size() + 1 < workers) helpers_.emplace_back(memory_limit_, nullptr, isa_);
   for (Machine& helper : helpers_) helper.job_ = nullptr;
   job_ = nullptr;

@@ -73,7 +73,7 @@ class ThreadPool final : public Executor {
 /// How many threads a loop of about `work` nanoseconds is worth: one if it is short, or if there is
 /// no executor.
 inline std::size_t workers_for(const Executor* executor, std::size_t work) noexcept {
-  constexpr std::size_t kLeastWorkEach = 4000;
+  constexpr std::size_t kLeastWorkEach = 16'000;
   if (executor == nullptr || work < 2 * kLeastWorkEach) return 1;
   const std::size_t worth = work / kLeastWorkEach, most = executor->concurrency();
   return worth < most ? worth : most;
