@@ -137,6 +137,11 @@ Site as_datum(const Site& site, const Given& given) {
 Expr visit_sample(Run& run, const Site& site, const Given& given) {
   Visitor visitor(run, site);
   Site datum = as_datum(site, given);
+  if (datum.law.family() != site.law.family()) {
+    fail(Cause::Data, describe(site.address, site.location),
+         ": the value lacks some entries of an "
+         "event; give all of them, or make the site an observation");
+  }
   const bool scored = given.how == How::Condition;
   const Expr value = datum.value.as(site.law.dtype());
   if (datum.missing == 0) return visitor.last(scored ? datum : visitor.record(value), value);

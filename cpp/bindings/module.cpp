@@ -35,4 +35,5 @@ NB_MODULE(_core, m) {
   bind_particle_mcmc(m);
   bind_hamiltonian(m);
   bind_block(m);
+  bind_predict(m);
 }

@@ -82,6 +82,20 @@ void bind_posterior(nb::module_& m) {
                  whole ? values : where(present, values, 0).array().as(values.dtype());
              return nb::make_tuple(from_array(filled), from_array(present));
            })
+      .def("addresses",
+           [](const Draws& self, nb::handle name) {
+             nb::list addresses;
+             for (const Address& address : self.addresses(to_address(name))) {
+               addresses.append(address.empty() ? nb::none() : from_address(address));
+             }
+             return addresses;
+           })
+      .def("shape", [](const Draws& self,
+                       nb::handle name) { return from_shape(self.shape(to_address(name))); })
+      .def("site_shape",
+           [](const Draws& self, nb::handle name) {
+             return from_shape(self.site_shape(to_address(name)));
+           })
       .def("quantiles", [](const Draws& self, nb::handle name, nb::handle levels) {
         return from_array(self.quantiles(to_address(name), to_vector(levels)));
       });

@@ -58,6 +58,8 @@ Shape Law::event_shape() const { return family_->event_shape(*this); }
 DType Law::dtype() const { return family_->dtype(*this); }
 Support Law::support() const { return family_->support(*this); }
 bool Law::is_proper() const { return family_->is_proper(*this); }
+Law Law::marginal() const { return family_->marginal(*this); }
+
 Law Law::guide() const { return family_->guide(*this); }
 Expr Law::valid() const { return family_->valid(*this); }
 std::string_view Law::requirement() const { return family_->requirement(); }
@@ -137,6 +139,8 @@ DType Family::dtype(const Law&) const { return DType::Real; }
 bool Family::is_proper(const Law& law) const {
   return std::ranges::all_of(law.parts(), &Law::is_proper);
 }
+Law Family::marginal(const Law&) const { return {}; }
+
 Law Family::guide(const Law&) const { return {}; }
 Law Family::with_length(const Law&, std::int64_t) const { return {}; }
 Expr Family::mean(const Law&) const { refuse("mean"); }

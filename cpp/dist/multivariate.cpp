@@ -91,7 +91,8 @@ class MultinomialFamily final : public ArrayFamily {
   }
 };
 
-template <bool kFactored>
+/// With `kGaps`, a value may have NaN entries.
+template <bool kFactored, bool kGaps = false>
 class MultivariateNormalFamily final : public ArrayFamily {
  public:
   MultivariateNormalFamily()
@@ -112,11 +113,19 @@ class MultivariateNormalFamily final : public ArrayFamily {
     return all(is_finite(loc(law)), -1) &&
            (kFactored ? is_factor(matrix) : contains({Kind::PositiveDefinite}, matrix, 2));
   }
+  Law marginal(const Law& law) const override {
+    return {family_of<MultivariateNormalFamily<kFactored, true>>(), law.parameters()};
+  }
+  /// A missing entry becomes an independent standard normal at zero, less its constant.
   Expr log_prob(const Law& law, const Expr& x) const override {
-    const Expr lower = factor(law);
-    const Expr z = on_vectors(solve_lower, lower, x - loc(law));
-    const double constant = static_cast<double>(lower.shape()[-1]) * kLogSqrt2Pi;
-    return -0.5 * sum(z * z, -1) - (log_determinant(lower) + constant);
+    if constexpr (!kGaps) return centred(factor(law), x - loc(law), event_shape(law)[0]);
+    const Expr there = x == x;  // NOLINT(misc-redundant-expression): NaN differs from itself
+    const Expr& matrix = parameter(law, 1);
+    const Expr cov = where(unsqueeze(there) && transpose(unsqueeze(there)),
+                           kFactored ? matmul(matrix, transpose(matrix)) : matrix,
+                           diagonal_offsets(x.shape()[-1]) == 0);
+    return centred(cholesky(cov), where(there, where(there, x, 0.0) - loc(law), 0.0),
+                   sum(there, -1));
   }
   Expr draw(const Law& law, const Noise& noise) const override {
     const Expr z = noise.shaped(noise.shape() + event_shape(law)).normal();
@@ -129,6 +138,11 @@ class MultivariateNormalFamily final : public ArrayFamily {
   }
 
  private:
+  static Expr centred(const Expr& lower, const Expr& residual, const Expr& entries) {
+    const Expr z = on_vectors(solve_lower, lower, residual);
+    return -0.5 * sum(z * z, -1) - (log_determinant(lower) + entries * kLogSqrt2Pi);
+  }
+
   /// `operation(matrix, v)` for each vector v. One matrix takes them all as its columns.
   static Expr on_vectors(Expr (*operation)(const Expr&, const Expr&), const Expr& matrix,
                          const Expr& vectors) {

@@ -15,29 +15,38 @@ class PartialColumns {
   };
 
   /// The reference lasts until the next call, and the elements as long as this object.
-  Room& add(const Site& site, std::size_t lanes) {
-    sites_.push_back(&site);
+  Room& add(const Site& site, const Shape& shape, DType dtype, std::size_t lanes) {
+    forms_.push_back({&site, shape, dtype});
     return rooms_.emplace_back(
-        Room{std::vector<double>(lanes * site.shape.size()), std::vector<double>(lanes)});
+        Room{std::vector<double>(lanes * shape.size()), std::vector<double>(lanes)});
+  }
+  Room& add(const Site& site, std::size_t lanes) {
+    return add(site, site.shape, site.value.dtype(), lanes);
   }
 
   void deliver(Sink& sink) const {
     const std::size_t lanes = rooms_.empty() ? 0 : rooms_.front().reached.size();
     for (Lane lane = 0; lane < lanes; ++lane) {
-      for (std::size_t k = 0; k < sites_.size(); ++k) {
+      for (std::size_t k = 0; k < forms_.size(); ++k) {
         if (rooms_[k].reached[lane] == 0) continue;
-        const Site& site = *sites_[k];
-        Array value = Array::uninitialised(site.shape, site.value.dtype());
+        const auto& [site, shape, dtype] = forms_[k];
+        Array value = Array::uninitialised(shape, dtype);
         for (std::size_t e = 0; double& x : value.fill_span()) {
           x = rooms_[k].values[e++ * lanes + lane];
         }
-        sink.put(lane, site.address, site.kind, value);
+        sink.put(lane, site->address, site->kind, value);
       }
     }
   }
 
  private:
-  std::vector<const Site*> sites_;
+  struct Form {
+    const Site* site;
+    Shape shape;
+    DType dtype;
+  };
+
+  std::vector<Form> forms_;
   std::vector<Room> rooms_;
 };
 

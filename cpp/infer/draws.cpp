@@ -60,20 +60,19 @@ Shape arrange(const std::vector<Index>& indices, std::vector<std::size_t>& cells
   return {std::ssize(indices)};
 }
 
-/// The element of an array that lies at `entry` of a larger one of the same rank, if any does.
-std::optional<std::size_t> element_at(const Shape& larger, const Shape& shape, std::size_t entry) {
+}  // namespace
+
+std::optional<std::size_t> element_at(const Shape& other, const Shape& shape, std::size_t entry) {
   std::size_t element = 0, stride = 1;
   for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-    const auto index = static_cast<std::int64_t>(entry % larger[axis]);
+    const auto index = static_cast<std::int64_t>(entry % other[axis]);
     if (index >= shape[axis]) return std::nullopt;
     element += index * stride;
-    entry /= larger[axis];
+    entry /= other[axis];
     stride *= shape[axis];
   }
   return element;
 }
-
-}  // namespace
 
 /// How the sites of a name lie in one array.
 struct Draws::Stack {
@@ -200,6 +199,19 @@ std::vector<std::string> Draws::labels(const Address& name) const {
   }
   return result;
 }
+
+std::vector<Address> Draws::addresses(const Address& name) const {
+  const Stack layout = stack(name);
+  std::vector<Address> result(layout.grid.size());
+  for (std::size_t r = 0; r < layout.records.size(); ++r) {
+    result[layout.cells[r]] = layout.records[r]->address;
+  }
+  return result;
+}
+
+Shape Draws::shape(const Address& name) const { return stack(name).shape(); }
+
+Shape Draws::site_shape(const Address& name) const { return stack(name).site; }
 
 Draws::Values Draws::values(const Address& name) const {
   const Stack layout = stack(name);

@@ -1,6 +1,7 @@
 #include "worldfork/trace/site.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -57,6 +58,7 @@ void skip_missing(Site& site, const std::optional<Expr>& mask) {
   const Expr wanted = broadcast_to(mask && !symbolic_mask ? *mask : Expr(true), batch);
   const std::size_t width = site.law.event_shape().size();
 
+  bool marginalised = false;
   Array present = Array::uninitialised(batch, DType::Bool);
   for (std::size_t i = 0; i < present.size(); ++i) {
     const std::size_t gaps =
@@ -64,11 +66,14 @@ void skip_missing(Site& site, const std::optional<Expr>& mask) {
             ? std::ranges::count_if(site.value.array().elements().subspan(i * width, width), is_nan)
             : 0;
     const bool asked = wanted.array()[i] != 0 && !is_nan(wanted.array()[i]);
-    if (asked && gaps != 0 && gaps != width) {
-      fail(Cause::Data, "event ", i, " of ", site.law.name(), " lacks ", gaps, " of its ", width,
-           " entries; give all of them, or none to skip the event");
+    if (asked && gaps != 0 && gaps != width && !std::exchange(marginalised, true)) {
+      if (!site.law.marginal()) {
+        fail(Cause::Data, "event ", i, " of ", site.law.name(), " lacks ", gaps, " of its ", width,
+             " entries; give all of them, or none to skip the event");
+      }
+      site.law = site.law.marginal();
     }
-    present.fill_span()[i] = asked && gaps == 0 ? 1 : 0;
+    present.fill_span()[i] = asked && (gaps == 0 || gaps < width) ? 1 : 0;
     site.missing += present[i] == 0 ? 1 : 0;
   }
   if (symbolic_mask) {

@@ -35,6 +35,7 @@ from worldfork.ode import odeint
 from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
+from worldfork.prediction import log_likelihood, predict
 from worldfork.saving import load
 from worldfork.worlds._canon import spend
 
@@ -76,6 +77,7 @@ __all__ = [
     "ipmcmc",
     "kernels",
     "load",
+    "log_likelihood",
     "math",
     "mcmc",
     "memo",
@@ -89,6 +91,7 @@ __all__ = [
     "pgas",
     "pimh",
     "pmmh",
+    "predict",
     "require",
     "rng",
     "sample",

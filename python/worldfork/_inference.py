@@ -1,7 +1,7 @@
 """What every algorithm does around its own work: options, the engine, progress and delivery."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypedDict
 
 from worldfork import _core
@@ -61,6 +61,9 @@ class Inference(contextlib.ExitStack):
         self.seed = native_seed(options.get("seed"))
         threads, keep, limits = (options.get(name) for name in ("threads", "keep", "limits"))
         self.threads = None if threads is None else count("threads", threads)
+        if isinstance(keep, Iterator):
+            keep = list(keep)
+        self._kept = keep
         self.keep = None if keep is None else to_selector(keep)
         if not isinstance(limits, _core.Limits | None):
             raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
@@ -87,6 +90,6 @@ class Inference(contextlib.ExitStack):
 
     def deliver(self, native: _core.Posterior) -> Posterior:
         """The public form of a native result."""
-        posterior = deliver(native, self.prepared.unpack_returns, self.keep)
+        posterior = deliver(native, self.prepared.unpack_returns, self._kept)
         posterior.stats.update({f"spent_{name}": x for name, x in self.canon.spent().items()})
         return posterior

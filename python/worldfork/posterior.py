@@ -1,7 +1,8 @@
 """The result of every inference method."""
 
 import difflib
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
@@ -9,12 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldfork import _core, _tree
+from worldfork import _core, _export, _tree
+from worldfork._axes import Axis, Coords, Dims, check_used, entry_labels, named_axes
 from worldfork._convergence import Diagnosis, warnings_of
 from worldfork._options import Seed, count
 from worldfork._warnings import warn
 from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
-from worldfork.select import Name, is_name
+from worldfork.select import Name, Sites, is_name
 from worldfork.summary import Summary, summarise
 
 _RETURN = "return"
@@ -73,7 +75,10 @@ class Posterior:
     _log_evidence: float | None
     _filtered: _core.Filtered | None
     _draw_stats: tuple[str, ...]  # the statistics that have an entry for each draw
-    _keep: _core.Selector | None = None  # None if nothing was dropped
+    _keep: Sites = True  # the sites that would be here if any run had reached them
+    _axes: Mapping[Name, tuple[Axis, ...]] = field(default_factory=dict)
+    _data: _core.Draws | None = None  # of a prediction: what its observations were given
+    _source: bytes | None = None  # and the `_fingerprint` of its posterior
     _diagnosed: dict[Name, Diagnosis] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,7 +86,7 @@ class Posterior:
             "returns": self.returns,
             "_returns": None,
             "_diagnosed": {},
-            "_keep": None,
+            "_keep": False if isinstance(self._keep, _core.Selector) else self._keep,
         }
 
     def __len__(self) -> int:
@@ -158,9 +163,7 @@ class Posterior:
 
     def resample(self, n: int | None = None, *, seed: Seed = None) -> "Posterior":
         """`n` equally weighted draws, in random order; by default as many as there are now."""
-        rng = np.random.default_rng(seed)
-        size = len(self) if n is None else count("n", n)
-        lanes = rng.permutation(self._draws.systematic(size, rng.random()))
+        lanes = self._resampled(len(self) if n is None else count("n", n), seed)
         return replace(
             self,
             chains=0,
@@ -172,6 +175,60 @@ class Posterior:
             _returns=lambda: self._each_returned(lambda values: values[lanes]),
         )
 
+    def label(self, dims: Dims, coords: Coords | None = None) -> "Posterior":
+        """The same draws with named dimensions, which reach summaries, plots and exports.
+
+        Args:
+            dims: For each name, the names of its first axes: `{"effect": "county"}`.
+            coords: For each dimension, its labels in order: `{"county": ["Aitkin", "Anoka"]}`.
+        """
+        check_used(dims, coords or {})
+        axes = {
+            name: named_axes(self._draws, _known(self._draws, name, "keep"), names, coords or {})
+            for name, names in dims.items()
+        }
+        return replace(self, _axes={**self._axes, **axes}, _returns=lambda: self.returns)
+
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: "Posterior | None" = None,
+        posterior_predictive: "Posterior | None" = None,
+        prior: "Posterior | None" = None,
+        dims: Dims | None = None,
+        coords: Coords | None = None,
+        draws: int | None = None,
+        seed: Seed = 0,
+    ) -> Any:
+        """An `xarray.DataTree` for ArviZ 1, or an `InferenceData` for the ArviZ of Python 3.11.
+
+        ArviZ ignores weights, so weighted draws are resampled. Its ESS and R-hat then mean nothing:
+        read the attributes `ess` and `ancestors` of the posterior group instead.
+
+        Args:
+            log_likelihood: The result of `wf.log_likelihood` for this posterior.
+            posterior_predictive: That of `wf.predict`, with this posterior.
+            prior: That of `wf.predict`, with none.
+            dims: As for `label`, over all the groups.
+            coords: Likewise.
+            draws: Resample this many. By default weighted draws give at least 1,000.
+            seed: Of that resampling.
+        """
+        given = {
+            "log_likelihood": log_likelihood,
+            "posterior_predictive": posterior_predictive,
+            "prior": prior,
+        }
+        others = {name: group for name, group in given.items() if group is not None}
+        return _export.to_arviz(self, others, dims or {}, coords or {}, draws, seed)
+
+    def to_pandas(self, *, draws: int | None = None, seed: Seed = 0) -> Any:
+        """A data frame with a row for each draw and a column for each scalar.
+
+        Weighted draws are resampled, as for `to_arviz`.
+        """
+        return _export.to_pandas(self, draws, seed)
+
     def summary(self, names: Sequence[Name] | Name | None = None) -> Summary:
         """Means, standard deviations and quantiles of these names, by default of all.
 
@@ -181,16 +238,37 @@ class Posterior:
         chosen: Any = self.names if names is None else [names] if is_name(names) else names
         chosen = [_known(self._draws, name, "keep") for name in chosen]
         blocks = [
-            summarise(self._draws, name, self._diagnosis(name) if self.chains else None)
+            summarise(self._draws, name, self._diagnosis(name) if self._mixes else None, self._labels(name))
             for name in chosen
         ]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
-            diagnosis = Diagnosis(self.returns, self.chains) if self.chains else None
+            diagnosis = Diagnosis(self.returns, self.chains) if self._mixes else None
             blocks.append(summarise(self._returned(self.returns), _RETURN, diagnosis))
         return Summary(self._heading(), blocks, self._warnings_about(chosen))
 
     def __repr__(self) -> str:
         return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @property
+    def _mixes(self) -> bool:
+        """Whether R-hat and ESS say anything: a prediction only repeats those of its fit."""
+        return self.chains > 0 and self._data is None
+
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        """Tells these draws from others, and from the same in another order."""
+        firsts = [np.ma.filled(self[name], 0).reshape(len(self), -1)[:, :1] for name in self.names[:1]]
+        return hashlib.sha256(np.column_stack([self.weights > 0, *firsts]).tobytes()).digest()
+
+    def _labels(self, name: Name) -> list[str]:
+        return entry_labels(self._draws, name, self._axes.get(name))
+
+    def _resampled(self, size: int, seed: Seed) -> NDArray[np.intp]:
+        rng = np.random.default_rng(seed)
+        return rng.permutation(self._draws.systematic(size, rng.random()))
 
     def _diagnosis(self, name: Name) -> Diagnosis:
         if name not in self._diagnosed:
@@ -198,9 +276,9 @@ class Posterior:
         return self._diagnosed[name]
 
     def _warnings_about(self, names: Sequence[Name]) -> tuple[str, ...]:
-        if not self.chains:
+        if not self._mixes:
             return self._warnings
-        rows = [(self._draws.labels(name), self._diagnosis(name)) for name in names]
+        rows = [(self._labels(name), self._diagnosis(name)) for name in names]
         return (*self._warnings, *warnings_of(rows, self.chains))
 
     def _heading(self) -> list[str]:
@@ -247,7 +325,7 @@ class Posterior:
 def deliver(
     native: _core.Posterior,
     unpack: Callable[[_core.Returns, int], Any],
-    keep: _core.Selector | None = None,
+    keep: Sites | None = None,
 ) -> Posterior:
     """The public form of a native result, whose warnings are issued at the algorithm's caller."""
     for message in native.warnings:
@@ -264,5 +342,5 @@ def deliver(
         _returns=lambda: unpack(native.returns, len(native.draws)),
         _log_evidence=native.evidence_estimate,
         _filtered=native.filtered,
-        _keep=keep,
+        _keep=True if keep is None else keep,
     )

@@ -1,5 +1,6 @@
 """The table of a posterior's summaries."""
 
+import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +42,7 @@ class Block:
         return moments | (self.diagnosis.at(self.entries[rows]) if self.diagnosis else {})
 
 
-def summarise(draws: _core.Draws, name: Name, diagnosis: Diagnosis | None = None) -> Block:
+def summarise(draws: _core.Draws, name: Name, diagnosis: Diagnosis | None = None, labels: list[str] | None = None) -> Block:
     """A row for each entry of a name."""
     quantiles: Any = draws.quantiles(name, list(_LEVELS.values()))
     columns = {
@@ -49,7 +50,7 @@ def summarise(draws: _core.Draws, name: Name, diagnosis: Diagnosis | None = None
         "sd": draws.sd(name),
         **dict(zip(_LEVELS, quantiles, strict=True)),
     }
-    labels = draws.labels(name)
+    labels = labels or draws.labels(name)
     filled = np.array([bool(label) for label in labels], bool)
     return Block(
         [label for label in labels if label],
@@ -89,19 +90,45 @@ class Summary:
             raise UnknownSiteError(f"the summary has no row or column {key!r}")
         return self.columns[key]
 
+    def to_pandas(self) -> Any:
+        """The whole table as a data frame."""
+        import pandas as pd
+
+        return pd.DataFrame(self.columns, self.labels)
+
     def to_string(self, *, full: bool = False) -> str:
         """The heading, the table and any warnings."""
+        table, notes = self._shown(full)
+        return "\n".join([*self._heading, *_aligned(table), *notes])
+
+    def _shown(self, full: bool) -> tuple[list[list[str]], list[str]]:
+        """The cells of the table, and the lines below it."""
         blocks = self._blocks if full else self._blocks[:_MOST_NAMES]
         table = [["", *blocks[0].columns([])]] if blocks else []
         for block in blocks:
             table += _rows(block, full)
-        lines = [*self._heading, *_aligned(table)]
-        if len(blocks) < len(self._blocks):
-            lines.append(f"... and {len(self._blocks) - len(blocks)} more names")
-        return "\n".join([*lines, *(f"warning: {note}" for note in self._notes)])
+        hidden = len(self._blocks) - len(blocks)
+        notes = [f"... and {hidden} more names"] if hidden else []
+        return table, [*notes, *(f"warning: {note}" for note in self._notes)]
+
+    def _repr_html_(self) -> str:
+        table, notes = self._shown(full=False)
+        rows = [
+            _tags("th", row[:1]) + _tags("td" if i else "th", row[1:]) for i, row in enumerate(table)
+        ]
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        # Those classes keep a notebook from reading a name with dollar signs as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{_tags("p", self._heading)}'
+            f"<table>{body}</table>{_tags('p', notes)}</div>"
+        )
 
     def __repr__(self) -> str:
         return self.to_string()
+
+
+def _tags(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
 def _rows(block: Block, full: bool) -> list[list[str]]:

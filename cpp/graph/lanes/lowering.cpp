@@ -79,6 +79,7 @@ class Lowering {
         pinned = input({}, {});
       }
     }
+    if (rule.action == Action::Predict) site.present.reset();
     const bool scored = directive == nullptr || rule.action != Action::Intervene;
     if (scored) effect(Effect::Kind::Require, parameters_valid(site));
     const Decision decision =
@@ -93,7 +94,7 @@ class Lowering {
       result_.log_weights.push_back(decision.log_weight);
     }
     if (probe || !watched(index)) return;
-    effect(Effect::Kind::Store, decision.value, outputs_++);
+    effect(Effect::Kind::Store, decision.shown(), outputs_++);
     if (recorded.reached) effect(Effect::Kind::Store, substitution_(*recorded.reached), outputs_++);
   }
 

@@ -215,11 +215,14 @@ class LanePopulation final : public Population {
                 launch_.returns};
     for (std::size_t i = 0; i < sites.size() && !launch_.watch.is_none(); ++i) {
       const SiteKind kind = sites[i].kind;
-      needs.watched[i] = (kind == SiteKind::Sample || kind == SiteKind::Deterministic) &&
-                         launch_.watch(sites[i].address, kind);
+      needs.watched[i] =
+          is_watchable(kind, launch_.observations) && launch_.watch(sites[i].address, kind);
     }
     plan_ = plans_->plan(needs);
-    cohorts_.push_back({0, Columns(plan_->schedule().slots(), size(), launch_.limits.memory, launch_.executor()), {}});
+    cohorts_.push_back(
+        {0,
+         Columns(plan_->schedule().slots(), size(), launch_.limits.memory, launch_.executor()),
+         {}});
   }
 
   /// Divides each cohort that has both chosen lanes and others.

@@ -121,19 +121,24 @@ void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& col
     outputs_.push_back(
         columns.write(stage.writes[i].slot, code.places[code.outputs[i]].size, routine.writes[i]));
   }
+  auto directive = situation_.directives.begin();
   for (std::size_t i = 0; i < stage.sites.size(); ++i) {
     if (!plan.needs().watched[stage.first_site + i]) continue;
     const Site& site = stage.sites[i];
+    while (directive != situation_.directives.end() && directive->site < i) ++directive;
+    const bool terms = directive != situation_.directives.end() && directive->site == i &&
+                       directive->action == Action::Score;
+    const Shape shape = terms ? site.batch_shape() : site.shape;
+    const DType dtype = terms ? DType::Real : site.law ? site.law.dtype() : site.value.dtype();
     if (site.reached) {
-      auto& [values, reached] = partial_.add(site, columns.lanes());
+      auto& [values, reached] = partial_.add(site, shape, dtype, columns.lanes());
       outputs_.push_back({values.data(), columns.lanes()});
       outputs_.push_back({reached.data(), columns.lanes()});
       continue;
     }
     Target& target = outputs_.emplace_back();
     if (sink == nullptr) continue;
-    const DType dtype = site.law ? site.law.dtype() : site.value.dtype();
-    target = {sink->column(site.address, site.kind, site.shape, dtype).data(), columns.lanes()};
+    target = {sink->column(site.address, site.kind, shape, dtype).data(), columns.lanes()};
   }
 }
 

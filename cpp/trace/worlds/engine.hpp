@@ -105,6 +105,8 @@ class Engine final : public Shortcut {
   bool busy() const { return run_ != nullptr; }
   /// Numbers an address that may not have been reached yet.
   Place& place(const Address& address, SiteKind kind = SiteKind::Sample);
+  /// Lets the watched sites include observations.
+  void watch_observations() { observations_ = true; }
   Collector& collector() { return collector_; }
   Monitor& monitor() { return monitor_; }
   const Limits& limits() const { return limits_; }
@@ -203,6 +205,7 @@ class Engine final : public Shortcut {
   std::shared_ptr<Canon> canon_;
   Budget* budget_;
   Selector watch_;
+  bool observations_ = false;
   Limits limits_;
   Monitor own_monitor_;
   Monitor& monitor_;

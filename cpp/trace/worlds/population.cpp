@@ -282,6 +282,7 @@ class WorldsModel final : public Model {
 
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     auto engine = std::make_shared<Engine>(program_, launch.watch, launch.limits, launch.monitor);
+    if (launch.observations) engine->watch_observations();
     if (!launch.movable.is_none()) return movable_runs(std::move(engine), launch);
     auto runs = std::make_unique<Runs>(std::move(engine), launch.key);
     runs->launch(launch);

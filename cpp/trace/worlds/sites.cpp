@@ -77,8 +77,7 @@ Place& Engine::place_of(std::uint64_t fingerprint, SiteKind kind, const Address&
   }
   place->kind = kind;
   place->ticket = 0;
-  place->watched =
-      (kind == SiteKind::Sample || kind == SiteKind::Deterministic) && watch_(place->address, kind);
+  place->watched = is_watchable(kind, observations_) && watch_(place->address, kind);
   return *place;
 }
 
@@ -176,6 +175,11 @@ void Engine::offer(Site site) {
 Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
   const Policy* policy = mode_.policy;
   if (rule == nullptr && policy != nullptr) rule = policy->rule_for(site.address, site.kind);
+  if (rule != nullptr && rule->action == Action::Predict && site.present) {
+    Site whole = site;
+    whole.present.reset();
+    return choose(whole, rule, drawn);
+  }
   if (rule == nullptr || rule->action != Action::Intervene) check_parameters(site);
   const double temperature = policy != nullptr ? policy->temperature : 1;
   Rng rng(cursor_->site_key());
@@ -243,7 +247,7 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
   if (mode_.traced) state.trace.add(entry_of(site, decision, drawn), site.barrier);
   if (place.watched && mode_.collecting) {
     check_collector(place);
-    collector_.add(place, lane_, decision.value.array());
+    collector_.add(place, lane_, decision.shown().array());
   }
   if (director != nullptr) {
     director->decided(site, decision);

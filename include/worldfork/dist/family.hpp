@@ -32,6 +32,8 @@ class Family {
   virtual Law guide(const Law& law) const;
   /// The law with events of this length, if it was waiting for one. By default, the empty law.
   virtual Law with_length(const Law& law, std::int64_t length) const;
+  /// By default, the empty law.
+  virtual Law marginal(const Law& law) const;
 
   virtual Expr valid(const Law& law) const = 0;
   virtual Expr log_prob(const Law& law, const Expr& value) const = 0;

@@ -66,6 +66,8 @@ class Law {
   Law guide() const;
   /// Lets a law whose events have no length yet, such as `Ordered`, take the last axis of `batch`.
   void take_length(Shape& batch);
+  /// The same law, whose `log_prob` integrates over the NaN entries of an event; usually empty.
+  Law marginal() const;
 
   /// Whether the parameters are valid, broadcastable to the batch shape.
   Expr valid() const;

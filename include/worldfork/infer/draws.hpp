@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -9,6 +10,9 @@
 #include "worldfork/trace/ancestry.hpp"
 
 namespace worldfork {
+
+/// The element of an array of `shape` that lies at `entry` of one of the same rank, if any does.
+std::optional<std::size_t> element_at(const Shape& other, const Shape& shape, std::size_t entry);
 
 /// Weighted runs, read by name. Paths stay in their tree, so a summary costs the size of the tree,
 /// and only `values` spells out every run.
@@ -34,6 +38,13 @@ class Draws {
   bool contains(const Address& name) const;
   /// For each entry of a name's stack, a label such as `x[3]`; empty where no site fills it.
   std::vector<std::string> labels(const Address& name) const;
+
+  /// Of one run's entry in `values`.
+  Shape shape(const Address& name) const;
+  /// The site in each cell of a name's stack; empty where there is none.
+  std::vector<Address> addresses(const Address& name) const;
+  /// The last axes of a name's stack, which are wide enough for each of its sites.
+  Shape site_shape(const Address& name) const;
 
   struct Values {
     Array values;   ///< Runs first; NaN where a run lacks the entry.

@@ -13,14 +13,22 @@
 
 namespace worldfork {
 
-/// In order of precedence. Observations and factors heed only the first two.
+/// In order of precedence. Observations and factors heed only the first three.
 enum class Action : std::uint8_t {
   Intervene,  ///< Take the given value, with density one.
   Predict,    ///< At an observation, draw afresh and add no weight.
+  Score,      ///< As `Fill` at a sample. Add no weight, and show sinks each event's log density.
+  /// Take the given entries that are not NaN, draw the others, and add nothing. Given a stack of
+  /// the value and of its log densities under another law, also draw the events whose density
+  /// differs.
+  Fill,
   Constrain,  ///< Take the given value and add its log density.
-  Propose,    ///< Draw from the rule's proposal and add log p - log q, or nothing if symmetric.
-  Keep,       ///< Take the given old value, rescored, and add nothing.
-  Initial,    ///< Take the given value as a chain's start, and add nothing.
+  /// Take the value whose unconstrained coordinates lead the given array, of the site's shape, and
+  /// add its log density and log Jacobian.
+  Transform,
+  Propose,  ///< Draw from the rule's proposal and add log p - log q, or nothing if symmetric.
+  Keep,     ///< Take the given old value, rescored, and add nothing.
+  Initial,  ///< Take the given value as a chain's start, and add nothing.
 };
 
 struct Rule {
@@ -71,7 +79,8 @@ struct Policy {
   /// If not null, a `Numerical` error at a site takes only that run's weight, and is counted here.
   Pardons* pardons = nullptr;
   /// `witness` hears each of these sites before it is decided. A site with concrete values is heard
-  /// once for each lane, lane after lane; a recorded one is heard once, as lane 0.
+  /// once for each lane, lane after lane; a recorded one is heard once, as lane 0. It may set the
+  /// rules for the site that it hears.
   Selector witnessed;
   std::function<void(const Site&, std::size_t lane)> witness;
   const Pins* pins = nullptr;
@@ -98,6 +107,10 @@ struct Decision {
   Expr log_proposal = 0.0;    ///< Of a value that was drawn.
   Expr log_weight = 0.0;      ///< What the site adds to the run's importance weight.
   Flags flags;
+  std::optional<Expr> terms;  ///< Under `Score`, of the site's batch shape; NaN where not scored.
+
+  /// What a sink is given.
+  const Expr& shown() const { return terms ? *terms : value; }
 };
 
 /// Applies `rule`, which may be null. `given` is this run's share of the rule's value. Without

@@ -46,6 +46,8 @@ struct Launch {
   Key key;
   /// The samples and deterministic sites whose values go to `Step::sink`.
   Selector watch;
+  /// Whether `watch` takes observations too.
+  bool observations = false;
   /// Whether `Step` will ask for the prior, likelihood and proposal terms.
   bool densities = false;
   /// Run the code before the first site once, for all lanes. Wrong if that code is random.
@@ -61,6 +63,11 @@ struct Launch {
 
   Executor* executor() const { return monitor != nullptr ? monitor->executor : nullptr; }
 };
+
+/// Whether a sink can be given sites of this kind.
+inline bool is_watchable(SiteKind kind, bool observations) {
+  return kind == SiteKind::Observe ? observations : kind != SiteKind::Factor;
+}
 
 /// One call of `advance`. Each non-empty span has an entry for each lane, which is added to.
 struct Step {
