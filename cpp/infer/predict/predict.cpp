@@ -124,7 +124,12 @@ class Rerun {
     event = site.law.event_shape().size();
     if (redrawn || found == known_.end()) {
       if (!redrawn) check_new(site);
-      return rule = {.where = all_, .action = action, .value = Array::full(shape, kNaN)};
+      if (action == Action::Fill) return rule = {.where = all_, .action = Action::Propose};
+      const Shape all = Shape{std::ssize(weights_)} + shape;
+      return rule = {.where = all_,
+                     .action = action,
+                     .value = Array::full(all, kNaN),
+                     .per_lane = true};
     }
     used_ = true;
     rule = {
