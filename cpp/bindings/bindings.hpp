@@ -28,6 +28,7 @@ void bind_gfi(nb::module_& m);
 void bind_alteration(nb::module_& m);
 void bind_particle_mcmc(nb::module_& m);
 void bind_sites(nb::module_& m);
+void bind_outside(nb::module_& m);
 void bind_program(nb::module_& m);
 void bind_copier(nb::module_& m);
 void bind_frame_support(nb::module_& m);

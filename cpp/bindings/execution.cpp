@@ -6,6 +6,7 @@
 #include "bindings/generator.hpp"
 #include "bindings/likeness.hpp"
 #include "bindings/tap.hpp"
+#include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -44,6 +45,8 @@ Inference::Inference(nb::object model, nb::tuple args, Runtime& runtime, std::si
   nb::object python =
       nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
   if (python.is_none()) return;
+  auto* engine = dynamic_cast<worlds::Engine*>(&runtime);
+  if (engine != nullptr && nb::cast<bool>(python.attr("runs_once"))) engine->forbid_replay();
   plan.emplace(std::move(python), runtime);
   framed_args = nb::make_tuple(0, this->model) + this->args;
 }
@@ -137,10 +140,24 @@ Expr Execution::visit(Site site) {
 
 nb::object Execution::effect(nb::handle action, const Location& location) {
   at_site_ = false;
-  const std::any result = ask_engine("wf.effect", location, [&] {
+  const std::any result = ask_engine(kEffect, location, [&] {
     return inference_.runtime.effect([action] { return std::any(action()); }, location);
   });
   return result.has_value() ? std::any_cast<nb::object>(result) : nb::object();
+}
+
+nb::object Execution::open_batches() const {
+  const auto* engine = dynamic_cast<const worlds::Engine*>(&runtime());
+  if (engine == nullptr || !engine->can_wait() || stopped()) return nb::none();
+  return inference_.batches;
+}
+
+void Execution::wait_for_others() {
+  ask_engine(kEffect, {}, [&] {
+    dynamic_cast<worlds::Engine&>(runtime()).wait_for_others();
+    return true;
+  });
+  busy_with = kEffect;
 }
 
 std::size_t Execution::next_key(std::size_t next, std::size_t keys) {

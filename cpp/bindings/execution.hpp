@@ -34,6 +34,7 @@ struct Inference {
   std::size_t fibers = 0;
   std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
   nb::object framed_args;
+  nb::dict batches;  ///< The calls that waiting runs have gathered.
   std::string obstacle;      ///< The first reason why a run could not be copied.
   bool has_streams = false;  ///< Whether a run has been seen to hold a generator.
   /// The first error of a run that was being abandoned. The next resume throws it.
@@ -65,6 +66,13 @@ class Execution final : public Run {
   nb::object rng() override;
   nb::object raise_abandoned() override;
 
+  /// From inside an effect: the inference's open batches, or None if the run cannot wait for one.
+  nb::object open_batches() const;
+  /// As `Engine::wait_for_others`. The run may have been stopped meanwhile.
+  void wait_for_others();
+  /// Whether a replay would account for random words that were read now.
+  bool may_draw() const { return busy_with == nullptr || busy_with == kEffect; }
+
   /// Runs the model until it is suspended or ends.
   void take_turn();
   /// Called by the engine, from a site or an effect.
@@ -86,6 +94,8 @@ class Execution final : public Run {
   std::optional<std::vector<Stream>> streams;
 
  private:
+  static constexpr const char* kEffect = "wf.effect";
+
   void body() noexcept;
   /// The context variables that the run has set, with their values; or null.
   nb::object changed_variables() const;

@@ -19,6 +19,7 @@ NB_MODULE(_core, m) {
   bind_odeint(m);
   bind_posterior(m);
   bind_sites(m);
+  bind_outside(m);
   bind_program(m);
   bind_copier(m);
   bind_frame_support(m);

@@ -1,6 +1,7 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import dist, gfi, kernels, math, savepoint, select, worlds
+from worldfork import aio, dist, gfi, kernels, math, savepoint, select, worlds
+from worldfork._batched import batched
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
 from worldfork._live.turn import feed, stream
@@ -37,6 +38,7 @@ from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
 from worldfork.prediction import log_likelihood, predict
 from worldfork.saving import load
+from worldfork.steering import steer
 from worldfork.worlds._canon import spend
 
 __all__ = [
@@ -59,6 +61,8 @@ __all__ = [
     "UnknownSiteError",
     "UnsupportedError",
     "ZeroWeightError",
+    "aio",
+    "batched",
     "compile",
     "condition",
     "deterministic",
@@ -104,6 +108,7 @@ __all__ = [
     "smc",
     "smc2",
     "spend",
+    "steer",
     "stream",
     "worlds",
 ]

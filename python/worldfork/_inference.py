@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypedDict
 
 from worldfork import _core
+from worldfork._awaiting import cancellable
 from worldfork._options import Engine, Seed, count, native_seed
 from worldfork._progress import Callback, Progress, ProgressBar
 from worldfork.compiler import Prepared, prepare
@@ -73,7 +74,7 @@ class Inference(contextlib.ExitStack):
 
     def __enter__(self) -> Self:
         self.enter_context(self.canon.opened())
-        self.progress = self.enter_context(self._bar)
+        self.progress = cancellable(self.enter_context(self._bar))
         return self
 
     def configure(self, native: object) -> None:

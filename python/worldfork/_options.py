@@ -6,6 +6,7 @@ from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
+from worldfork import _core
 from worldfork.errors import OptionError
 
 Engine: TypeAlias = Literal["auto", "graph", "worlds"]
@@ -40,9 +41,12 @@ def choice(option: str, value: str, members: type[_Member]) -> _Member:
 
 
 def native_seed(seed: Seed) -> int | None:
-    """A 64-bit seed. A small integer is its own, as it is in C++."""
+    """A 64-bit seed. A small integer is its own, as it is in C++.
+
+    Inside a model, None takes one from the run.
+    """
     if seed is None:
-        return None
+        return _core.inner_seed()
     if isinstance(seed, int | np.integer) and 0 <= seed < 2**64:
         return int(seed)
     try:

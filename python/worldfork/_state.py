@@ -6,12 +6,13 @@ import copy
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, NoReturn, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from worldfork import _core
+from worldfork._awaiting import completed
 from worldfork.errors import ModelError
 
 T = TypeVar("T")
@@ -70,19 +71,19 @@ def private_copy(value: T, what: str, memo: dict[int, Any] | None = None) -> T:
         ) from error
 
 
-def effect(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+def effect(fn: Callable[P, Awaitable[T] | T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Call `fn(*args, **kwargs)`, which touches the outside world, and return its result.
 
     The call is made once: each fork of the particle gets a copy of the recorded result, or the
-    recorded exception. `fn` may use no site.
+    recorded exception. `fn` may use no site. If it is async, the particle waits for it.
     """
     if not _core.in_run():
-        return fn(*args, **kwargs)
+        return completed(fn(*args, **kwargs))
 
     def attempt() -> tuple[Any, Exception | None]:
         """The result and None, or a traceback and its exception."""
         try:
-            result = fn(*args, **kwargs)
+            result = completed(fn(*args, **kwargs))
         except Exception as error:
             return error.__traceback__, error
         return private_copy(result, "the result of wf.effect"), None

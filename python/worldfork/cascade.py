@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.particles import RunOptions, run_filters
 from worldfork.posterior import Posterior
 
 
+@algorithm
 def particle_cascade(
     model: Callable[..., Any],
     /,

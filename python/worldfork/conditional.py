@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.particle_mcmc import ParticleChainOptions, run_chains
 from worldfork.particles import MoveOptions
@@ -14,6 +15,7 @@ class GibbsOptions(ParticleChainOptions, MoveOptions):
     """The options that `particle_gibbs`, `pgas` and `ipmcmc` share."""
 
 
+@algorithm
 def particle_gibbs(
     model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]
 ) -> Posterior:
@@ -36,6 +38,7 @@ def particle_gibbs(
     return run_chains(_core.particle_gibbs, model, args, options, GibbsOptions)
 
 
+@algorithm
 def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]) -> Posterior:
     """Samples `model(*args)` by particle Gibbs with ancestor sampling.
 
@@ -48,6 +51,7 @@ def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOption
     return run_chains(_core.pgas, model, args, options, GibbsOptions)
 
 
+@algorithm
 def ipmcmc(
     model: Callable[..., Any],
     /,

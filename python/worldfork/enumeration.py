@@ -8,6 +8,7 @@ from worldfork import _core
 from worldfork._frames import replay_only
 from worldfork._guard import Guard
 from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._progress import Callback
 from worldfork._reach import Reach
@@ -17,6 +18,7 @@ from worldfork.posterior import Posterior
 from worldfork.savepoint import Policy
 
 
+@algorithm
 def exact(
     model: Callable[..., Any],
     /,

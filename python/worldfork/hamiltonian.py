@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 from worldfork import _core
 from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
+from worldfork._nesting import algorithm
 from worldfork._options import choice, count
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior
@@ -21,6 +22,7 @@ class ChainOptions(CommonOptions, total=False):
     schedule: Literal["overlapping", "stan"]
 
 
+@algorithm
 def nuts(
     model: Callable[..., Any],
     /,
@@ -69,6 +71,7 @@ def nuts(
     return _run(_core.nuts, model, args, native, options)
 
 
+@algorithm
 def hmc(
     model: Callable[..., Any],
     /,

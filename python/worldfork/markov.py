@@ -6,12 +6,14 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior
 
 
+@algorithm
 def mh(
     model: Callable[..., Any], /, *args: Any, thin: int = 1, **options: Unpack[CommonOptions]
 ) -> Posterior:
@@ -43,6 +45,7 @@ def mh(
     return _run("mh", model, args, None, thin, options)
 
 
+@algorithm
 def mcmc(
     model: Callable[..., Any],
     /,

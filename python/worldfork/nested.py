@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._nesting import algorithm
 from worldfork._options import count, number
 from worldfork.particles import ResamplingOptions, RunOptions, run_filters
 from worldfork.posterior import Posterior
@@ -16,6 +17,7 @@ class Smc2Options(RunOptions, ResamplingOptions):
     """The options of the filters inside `smc2`."""
 
 
+@algorithm
 def smc2(
     model: Callable[..., Any],
     /,

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._chains import Start, starts
 from worldfork._inference import Inference
+from worldfork._nesting import algorithm
 from worldfork._options import count, number
 from worldfork.particles import ResamplingOptions, RunOptions, run_native
 from worldfork.posterior import Posterior
@@ -24,6 +25,7 @@ class MarginalOptions(ParticleChainOptions, ResamplingOptions):
     """Those of `pmmh` and `pimh`, whose filters resample as `smc` does."""
 
 
+@algorithm
 def pmmh(
     model: Callable[..., Any],
     /,
@@ -71,6 +73,7 @@ def pmmh(
     return run_chains(_core.pmmh, model, args, options, MarginalOptions, native)
 
 
+@algorithm
 def pimh(model: Callable[..., Any], /, *args: Any, **options: Unpack[MarginalOptions]) -> Posterior:
     """Samples `model(*args)` by particle independent Metropolis-Hastings.
 

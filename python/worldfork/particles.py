@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from worldfork import _core, kernels, select
 from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
 from worldfork._options import choice, count, number
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior
@@ -50,6 +51,7 @@ class _SmcOptions(ParticleOptions, ResamplingOptions, MoveOptions, total=False):
     smooth: int | None
 
 
+@algorithm
 def smc(
     model: Callable[..., Any],
     /,
@@ -104,6 +106,7 @@ def smc(
     return run_filters(_core.smc, model, args, given, _SmcOptions)
 
 
+@algorithm
 def importance(
     model: Callable[..., Any], /, *args: Any, **options: Unpack[ParticleOptions]
 ) -> Posterior:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from worldfork import _core, _export, _tree
 from worldfork._axes import Axis, Coords, Dims, check_used, entry_labels, named_axes
 from worldfork._convergence import Diagnosis, warnings_of
-from worldfork._options import Seed, count
+from worldfork._options import Seed, count, native_seed
 from worldfork._warnings import warn
 from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
 from worldfork.select import Name, Sites, is_name
@@ -267,7 +267,7 @@ class Posterior:
         return entry_labels(self._draws, name, self._axes.get(name))
 
     def _resampled(self, size: int, seed: Seed) -> NDArray[np.intp]:
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(native_seed(seed) if seed is None else seed)
         return rng.permutation(self._draws.systematic(size, rng.random()))
 
     def _diagnosis(self, name: Name) -> Diagnosis:
@@ -298,6 +298,8 @@ class Posterior:
             lines.append(f"log evidence {self._log_evidence:.4f}")
             if "log_evidence_se" in self.stats:
                 lines[-1] += f" (standard error {self.stats['log_evidence_se']:.2g})"
+        if self.stats.get("nested") == "approximate":
+            lines.append("nested inference: approximate, unless weighted by its evidence")
         if self.stats.get("missing"):
             lines.append(f"missing observations, not scored: {self.stats['missing']:,}")
         return lines

@@ -27,6 +27,29 @@ Collector::Batch& Collector::open(Place& place, const Shape& shape, DType dtype)
   return batch;
 }
 
+void Collector::sort_by_lane() {
+  struct Item {
+    Lane lane;
+    const Batch* batch;
+    const double* values;
+  };
+  const std::vector<Batch> old = std::exchange(batches_, {});
+  std::vector<Item> items;
+  for (const Batch& batch : std::span(old).first(std::exchange(used_, 0))) {
+    for (std::size_t i = 0; i < batch.lanes.size(); ++i) {
+      items.push_back({batch.lanes[i], &batch, batch.values.data() + i * batch.shape.size()});
+    }
+  }
+  std::ranges::stable_sort(items, {}, &Item::lane);
+  values_ = 0;
+  for (const auto& [lane, batch, values] : items) {
+    Place& place = *batch->place;
+    const SiteKind kind = std::exchange(place.kind, batch->kind);
+    add(place, lane, Array(std::span(values, batch->shape.size()), batch->shape, batch->dtype));
+    place.kind = kind;
+  }
+}
+
 void Collector::flush(Sink& sink, std::size_t lanes) {
   const std::size_t count = std::exchange(used_, 0);
   values_ = 0;

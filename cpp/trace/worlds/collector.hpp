@@ -20,12 +20,14 @@ class Collector {
   void add(Place& place, Lane lane, const Array& value);
   std::size_t bytes() const { return values_ * (sizeof(double) + sizeof(Lane)); }
 
+  /// Puts the values in the order that they would have if each lane had run in one go.
+  void sort_by_lane();
   /// Hands everything over, for a population of `lanes`.
   void flush(Sink& sink, std::size_t lanes);
 
  private:
   struct Batch {
-    const Place* place = nullptr;
+    Place* place = nullptr;
     SiteKind kind = SiteKind::Sample;
     DType dtype = DType::Real;
     bool scalar = true;

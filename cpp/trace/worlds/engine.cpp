@@ -51,7 +51,9 @@ void Engine::set_stops() {
 }
 
 bool Engine::prepare(Run& run, const Rule* rule) {
-  if (std::exchange(run.world.status, Status::AtBarrier) == Status::Fresh) {
+  const Status status = std::exchange(run.world.status, Status::AtBarrier);
+  if (status == Status::Waiting) return true;
+  if (status == Status::Fresh) {
     run.coroutine = spawn_();
     coroutine_ = run.coroutine.get();
     native_ = typeid(*coroutine_) == typeid(NativeCoroutine);
@@ -145,6 +147,15 @@ std::any Engine::effect(const std::function<std::any()>& action, const Location&
   return outcome->result;
 }
 
+void Engine::wait_for_others() {
+  world().status = Status::Waiting;
+  in_effect_ = false;
+  set_stops();
+  coroutine_->suspend();
+  in_effect_ = true;
+  set_stops();
+}
+
 std::uint64_t Engine::random_word() {
   World& state = world();
   return state.cursor.key.bits(state.words++);
@@ -174,10 +185,15 @@ std::string Engine::last_zero_weight() const {
   return zero_weight_site_ ? describe(*zero_weight_site_) : "";
 }
 
-PopulationStats Engine::stats() const {
+PopulationStats Engine::stats(bool of_forks) const {
   PopulationStats stats{
       .missing = most_missing_, .new_sites = new_events_, .replayed_sites = replayed_events_};
-  if (replayed_events_ > 10 * new_events_) {
+  if (nests_sampler_) {
+    stats.warnings.emplace_back(
+        "the model runs a sampler of its own: a nested inference is approximate, unless the run is "
+        "weighted by its evidence");
+  }
+  if (of_forks && replayed_events_ > 10 * new_events_) {
     stats.warnings.push_back(text("forks replayed ", replayed_events_, " sites for ", new_events_,
                                   " new ones, so the time grows with the square of the model's "
                                   "length: ",

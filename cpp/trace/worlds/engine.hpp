@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "random/enclosure.hpp"
 #include "savepoint/track.hpp"
 #include "trace/worlds/collector.hpp"
 #include "trace/worlds/run.hpp"
@@ -38,6 +39,7 @@ struct Mode {
   bool densities = false;   ///< Fill all of `Terms`.
   bool traced = false;      ///< Keep each run's `Trace`.
   bool collecting = false;  ///< Give watched values to the collector.
+  bool gathering = false;   ///< Let runs stop as `Waiting`.
   /// The sites before which a run stops. It may be empty.
   std::function<bool(const Site&)> stops_at;
   Director* director = nullptr;
@@ -50,7 +52,7 @@ struct Terms {
   double log_proposal = 0;
 };
 
-class Engine final : public Shortcut {
+class Engine final : public Shortcut, private Enclosure {
  public:
   /// `monitor` may be null. Every run must be destroyed before the engine.
   Engine(std::shared_ptr<const Program> program, Selector watch, const Limits& limits,
@@ -100,6 +102,25 @@ class Engine final : public Shortcut {
   /// While it is set, runs only repeat what has been paid for, and are not charged.
   void set_checking(bool checking) { checking_ = checking; }
   Canon* canon() const { return canon_.get(); }
+  /// The model's code is not to run twice: there are no audits, and a fork that would replay fails.
+  void forbid_replay() { replays_ = false; }
+
+  /// Whether the effect in progress may call `wait_for_others`.
+  bool can_wait() const { return mode_.gathering && in_effect_ && !abandoning_; }
+  /// Returns once every other run of the step has stopped, so that they can share an outside call.
+  void wait_for_others();
+
+  /// Calls `pass(lanes, held)` for `lanes`, and again for those that it leaves `Waiting` and lists
+  /// in `held`, until there are none. Returns whether any pass returned true.
+  template <class Pass>
+  bool in_rounds(std::span<const Lane> lanes, const Pass& pass) {
+    std::vector<Lane> held;
+    bool any = pass(lanes, held);
+    if (held.empty()) return any;
+    while (!held.empty()) any |= pass(std::exchange(held, {}), held);
+    collector_.sort_by_lane();
+    return any;
+  }
 
   /// Whether a model is executing.
   bool busy() const { return run_ != nullptr; }
@@ -111,7 +132,8 @@ class Engine final : public Shortcut {
   Monitor& monitor() { return monitor_; }
   const Limits& limits() const { return limits_; }
   std::string last_zero_weight() const;
-  PopulationStats stats() const;
+  /// With `of_forks`, the warnings cover the cost of forks.
+  PopulationStats stats(bool of_forks = true) const;
 
   Expr visit(Site site) override;
   std::int64_t occurrence(const Address& place) override;
@@ -146,6 +168,8 @@ class Engine final : public Shortcut {
     bool suspended = true;
     try {
       if (run.world.status == Status::AtBarrier || prepare(run, rule)) {
+        // Another language nests its samplers in its own way.
+        const Enclosure::Scope scope(native_ ? this : nullptr);
         suspended =
             native_ ? static_cast<NativeCoroutine*>(coroutine_)->resume() : coroutine_->resume();
       }
@@ -165,6 +189,8 @@ class Engine final : public Shortcut {
   /// Sends every site of a lane that takes the policy's pins the long way.
   void follow_pins();
   World& world() const;
+  void note_sampler() override { nests_sampler_ = true; }
+  std::uint64_t inner_seed() override { return random_word(); }
   template <class Action>
   void guarded(const Action& action) {
     if (fault_ != nullptr || abandoning_) return;
@@ -235,6 +261,8 @@ class Engine final : public Shortcut {
   bool auditing_ = false;
   bool checking_ = false;
 
+  bool replays_ = true;
+  bool nests_sampler_ = false;
   bool anchoring_ = false;  // from the first fork that had to replay
   std::string obstacle_;    // why that was
   std::optional<Site> zero_weight_site_;

@@ -35,9 +35,17 @@ class MovableRuns final : public Population {
     engine_->configure({.policy = &policy,
                         .to_end = true,
                         .collecting = step.sink != nullptr,
-                        .director = &retracer});
-    bool any_waiting = false;
-    for_each(step.subset, [&](Lane lane) { any_waiting |= advance_lane(lane, step, retracer); });
+                        .gathering = true,
+ .director = &retracer});
+    const bool any_waiting =
+        engine_->in_rounds(step.subset, [&](std::span<const Lane> lanes, std::vector<Lane>& held) {
+          bool any = false;
+          for_each(lanes, [&](Lane lane) {
+            any |= advance_lane(lane, step, retracer);
+            if (lanes_[lane].path.end.run->world.status == Status::Waiting) held.push_back(lane);
+          });
+          return any;
+        });
     if (step.sink != nullptr) engine_->collector().flush(*step.sink, size());
     return any_waiting;
   }
@@ -122,7 +130,9 @@ class MovableRuns final : public Population {
   bool advance_lane(Lane lane, const Step& step, Retracer& retracer) {
     auto& [path, barriers] = lanes_[lane];
     Run& run = *path.end.run;
+    if (run.world.status != Status::Waiting) {
     barriers = step.to_end || !barriers ? std::nullopt : std::optional(*barriers + 1);
+}
     if (!step.log_weight.empty() && step.log_weight[lane] == -kInfinity) engine_->abandon(run);
     if (run.world.status == Status::Ended) add(step.log_weight, lane, -kInfinity);
     if (run.world.status >= Status::Finished) return false;

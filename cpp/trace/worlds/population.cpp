@@ -63,8 +63,12 @@ class Runs final : public Population {
                           .to_end = step.to_end,
                           .densities = densities,
                           .traced = traced_,
-                          .collecting = step.sink != nullptr});
-      const bool any_waiting = advance_lanes(step, densities);
+                          .collecting = step.sink != nullptr,
+                          .gathering = true});
+      const bool any_waiting =
+          engine_->in_rounds(step.subset, [&](std::span<const Lane> lanes, std::vector<Lane>& held) {
+            return advance_lanes(step, densities, lanes, held);
+          });
       if (step.sink != nullptr) engine_->collector().flush(*step.sink, size());
       if (steps_ == kAuditedStep) audit_waiting();
       return any_waiting;
@@ -182,10 +186,10 @@ class Runs final : public Population {
     }
   }
 
-  bool advance_lanes(const Step& step, bool densities) {
+  bool advance_lanes(const Step& step, bool densities, std::span<const Lane> subset, std::vector<Lane>& held) {
     Engine& engine = *engine_;
-    const std::size_t count = step.subset.empty() ? size() : step.subset.size();
-    const auto lane_at = [subset = step.subset](std::size_t i) {
+    const std::size_t count = subset.empty() ? size() : subset.size();
+    const auto lane_at = [subset](std::size_t i) {
       return subset.empty() ? static_cast<Lane>(i) : subset[i];
     };
     bool any_waiting = false;
@@ -214,7 +218,9 @@ class Runs final : public Population {
         add(step.log_proposal, lane, terms.log_proposal);
       }
       any_waiting |= run.world.status == Status::AtBarrier;
-      if (run.world.status == Status::Finished) [[unlikely]] {
+      if (run.world.status == Status::Waiting) [[unlikely]] {
+        held.push_back(lane);
+      } else if (run.world.status == Status::Finished) [[unlikely]] {
         if (lane >= next_audit && engine.can_afford_audit()) {
           engine.audit(run);
           next_audit = lane + audit_spacing();

@@ -98,6 +98,10 @@ std::unique_ptr<Run> Engine::rewind(World& point, Key key) {
 }
 
 std::unique_ptr<Run> Engine::rebuild(const World& from) {
+  if (!replays_) {
+    fail(Cause::Model, "a fork would have to run the model's steps again, because ", obstacle_,
+         ". Keep such an object outside the state, or mark it as shared");
+  }
   anchoring_ = true;
   std::unique_ptr<Run> child = from.anchor ? copy(*from.anchor, nullptr) : create(from.origin);
   replayed_events_ += from.cursor.tally.events - child->world.cursor.tally.events;
@@ -114,6 +118,7 @@ std::unique_ptr<Run> Engine::rebuild(const World& from) {
 }
 
 void Engine::audit(const Run& run) {
+  if (!replays_) return;
   const World& original = run.world;
   ++audits_;
   audited_events_ += original.cursor.tally.events;

@@ -16,6 +16,7 @@ enum class Status : std::uint8_t {
   Fresh,      ///< Not started.
   AtBarrier,  ///< Suspended after a barrier was scored.
   AtSite,     ///< Suspended before a site was decided.
+  Waiting,    ///< Inside an effect, while the others take a turn. It cannot be forked.
   Finished,
   Ended,  ///< At zero weight, abandoned or failed.
 };

@@ -11,6 +11,8 @@ namespace {
 // Rough nanoseconds, for the monitor. A run needs `admit` at least once in 64 sites.
 constexpr std::size_t kAdmitWork = 500;
 constexpr std::size_t kOfferWork = 2000;
+/// Interpreted code may have waited for anything since its last site, so the clock is always read.
+constexpr std::size_t kInterpretedWork = 1'000'000;
 
 Entry entry_of(const Site& site, const Decision& decision, bool drawn) {
   const bool scored = decision.flags.observed || decision.flags.factor;
@@ -151,7 +153,7 @@ Expr Engine::visit(Site site) {
 void Engine::offer(Site site) {
   World& state = world();
   guarded([&] {
-    monitor_.poll(kOfferWork);
+    monitor_.poll(native_ ? kOfferWork : kInterpretedWork);
     if (in_effect_) {
       fail(Cause::Model, describe(site.address, site.location),
            " is inside an effect, which a replay does not run: move the site out of it");
@@ -192,6 +194,7 @@ Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
     return decide(site, drawn ? rule : &constraint, *value, temperature, Noise(rng), true, &yes);
   }
   if (drawn && rule == nullptr && policy != nullptr && policy->kernel) {
+    const Enclosure::Scope apart(nullptr);  // a replay does not call the kernel
     if (const std::optional<Choice> choice = policy->kernel(site, run_->world.trace, rng)) {
       const Rule given{.action = Action::Initial};
       Decision decision = decide(site, &given, choice->value, temperature, Noise(rng), true);

@@ -297,8 +297,7 @@ Returns PathWalker::write_back(std::span<Walker* const> chains, std::size_t draw
 }
 
 PopulationStats PathWalker::stats() const {
-  PopulationStats stats = engine_->stats();
-  stats.warnings.clear();  // they are about forks
+  PopulationStats stats = engine_->stats(false);
   if (!fault_.empty()) stats.warnings.push_back(fault_);
   return stats;
 }

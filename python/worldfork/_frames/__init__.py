@@ -19,6 +19,7 @@ from worldfork._frames import copying, support
 from worldfork._frames.outside import Outside
 from worldfork._frames.routes import Routes
 from worldfork._frames.transform import INDIRECTLY, SITES, Routine, is_body, routine
+from worldfork._process import Process
 from worldfork._state import shared_objects
 from worldfork.rewrite import NotRewritable
 
@@ -45,6 +46,7 @@ class Plan:
         self._outside = Outside(model, args)
         self.outside_objects = self._outside.objects
         self.outside_unchanged = self._outside.unchanged
+        self.runs_once = isinstance(model, Process)
         self.shared_objects = shared_objects()
         self.context = contextvars.copy_context()
         self._refusals: dict[object, str] = {}
@@ -66,7 +68,9 @@ class Plan:
 
     def rule(self, kind: type) -> copying.Rule:
         if issubclass(kind, type):
-            return self._share_class
+            return copying.SHARE if self.runs_once else self._share_class
+        if self.runs_once:  # there is no replay to fall back on
+            return copying.trusting_rule_for(kind)
         return copying.rule_for(kind) if self._predates_runs(kind) else self._share_class
 
     def _predates_runs(self, kind: type) -> bool:

@@ -27,7 +27,7 @@ from worldfork import _core
 from worldfork._frames.support import Entered
 from worldfork._guard import attributes
 from worldfork._reach import is_library
-from worldfork._state import Fixed, Slot, is_world_generator
+from worldfork._state import Fixed, Slot, is_world_generator, shared_objects
 
 Copier: TypeAlias = "_core.Copier"
 Rule: TypeAlias = Callable[[Any, Copier], Any] | tuple[Any, ...] | None
@@ -86,6 +86,19 @@ def rule_for(kind: type) -> Rule:
         return _reduced if trusted and packages <= sys.stdlib_module_names else _refuse
     members = (m for base in kind.__mro__ for m in vars(base).values())
     return tuple(m for m in members if type(m) is types.MemberDescriptorType)
+
+
+def trusting_rule_for(kind: type) -> Rule:
+    """As `rule_for`, but a native object, such as a tensor, is left to `copy.deepcopy`."""
+    rule = rule_for(kind)
+    return _deep if rule is _refuse else rule
+
+
+def _deep(obj: Any, copier: Copier) -> Any:
+    try:
+        return copy.deepcopy(obj, dict(shared_objects()))
+    except TypeError:
+        return _refuse(obj, copier)
 
 
 def _is_value(kind: type, module: str) -> bool:

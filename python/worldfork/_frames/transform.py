@@ -23,6 +23,7 @@ from worldfork._frames.histories import mark_histories
 from worldfork._frames.statements import Statements
 from worldfork._frames.syntax import TARGET
 from worldfork._independent import independent
+from worldfork._process import Process
 from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.nonparametric import ChineseRestaurant, Memo
@@ -38,7 +39,7 @@ INDIRECTLY = (
     "or a finally block"
 )
 # The library functions that reach sites.
-_FRAMED = (independent, scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat)
+_FRAMED = (independent, scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat, Process.__call__)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 

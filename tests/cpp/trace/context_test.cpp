@@ -299,6 +299,29 @@ TEST(Context, NestedInferenceKeepsItsSitesToItself) {
   });
 }
 
+TEST(Context, NestedInferenceFollowsTheOuterSeedAndIsLabelled) {
+  const auto inner = worlds_model([](Context& c) {
+    const int bit = c.sample("bit", Bernoulli{0.5});
+    c.factor("w", bit * std::log(3.0));
+    return bit;
+  });
+  const auto outer = [&](Context& c) {
+    const Posterior fit = importance(*inner, {.particles = 2});  // alive, so that forks replay
+    c.factor("first", 0, kBarrier);
+    const int bit = c.sample("bit", Bernoulli{std::min(fit.mean(), 1.0)});
+    c.factor("second", 0, kBarrier);
+    return bit;
+  };
+  const SmcOptions options{.particles = 2000, .seed = 1};
+  const Posterior post = smc(outer, options);
+  EXPECT_NEAR(post.mean(), 0.625, 4 * std::sqrt(0.625 * 0.375 / 2000));
+  EXPECT_EQ(post.mean(), smc(outer, options).mean());
+  ASSERT_EQ(post.warnings.size(), 1);
+  EXPECT_NE(post.warnings[0].find("approximate"), std::string::npos);
+  expect_error(Cause::ZeroWeight, {"zero weight"},
+               [] { smc([](Context&) { smc([](Context& c) { c.require(false); }); }); });
+}
+
 TEST(Context, SimulatesForwardOutsideInference) {
   const auto model = [](auto& c) {
     const typename std::remove_reference_t<decltype(c)>::Real x =

@@ -1,0 +1,96 @@
+"""Steering a process that is random without sites, such as a language model."""
+
+import dataclasses
+import functools
+from typing import Any, Unpack
+
+import numpy as np
+
+from worldfork import _core, _returns
+from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
+from worldfork._options import count
+from worldfork._process import Function, Process
+from worldfork._warnings import warn
+from worldfork.errors import OptionError
+from worldfork.particles import ResamplingOptions, run_native
+from worldfork.posterior import Posterior
+
+_MAX_STEPS = 100
+
+
+class SteerOptions(Options, ResamplingOptions, total=False):
+    """The options that `steer` shares with `smc`."""
+
+    particles: int
+
+
+@algorithm
+def steer(
+    step: Function,
+    init: Any,
+    value: Function | None = None,
+    reward: Function | None = None,
+    done: Function | None = None,
+    *,
+    log_value: Function | None = None,
+    max_steps: int | None = None,
+    **options: Unpack[SteerOptions],
+) -> Posterior:
+    """Draws trajectories of a process in proportion to their probability times `exp(reward)`.
+
+    The process needs no density, and no call of any function is ever repeated. Each may be async or
+    `batched`. `post.returns[i]` is the last state of particle `i`, `post["steps"]` has their
+    lengths, and `exp(post.log_evidence)` is unbiased for the mean of `exp(reward)`.
+
+    Args:
+        step: Gives the next state from a state, which it may change.
+        init: The first state. Each particle starts from a copy.
+        value: A positive estimate, from an unfinished state, of the `exp(reward)` to come. It
+            decides where particles go, and not the target. Zero rules the state out.
+        reward: The log weight of a finished state; 0 by default, and `-inf` rules it out.
+        done: Whether a state is finished. Without it, every trajectory has `max_steps` steps.
+        log_value: The logarithm of `value`, in its place.
+        max_steps: 100 by default. A trajectory that is not done by then has no weight.
+        **options: `particles`, `resample_threshold`, `resampling` and the common options, as for
+            `smc`.
+    """
+    functions = {"value": value, "log_value": log_value, "reward": reward, "done": done}
+    for name, function in {"step": step, **functions}.items():
+        if not callable(function) and (function is not None or name == "step"):
+            raise OptionError(f"{name} must be a function of the state, not {function!r}")
+    if value is not None and log_value is not None:
+        raise OptionError("give value or log_value, not both")
+    if options.get("engine") == "graph":
+        raise OptionError("steer runs each step for each particle, which engine='graph' cannot")
+    limit = _MAX_STEPS if max_steps is None else count("max_steps", max_steps)
+    in_logs = log_value is not None
+    process = Process(step, init, log_value if in_logs else value, in_logs, reward, done, limit)
+
+    with _Steering("steer", process, (), options, SteerOptions) as run:
+        run.engine = "worlds" if run.engine == "auto" else run.engine
+        run.options = {**options, "share_prefix": True}
+        post = run_native(_core.smc, run)
+    post.stats["unfinished"] = process.unfinished
+    cautions = post._warnings
+    if process.unfinished and max_steps is None:
+        cautions += (
+            f"{process.unfinished} particles were not done after {limit} steps and were dropped, "
+            "so the result is conditional on ending by then: set max_steps",
+        )
+        warn(cautions[-1])
+    return dataclasses.replace(post, method="steer", _warnings=cautions)
+
+
+class _Steering(Inference):
+    def deliver(self, native: _core.Posterior) -> Posterior:
+        states = functools.partial(_states, native.returns.objects)
+        return dataclasses.replace(super().deliver(native), _returns=states)
+
+
+def _states(states: list[Any]) -> Any:
+    """One row for each particle, even if the states are tuples or dicts."""
+    rows = _returns.stack([list(x) if type(x) is tuple else x for x in states])
+    if isinstance(rows, np.ndarray) and rows.dtype != object:
+        return rows
+    return np.fromiter(states, object, len(states))
