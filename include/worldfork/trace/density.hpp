@@ -21,6 +21,9 @@ class Density {
   virtual std::size_t dimension() const = 0;
   /// For another thread.
   virtual std::unique_ptr<Density> clone() const = 0;
+  /// The same coordinates with no Jacobian terms, so that its mode is that of the latents
+  /// themselves. By default θ is the latent, and this is a clone.
+  virtual std::unique_ptr<Density> without_jacobians() const { return clone(); }
   /// False if it calls a `Function` that is not concurrent; algorithms then use one thread.
   virtual bool concurrent() const { return true; }
 
