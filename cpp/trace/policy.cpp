@@ -7,7 +7,7 @@ namespace worldfork {
 namespace {
 
 bool applies(Action action, SiteKind kind) {
-  if (action == Action::Intervene || action == Action::Score)
+  if (action == Action::Intervene || action == Action::Delegate)
     return kind == SiteKind::Sample || kind == SiteKind::Observe;
   return kind == (action == Action::Predict ? SiteKind::Observe : SiteKind::Sample);
 }
@@ -55,34 +55,6 @@ Decision decide_sample(const Site& site, const Rule* rule, const Expr& given, co
   return decision;
 }
 
-/// Log densities that differ by less come from one law, rounded in two ways.
-constexpr double kRounding = 1e-9;
-
-// NOLINTBEGIN(misc-redundant-expression): NaN differs from itself
-Expr filled(const Site& site, const Expr& given, const Noise& noise) {
-  const bool compared = given.shape().rank() > site.shape.rank();
-  const Expr drawn = draw(site, site.law, noise);
-  const Expr old = compared ? given[0] : given;
-  const Expr value = where(old == old, old, drawn).as(site.law.dtype());
-  if (!compared) return value;
-  Expr now = site.law.log_prob(value);
-  while (now.shape().rank() < site.shape.rank()) now = unsqueeze(now);
-  const Expr before = given[1];
-  return where(abs(now - before) > kRounding * (1.0 + abs(before)), drawn, value)
-      .as(site.law.dtype());
-}
-// NOLINTEND(misc-redundant-expression)
-
-Decision scored(const Site& site, const Expr& value) {
-  if (site.present && site.missing == site.present->size()) {
-    return {.value = value, .terms = Array::full(site.batch_shape(), kNaN)};
-  }
-  const Expr terms = broadcast_to(site.law.log_prob(value), site.batch_shape());
-  return {.value = value,
-          .flags = {.intervened = true},
-          .terms = site.present ? where(*site.present, terms, kNaN) : terms};
-}
-
 }  // namespace
 
 const Array* Pins::find(const Address& address, const Shape& shape, DType dtype) const {
@@ -118,12 +90,7 @@ Decision decide(const Site& site, const Rule* rule, const Expr& given, const Exp
     return decide_sample(site, rule, given, pinned, noise, densities);
   }
   if (rule->action == Action::Predict) return {.value = draw(site, site.law, noise)};
-  if (rule->action == Action::Fill) {
-    return {.value = filled(site, given, noise), .flags = {.intervened = true}};
-  }
-  if (rule->action == Action::Score) {
-    return scored(site, site.kind == SiteKind::Sample ? filled(site, given, noise) : site.value);
-  }
+  if (rule->action == Action::Delegate) return rule->decider->decide(site, given, noise);
 
   Decision decision{.value = given_value(site, given)};
   if (rule->action == Action::Intervene) {

@@ -65,6 +65,7 @@ class Lowering {
     std::optional<Expr> pinned;
     if (directive != nullptr) {
       rule.action = directive->action;
+      rule.decider = directive->decider;
       rule.symmetric = directive->symmetric;
       if (directive->takes_value())
         given = input(directive->shape, {.shared = !directive->per_lane});
@@ -79,7 +80,7 @@ class Lowering {
         pinned = input({}, {});
       }
     }
-    if (rule.action == Action::Predict) site.present.reset();
+    if (rule.draws()) site.present.reset();
     const bool scored = directive == nullptr || rule.action != Action::Intervene;
     if (scored) effect(Effect::Kind::Require, parameters_valid(site));
     const Decision decision =
@@ -159,7 +160,7 @@ class Lowering {
 bool Directive::operator==(const Directive& other) const {
   return site == other.site && action == other.action && symmetric == other.symmetric &&
          per_lane == other.per_lane && pinned == other.pinned && shape == other.shape &&
-         same_form(proposal, other.proposal);
+         decider == other.decider && same_form(proposal, other.proposal);
 }
 
 Lowered lower(const Graph& graph, const Stage& stage, const Needs& needs,

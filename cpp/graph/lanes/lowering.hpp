@@ -20,6 +20,7 @@ struct Directive {
   Shape shape;          ///< Of one lane's value.
   Law proposal;         ///< Only its families and shapes count.
   bool pinned = false;  ///< Whether one lane takes a value in place of its draw.
+  std::shared_ptr<const Decider> decider;
 
   bool takes_value() const { return action != Action::Propose && action != Action::Predict; }
   bool operator==(const Directive& other) const;

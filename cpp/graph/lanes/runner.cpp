@@ -89,6 +89,7 @@ void Runner::bind_policy(const Policy& policy, Cohort& cohort, const Stage& stag
     if (rule == nullptr) rule = &own_draw_;
     Directive& directive = situation_.directives.emplace_back(
         Directive{.site = i, .action = rule->action, .symmetric = rule->symmetric});
+    if (rule->action == Action::Delegate) directive.decider = rule->decider;
     if (rule->action == Action::Propose) directive.proposal = rule->proposal;
     for_each_parameter(directive.proposal, [this](const Expr& parameter) {
       inputs_.push_back({parameters_.emplace_back(parameter.array()).data(), 0});
@@ -126,10 +127,12 @@ void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& col
     if (!plan.needs().watched[stage.first_site + i]) continue;
     const Site& site = stage.sites[i];
     while (directive != situation_.directives.end() && directive->site < i) ++directive;
-    const bool terms = directive != situation_.directives.end() && directive->site == i &&
-                       directive->action == Action::Score;
-    const Shape shape = terms ? site.batch_shape() : site.shape;
-    const DType dtype = terms ? DType::Real : site.law ? site.law.dtype() : site.value.dtype();
+    const bool delegated =
+        directive != situation_.directives.end() && directive->site == i && directive->decider;
+    const std::optional<Shape> report =
+        delegated ? directive->decider->report_shape(site) : std::nullopt;
+    const Shape shape = report.value_or(site.shape);
+    const DType dtype = report ? DType::Real : site.law ? site.law.dtype() : site.value.dtype();
     if (site.reached) {
       auto& [values, reached] = partial_.add(site, shape, dtype, columns.lanes());
       outputs_.push_back({values.data(), columns.lanes()});

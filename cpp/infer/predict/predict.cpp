@@ -9,6 +9,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "infer/predict/deciders.hpp"
 #include "infer/predict/table.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/core/executor.hpp"
@@ -20,6 +21,9 @@ namespace worldfork::prediction {
 namespace {
 
 bool is_nan(double x) { return std::isnan(x); }
+
+/// What a pass keeps of a site: its value, or the log density of each event.
+enum class Report : bool { Values, Terms };
 
 class Rerun {
  public:
@@ -38,12 +42,12 @@ class Rerun {
     known_ = table_of(*options.posterior);
   }
 
-  Prediction run(std::string method, const Model& model, Action at_observations) {
+  Prediction run(std::string method, const Model& model, Report report) {
     if (options_.factual != nullptr && options_.posterior != nullptr) forget_descendants(model);
-    const bool scores = at_observations == Action::Score;
+    const bool scores = report == Report::Terms;
     const Selector keep = mentions_.track(options_.keep, "keep");
     Pass pass = advance(model, scores ? Selector::kind(SiteKind::Observe) & keep : keep,
-                        Action::Fill, at_observations);
+                        Report::Values, report);
     mentions_.check();
     if (!known_.empty() && !used_ && unknown_ && options_.factual == nullptr) {
       fail(Cause::Option, "the posterior holds none of this model's latents, such as ", *unknown_);
@@ -73,8 +77,8 @@ class Rerun {
     std::vector<double> log_weights;
   };
 
-  Pass advance(const Model& model, const Selector& watch, Action at_latents,
-               Action at_observations) {
+  Pass advance(const Model& model, const Selector& watch, Report at_latents,
+               Report at_observations) {
     const std::size_t size = weights_.size();
     Pass pass{model.populate({.size = size,
                               .key = key_.split(passes_++),
@@ -85,6 +89,9 @@ class Rerun {
               Ancestry(size, options_.limits.memory)};
     for (const double weight : weights_) pass.log_weights.push_back(weight > 0 ? 0 : -kInfinity);
     rules_.clear();
+    const Rule observation_rule = at_observations == Report::Terms
+                                      ? delegated(at_observations)
+                                      : Rule{.where = all_, .action = Action::Predict};
     Policy policy{.rules = {Rule()}, .witnessed = Selector::all()};
     policy.witness = [&](const Site& site, std::size_t lane) {
       if (site.kind == SiteKind::Sample) {
@@ -92,11 +99,19 @@ class Rerun {
         return;
       }
       note(site);
-      policy.rules[0] = {.where = all_, .action = at_observations};
+      policy.rules[0] = observation_rule;
     };
     pass.population->advance(
         {.policy = &policy, .to_end = true, .log_weight = pass.log_weights, .sink = &pass.values});
     return pass;
+  }
+
+  Rule delegated(Report report, std::optional<Array> values = {}) const {
+    return {.where = all_,
+            .action = Action::Delegate,
+            .value = values.value_or(0.0),
+            .per_lane = values.has_value(),
+            .decider = report == Report::Terms ? scorer() : filler()};
   }
 
   void note(const Site& site) {
@@ -114,7 +129,7 @@ class Rerun {
     data_.put(0, site.address, site.kind, datum.array().as(DType::Real));
   }
 
-  const Rule& latent_rule(const Site& site, std::size_t lane, Action action) {
+  const Rule& latent_rule(const Site& site, std::size_t lane, Report report) {
     auto& [shape, event, rule] = rules_[site.address];
     const auto found = known_.find(site.address);
     const bool redrawn = redraw_(site.address, site.kind);
@@ -124,26 +139,20 @@ class Rerun {
     event = site.law.event_shape().size();
     if (redrawn || found == known_.end()) {
       if (!redrawn) check_new(site);
-      if (action == Action::Fill) return rule = {.where = all_, .action = Action::Propose};
-      const Shape all = Shape{std::ssize(weights_)} + shape;
-      return rule = {.where = all_,
-                     .action = action,
-                     .value = Array::full(all, kNaN),
-                     .per_lane = true};
+      if (report == Report::Values) return rule = {.where = all_, .action = Action::Propose};
+      return rule = delegated(report, Array::full(Shape{std::ssize(weights_)} + shape, kNaN));
     }
     used_ = true;
-    rule = {
-        .where = all_, .action = action, .value = resized(found->second, shape), .per_lane = true};
+    rule = delegated(report, resized(found->second, shape));
     const auto before = log_densities_.find(site.address);
     if (!site.law.is_proper()) {
-      rule.action = Action::Intervene;
-      if (shape.size() * weights_.size() > found->second.size()) rule.action = action;
+      if (rule.value.size() <= found->second.size()) rule.action = Action::Intervene;
     } else if (before != log_densities_.end()) {
       Expr terms = resized(before->second, site.batch_shape());
       while (terms.shape().rank() <= shape.rank()) terms = unsqueeze(terms);
       const std::array<Expr, 2> both{rule.value, broadcast_to(terms, rule.value.shape())};
       rule.value = stack(both, 1).array();
-    } else if (action == Action::Fill && std::ranges::none_of(rule.value.elements(), is_nan)) {
+    } else if (report == Report::Values && std::ranges::none_of(rule.value.elements(), is_nan)) {
       rule.action = Action::Intervene;
     }
     return rule;
@@ -182,11 +191,11 @@ class Rerun {
   /// Leaves NaN in `known_` for each entry that the intervention reaches in any run.
   void forget_descendants(const Model& model) {
     const Selector latents = Selector::kind(SiteKind::Sample);
-    Pass factual = advance(*options_.factual, latents, Action::Score, Action::Predict);
+    Pass factual = advance(*options_.factual, latents, Report::Terms, Report::Values);
     log_densities_ = table_of(Draws(std::move(factual.values)));
     for (bool found = true; found;) {
       found = false;
-      Pass pass = advance(model, latents, Action::Fill, Action::Predict);
+      Pass pass = advance(model, latents, Report::Values, Report::Values);
       for (const auto& [address, drawn] : table_of(Draws(std::move(pass.values)))) {
         const auto known = known_.find(address);
         if (known == known_.end() || redraw_(address, SiteKind::Sample)) continue;
@@ -262,11 +271,11 @@ class Rerun {
 namespace worldfork {
 
 Prediction predict(const Model& model, const PredictOptions& options) {
-  return prediction::Rerun(options).run("predict", model, Action::Predict);
+  return prediction::Rerun(options).run("predict", model, prediction::Report::Values);
 }
 
 Prediction log_likelihood(const Model& model, const PredictOptions& options) {
-  return prediction::Rerun(options).run("log_likelihood", model, Action::Score);
+  return prediction::Rerun(options).run("log_likelihood", model, prediction::Report::Terms);
 }
 
 }  // namespace worldfork

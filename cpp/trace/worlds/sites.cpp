@@ -177,7 +177,7 @@ void Engine::offer(Site site) {
 Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
   const Policy* policy = mode_.policy;
   if (rule == nullptr && policy != nullptr) rule = policy->rule_for(site.address, site.kind);
-  if (rule != nullptr && rule->action == Action::Predict && site.present) {
+  if (rule != nullptr && rule->draws() && site.present) {
     Site whole = site;
     whole.present.reset();
     return choose(whole, rule, drawn);

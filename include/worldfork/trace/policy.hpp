@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,11 +18,7 @@ namespace worldfork {
 enum class Action : std::uint8_t {
   Intervene,  ///< Take the given value, with density one.
   Predict,    ///< At an observation, draw afresh and add no weight.
-  Score,      ///< As `Fill` at a sample. Add no weight, and show sinks each event's log density.
-  /// Take the given entries that are not NaN, draw the others, and add nothing. Given a stack of
-  /// the value and of its log densities under another law, also draw the events whose density
-  /// differs.
-  Fill,
+  Delegate,   ///< Leave it to the rule's `decider`.
   Constrain,  ///< Take the given value and add its log density.
   /// Take the value whose unconstrained coordinates lead the given array, of the site's shape, and
   /// add its log density and log Jacobian.
@@ -31,6 +28,20 @@ enum class Action : std::uint8_t {
   Initial,  ///< Take the given value as a chain's start, and add nothing.
 };
 
+struct Decision;
+
+/// Decides samples and observations in a way of its own, as a formula for both engines.
+class Decider {
+ public:
+  virtual ~Decider() = default;
+  /// `given` is this run's share of the rule's value. It assumes `parameters_valid`.
+  virtual Decision decide(const Site& site, const Expr& given, const Noise& noise) const = 0;
+  /// The shape of the decision's `report`, if it makes one.
+  virtual std::optional<Shape> report_shape(const Site& /*site*/) const { return {}; }
+  /// Whether it draws an observation, missing entries included.
+  virtual bool draws() const { return false; }
+};
+
 struct Rule {
   Selector where;
   Action action = Action::Constrain;
@@ -38,6 +49,10 @@ struct Rule {
   bool per_lane = false;  ///< Whether the first axis of `value` runs over the population.
   Law proposal;
   bool symmetric = false;
+  std::shared_ptr<const Decider> decider;
+
+  /// Whether an observation is drawn, so that its parameters must be valid where data are missing.
+  bool draws() const { return action == Action::Predict || (decider && decider->draws()); }
 };
 
 class Trace;
@@ -107,10 +122,10 @@ struct Decision {
   Expr log_proposal = 0.0;    ///< Of a value that was drawn.
   Expr log_weight = 0.0;      ///< What the site adds to the run's importance weight.
   Flags flags;
-  std::optional<Expr> terms;  ///< Under `Score`, of the site's batch shape; NaN where not scored.
+  std::optional<Expr> report;  ///< Real numbers for sinks, in place of the value.
 
   /// What a sink is given.
-  const Expr& shown() const { return terms ? *terms : value; }
+  const Expr& shown() const { return report ? *report : value; }
 };
 
 /// Applies `rule`, which may be null. `given` is this run's share of the rule's value. Without
