@@ -35,6 +35,7 @@ NB_MODULE(_core, m) {
   bind_mcmc(m);
   bind_particle_mcmc(m);
   bind_hamiltonian(m);
+  bind_tempering(m);
   bind_block(m);
   bind_predict(m);
 }

@@ -17,6 +17,7 @@
 #include "bindings/run.hpp"
 #include "bindings/tap.hpp"
 #include "graph/closure.hpp"
+#include "graph/density/data.hpp"
 #include "graph/density/density.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/agreement.hpp"
@@ -215,6 +216,14 @@ void bind_recording(nb::module_& m) {
       .def("step", [](const SharedGraph& self, const Tap& tap) { return tap.compile(self.graph); })
       .def("plain_density",
            [](const SharedGraph& self) { return joint::plain_density(self.graph); })
+      .def("weighted",
+           [](const SharedGraph& self, nb::handle weights) {
+             return weighted_model(*self.graph, to_array(weights));
+           })
+      .def("datum_terms",
+           [](const SharedGraph& self, std::size_t data, nb::handle theta) {
+             return from_array(datum_terms(*self.graph, data, to_array(theta)));
+           })
       .def("model", [](const SharedGraph& self) { return graph_model(self.graph); });
 
   nb::class_<Recording>(m, "Recording")

@@ -63,6 +63,16 @@ class ReplayedBlocks final : public Density {
   bool draw_reference(Key key, std::span<double> theta) override {
     return target_->draw_reference(key, theta);
   }
+  void draw_references(Key key, std::span<double> theta) override {
+    target_->draw_references(key, theta);
+  }
+  bool reference_gradient(std::span<const double> theta, std::span<double> gradient) override {
+    return target_->reference_gradient(theta, gradient);
+  }
+  std::string zero_density(std::span<const double> theta) override {
+    return target_->zero_density(theta);
+  }
+  bool replays() const override { return true; }
   void assign(const SiteValues& values, std::span<double> theta) override {
     target_->assign(values, theta);
   }

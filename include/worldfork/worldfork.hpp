@@ -17,6 +17,7 @@
 #include "worldfork/infer/particle_mcmc.hpp"
 #include "worldfork/infer/smc.hpp"
 #include "worldfork/infer/smc2.hpp"
+#include "worldfork/infer/tempering.hpp"
 #include "worldfork/trace/callable.hpp"
 #include "worldfork/trace/canon.hpp"
 #include "worldfork/trace/gfi.hpp"

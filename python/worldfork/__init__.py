@@ -11,6 +11,8 @@ from worldfork.cascade import particle_cascade
 from worldfork.compiler import Compiled, compile, explain
 from worldfork.conditional import ipmcmc, particle_gibbs, pgas
 from worldfork.conditioning import condition, do, fix
+from worldfork.coresets import Coreset, coreset_smc
+from worldfork.tempering import parallel_tempering, tempered_smc
 from worldfork.cursors import Cursor, online
 from worldfork.enumeration import exact
 from worldfork.errors import (
@@ -43,6 +45,10 @@ from worldfork.worlds._canon import spend
 
 __all__ = [
     "BudgetError",
+    "Coreset",
+    "coreset_smc",
+    "parallel_tempering",
+    "tempered_smc",
     "ChineseRestaurant",
     "Compiled",
     "Cursor",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "graph/partial_columns.hpp"
 #include "graph/routine.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/dist/transform.hpp"
 #include "worldfork/graph/model.hpp"
 
 namespace worldfork {
@@ -31,6 +33,45 @@ void in_batches(Routine& routine, std::span<const double> theta, std::size_t row
     routine.evaluate(theta.data() + first * dimension, count);
     done(first, count);
   }
+}
+
+/// Made at its first use, once for an object and its copies. Each then has a value of its own.
+template <class Value>
+class Lazy {
+ public:
+  /// Making it may wait for a Python distribution, so no lock is held meanwhile.
+  template <class Make>
+  Value& get(const Make& make) {
+    if (own_) return *own_;
+    if (const std::scoped_lock lock(shared_->mutex); shared_->value)
+      return own_.emplace(*shared_->value);
+    own_.emplace(make());
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->value = own_;
+    return *own_;
+  }
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    std::optional<Value> value;
+  };
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  std::optional<Value> own_;
+};
+
+/// A model that draws the reference in lanes, and returns θ.
+std::shared_ptr<const Model> reference_model(const Graph& graph) {
+  flat::Copier copy(graph.tape);
+  Graph prior = prior_of(graph, copy);
+  std::vector<Expr> shares;
+  for (const Site& site : prior.sites) {
+    const Support support = site.law.support();
+    if (unconstrained_size(support, site.shape) > 0)
+      shares.push_back(unconstrain(support, site.value));
+  }
+  prior.returns = {flat::join(shares)};
+  return graph_model(std::make_shared<Graph>(std::move(prior)));
 }
 
 class GraphDensity final : public Density {
@@ -64,12 +105,45 @@ class GraphDensity final : public Density {
 
   void split(std::span<const double> theta, std::span<double> log_reference,
              std::span<double> log_likelihood) override {
-    if (!split_) split_ = compile(improved(log_joint(*graph_, *layout_, graph_->sites)));
-    in_batches(*split_, theta, log_reference.size(), dimension(),
+    Routine& terms = split_.get([&] { return compile(improved(split_joint(*graph_, *layout_))); });
+    in_batches(terms, theta, log_reference.size(), dimension(),
                [&](std::size_t first, std::size_t count) {
-                 split_->read(0, &log_reference[first], count);
-                 split_->read(1, &log_likelihood[first], count);
+                 terms.read(0, &log_reference[first], count);
+                 terms.read(1, &log_likelihood[first], count);
                });
+  }
+
+  bool reference_gradient(std::span<const double> theta, std::span<double> gradient) override {
+    if (guided_) return false;
+    Routine& routine = reference_gradient_.get([&] {
+      std::vector<Site> samples;
+      for (const Layout::Latent& latent : layout_->latents) samples.push_back(*latent.site);
+      return compile_gradient(samples);
+    });
+    const std::size_t width = dimension();
+    in_batches(routine, theta, theta.size() / width, width,
+               [&](std::size_t first, std::size_t count) {
+                 routine.read(1, gradient.data() + first * width, count);
+               });
+    return true;
+  }
+
+  void draw_references(Key key, std::span<double> theta) override {
+    const std::size_t width = dimension(), rows = theta.size() / width;
+    const auto is_occasional = [](const auto& latent) { return latent.site->reached.has_value(); };
+    if (std::ranges::any_of(layout_->latents, is_occasional)) {  // lanes have no pseudo-priors
+      std::size_t row = 0;
+      while (row < rows && draw_reference(key.split(row), theta.subspan(row * width, width))) ++row;
+      if (row == rows) return;
+    }
+    const auto lanes = drawing_.get([&] { return reference_model(*graph_); })
+                           ->populate({.size = rows, .key = key});
+    lanes->advance({.to_end = true});
+    std::ranges::copy(lanes->returns().leaves[0].elements(), theta.begin());
+  }
+
+  std::string zero_density(std::span<const double> theta) override {
+    return joint::zero_density(*graph_, *layout_, theta);
   }
 
   bool draw_reference(Key key, std::span<double> theta) override {
@@ -167,7 +241,9 @@ class GraphDensity final : public Density {
   std::shared_ptr<const Layout> layout_;
   bool optimise_;
   Routine gradient_;
-  std::optional<Routine> split_;
+  bool guided_ = std::ranges::any_of(graph_->sites, is_guided);
+  Lazy<Routine> split_, reference_gradient_;
+  Lazy<std::shared_ptr<const Model>> drawing_;
 };
 
 }  // namespace

@@ -178,7 +178,10 @@ Layout::Layout(const Graph& graph) {
   }
 }
 
-Formula log_joint(const Graph& graph, const Layout& layout, std::span<const Site> sites) {
+namespace {
+
+Formula two_terms(const Graph& graph, const Layout& layout, std::span<const Site> sites,
+                  bool guided) {
   Reparameterised model(graph, layout);
   std::vector<Expr> reference = std::move(model.log_jacobians);
   std::vector<Expr> rest;
@@ -188,11 +191,39 @@ Formula log_joint(const Graph& graph, const Layout& layout, std::span<const Site
       continue;
     }
     Site site = merged(alike, model.copy);
+    const bool replaced =
+        guided && std::ranges::all_of(alike, [](const Site* each) { return is_guided(*each); });
+    for (const Site* each : std::span(alike).first(replaced ? alike.size() : 0)) {
+      const Law guide = each->proposal.map(std::ref(model.copy));
+      reference.push_back(sum(guide.log_prob(model.copy(each->value))));
+      rest.push_back(-reference.back());
+    }
     if (site.kind == SiteKind::Sample && site.reached) site.reached = follows_law(site);
-    (site.kind == SiteKind::Sample ? reference : rest)
+    (site.kind == SiteKind::Sample && !replaced ? reference : rest)
         .push_back(where(parameters_valid(site), log_density(site, site.value), -kInfinity));
   }
   return {model.theta, {sum(join(reference)), sum(join(rest))}};
+}
+
+}  // namespace
+
+Formula log_joint(const Graph& graph, const Layout& layout, std::span<const Site> sites) {
+  return two_terms(graph, layout, sites, false);
+}
+
+Formula split_joint(const Graph& graph, const Layout& layout) {
+  return two_terms(graph, layout, graph.sites, true);
+}
+
+Graph prior_of(const Graph& graph, Copier& copy) {
+  Graph prior{.tape = copy.tape()};
+  for (const Site& site : graph.sites) {
+    if (site.kind != SiteKind::Sample) continue;
+    Site& twin = prior.sites.emplace_back(map(site, std::ref(copy)));
+    twin.value = copy.input(site.value);
+    if (!is_guided(twin)) twin.proposal = {};
+  }
+  return prior;
 }
 
 Formula values_at(const Graph& graph, const Layout& layout, std::span<const Expr> values) {

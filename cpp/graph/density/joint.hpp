@@ -37,6 +37,12 @@ Site merged(std::span<const Site* const> sites, flat::Copier& copy);
 /// The log density of some sites at θ, as two outputs: the samples with the Jacobians, and the
 /// rest. It is -inf where a parameter is invalid.
 Formula log_joint(const Graph& graph, const Layout& layout, std::span<const Site> sites);
+/// Whether it is an improper sample whose guide stands for it in the reference.
+inline bool is_guided(const Site& site) { return site.proposal && !site.law.is_proper(); }
+/// `log_joint` of every site, as `Density::split` divides it.
+Formula split_joint(const Graph& graph, const Layout& layout);
+/// The samples alone, on the copier's tape.
+Graph prior_of(const Graph& graph, flat::Copier& copy);
 /// One output: these values of the graph, end to end.
 Formula values_at(const Graph& graph, const Layout& layout, std::span<const Expr> values);
 

@@ -170,4 +170,14 @@ std::optional<std::string> find_fault(const Site& site) {
   }
 }
 
+std::string zero_density(const Graph& graph, const Layout& layout, std::span<const double> theta) {
+  for (const Site& site : sites_at(graph, layout, theta)) {
+    check_parameters(site);
+    const double term = log_density(site, site.value).item();
+    check_weight(site, term);
+    if (term == -kInfinity) return describe_with_value(site);
+  }
+  return "";
+}
+
 }  // namespace worldfork::joint

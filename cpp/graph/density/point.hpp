@@ -15,6 +15,8 @@ bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span
 void assign(const Graph& graph, const Layout& layout, const SiteValues& values,
             std::span<double> theta);
 
+std::string zero_density(const Graph& graph, const Layout& layout, std::span<const double> theta);
+
 /// What `values` give to each latent of the layout.
 std::vector<std::optional<Array>> named_values(const Layout& layout, const SiteValues& values);
 

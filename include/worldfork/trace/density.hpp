@@ -34,11 +34,16 @@ class Density {
   /// Allocates nothing. Where the model is undefined the log density is -inf or NaN, not an error.
   virtual void gradient(std::span<const double> theta, std::span<double> log_density,
                         std::span<double> gradient) = 0;
-  /// The log density in two terms: the latents' own laws with the Jacobians, and the rest.
+  /// The log density in two terms: the reference with the Jacobians, and the rest. The reference
+  /// is the latents' own laws, with its guide in place of an improper one, such as a block's.
   virtual void split(std::span<const double> theta, std::span<double> log_reference,
                      std::span<double> log_likelihood) = 0;
-  /// Draws one θ from the reference; false if that is improper.
+  /// Draws one θ from the latents' own laws; false if one is improper.
   virtual bool draw_reference(Key key, std::span<double> theta) = 0;
+  /// Draws a batch from the reference. An `Unsupported` error names a latent that has no draws.
+  virtual void draw_references(Key key, std::span<double> theta) = 0;
+  /// The gradient of the reference at a batch; false, and nothing, if a guide is part of it.
+  virtual bool reference_gradient(std::span<const double> theta, std::span<double> gradient) = 0;
   /// Changes one θ so that the named latents take these values; the others keep their coordinates.
   /// An unknown name, a wrong shape or a value outside the support is an `Option` error.
   virtual void assign(const SiteValues& values, std::span<double> theta) = 0;
@@ -47,6 +52,11 @@ class Density {
   virtual Returns write_back(std::span<const double> theta, const Selector& watch, Sink& sink) = 0;
   /// The first site whose term or gradient is not finite at one θ, with its values.
   virtual std::string diagnose(std::span<const double> theta) = 0;
+  /// The first site with zero density at one θ, if any. An invalid parameter, or a NaN or +inf
+  /// term, before it is a `Numerical` error.
+  virtual std::string zero_density(std::span<const double> theta) = 0;
+  /// Whether `write_back` runs the model itself, and fails if that has more terms in θ than this.
+  virtual bool replays() const { return false; }
   /// Observed events that are skipped.
   virtual std::size_t missing() const { return 0; }
 };

@@ -1,0 +1,63 @@
+// The population engine: particles that are vectors θ, on any `Path`.
+#pragma once
+
+#include <array>
+
+#include "infer/tempering/loop.hpp"
+#include "infer/tempering/moves.hpp"
+
+namespace worldfork::tempering {
+
+/// Throws unless a population of these options can be vectors of the density.
+void check_vectors(const Density& density, const TemperingOptions& options);
+
+class Vectors final : public Particles {
+ public:
+  /// `theta` holds draws from the path's base. An invalid parameter or a NaN weight among them is
+  /// an error naming the site.
+  Vectors(std::unique_ptr<Path> path, std::vector<double> theta, TemperedMoves kind, Key key,
+          Monitor& monitor);
+  /// Draws them from the density's reference, on the path from there.
+  static std::unique_ptr<Vectors> start(Density& density, const TemperingOptions& options, Key key,
+                                        Monitor& monitor);
+
+  const Cloud& cloud() const { return cloud_; }
+  Path& path() { return moves_.path(); }
+  /// The multiple of the best Gaussian step that local moves have been tuned to.
+  double step() const { return stations_[0].step; }
+
+  std::span<const double> log_likelihoods() const override { return cloud_.log_likelihood; }
+  std::span<const double> features() const override { return cloud_.theta; }
+  std::string zero_weight() override { return zero_weight_; }
+  void tune(double beta, std::span<const double> weights) override;
+  void select(std::span<const Lane> ancestors) override;
+  void extend(std::size_t count) override;
+  MoveCounts move(std::size_t first) override;
+
+ private:
+  void explain_zeros();
+
+  Moves moves_;
+  TemperedMoves kind_;
+  Cloud cloud_, spare_;
+  std::string zero_weight_ = "a draw outside the support";
+  std::array<Ellipsoid, 2> shapes_;
+  std::array<Station, 2> stations_;
+  std::vector<const Station*> places_;  // by particle
+  // Of this stage:
+  std::size_t rounds_ = 0;
+  double independent_rate_ = 1;
+};
+
+/// Vectors that have taken in a batch of data.
+struct Assimilation {
+  Array theta;
+  Posterior posterior;  ///< Its evidence is that of the batch, given the data before.
+};
+
+/// Tempers in the likelihood of `batch`. `theta` has equally weighted draws from `before`; if that
+/// is null, they are drawn from the batch's prior.
+Assimilation assimilate(const Model* before, const Array& theta, const Model& batch,
+                        const TemperingOptions& options);
+
+}  // namespace worldfork::tempering

@@ -1,0 +1,52 @@
+"""Greedy iterative geodesic ascent (Campbell and Broderick 2018).
+
+It approximates a sum of vectors by a few of them with non-negative weights, by walking on the unit
+sphere towards the sum's direction. Departure: the chosen weights are then refitted by least squares.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+_NEGLIGIBLE = 1e-10  # of a unit vector
+
+
+def giga(vectors: Floats, weights: Floats, size: int) -> Floats:
+    """New weights for the rows of `vectors`, at most `size` of them positive, with nearly its sum."""
+    from scipy.optimize import nnls
+
+    total = weights @ vectors
+    lengths = np.linalg.norm(vectors, axis=1)
+    usable = np.flatnonzero(lengths > 0)
+    result = np.zeros(len(vectors))
+    if not (length := np.linalg.norm(total)) > 0:
+        return result
+    units = vectors[usable] / lengths[usable, None]
+    chosen = _ascend(units, total / length, size)
+    shares, _ = nnls(units[chosen].T, total / length, maxiter=100 * size)
+    result[usable[chosen]] = shares * length / lengths[usable[chosen]]
+    return result
+
+
+def _ascend(units: Floats, goal: Floats, size: int) -> list[int]:
+    """The rows that the walk turns towards."""
+    to_goal = units @ goal
+    here, to_here = np.zeros_like(goal), np.zeros(len(units))
+    chosen: dict[int, Floats] = {}  # each one's products with all
+    for _ in range(size):
+        reached = goal @ here
+        if np.linalg.norm(goal - reached * here) < _NEGLIGIBLE:
+            break
+        gains = to_goal - reached * to_here
+        best = int(np.argmax(gains / np.sqrt(np.maximum(1 - to_here**2, _NEGLIGIBLE))))
+        if gains[best] <= 0:
+            break
+        back = max(reached - to_goal[best] * to_here[best], 0.0)
+        step = gains[best] / (gains[best] + back)
+        if best not in chosen:
+            chosen[best] = units @ units[best]
+        here = (1 - step) * here + step * units[best]
+        norm = np.linalg.norm(here)
+        here, to_here = here / norm, ((1 - step) * to_here + step * chosen[best]) / norm
+    return list(chosen)
