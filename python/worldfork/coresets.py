@@ -18,11 +18,12 @@ from worldfork import _core, _tree
 from worldfork._data import clean
 from worldfork._giga import Floats, giga
 from worldfork._inference import Inference
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._warnings import warn
 from worldfork.compiler import Prepared, prepare
 from worldfork.errors import DataError, LimitError, OptionError, UnsupportedError
-from worldfork.posterior import Posterior, deliver
+from worldfork.posterior import Posterior
 from worldfork.tempering import PopulationOptions, population_options
 
 _LONGEST_PIECE = 1000  # data of a batch that are held at once
@@ -48,6 +49,7 @@ class Coreset:
             array.flags.writeable = False
 
 
+@algorithm
 def coreset_smc(
     model: Callable[..., Any],
     batches: Iterable[Any],
@@ -114,7 +116,11 @@ class _Stream:
 
         self.native.seed = int(self.rng.integers(2**63))
         theta, posterior = _core.assimilate(
-            self.memory, earlier._theta if earlier else 0, prepared.native, self.native, self._report
+            self.memory,
+            earlier._theta if earlier else 0,
+            prepared.native,
+            self.native,
+            self._report,
         )
         _check_alike(prepared, pooled, np.arange(len(weights))[-rows:], theta)
         if len(weights) > self.size:
@@ -138,8 +144,8 @@ class _Stream:
     def result(self) -> Posterior:
         if self.last is None or self.state is None:
             raise DataError("coreset_smc was given no batch")
-        native, prepared = self.last
-        posterior = deliver(native, prepared.unpack_returns, self.run.keep)
+        native, self.run.prepared = self.last
+        posterior = self.run.deliver(native)
         notes = [message for message in self.warnings if message not in native.warnings]
         for message in notes:
             warn(message)
@@ -204,7 +210,9 @@ def _pieces(batches: Iterable[Any]) -> Iterator[Any]:
     if isinstance(batches, Mapping) or hasattr(batches, "columns"):
         raise DataError("batches must be a sequence of batches: put a single one in a list")
     for number, given in enumerate(batches):
-        batch = {name: given[name] for name in given.columns} if hasattr(given, "columns") else given
+        batch = (
+            {name: given[name] for name in given.columns} if hasattr(given, "columns") else given
+        )
         leaves, structure = _tree.flatten(batch, lambda item: isinstance(item, list))
         columns = [_column(leaf) for leaf in leaves]
         lengths = {len(column) if column.ndim else 0 for column in columns}

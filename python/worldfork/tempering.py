@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from worldfork import _core
 from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
 from worldfork._options import choice, count, number
 from worldfork.compiler import Prepared
 from worldfork.errors import OptionError, UnsupportedError
@@ -28,6 +29,7 @@ class PopulationOptions(Options, total=False):
     max_stages: int
 
 
+@algorithm
 def tempered_smc(
     model: Callable[..., Any],
     /,
@@ -82,6 +84,7 @@ def tempered_smc(
         return _sample(run, _core.tempered_smc, native)
 
 
+@algorithm
 def parallel_tempering(
     model: Callable[..., Any],
     /,
