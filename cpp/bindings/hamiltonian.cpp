@@ -1,6 +1,7 @@
 #include "worldfork/infer/hamiltonian.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/convert.hpp"
 
@@ -38,6 +39,8 @@ void bind_hamiltonian(nb::module_& m) {
       .def_rw("draws", &Options::draws)
       .def_rw("warmup", &Options::warmup)
       .def_rw("chains", &Options::chains)
+      .def_rw("resume", &Options::resume)
+      .def_rw("first_chain", &Options::first_chain)
       .def_rw("seed", &Options::seed, nullable)
       .def_rw("threads", &Options::threads, nullable)
       .def_rw("keep", &Options::keep)

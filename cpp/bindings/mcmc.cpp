@@ -203,6 +203,8 @@ void bind_mcmc(nb::module_& m) {
       .def_rw("draws", &McmcOptions::draws)
       .def_rw("warmup", &McmcOptions::warmup)
       .def_rw("chains", &McmcOptions::chains)
+      .def_rw("resume", &McmcOptions::resume)
+      .def_rw("first_chain", &McmcOptions::first_chain)
       .def_rw("thin", &McmcOptions::thin)
       .def_rw("seed", &McmcOptions::seed, nullable)
       .def_rw("threads", &McmcOptions::threads, nullable)

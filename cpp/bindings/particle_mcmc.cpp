@@ -1,6 +1,7 @@
 #include "worldfork/infer/particle_mcmc.hpp"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/particles.hpp"
 #include "worldfork/infer/cascade.hpp"
@@ -19,6 +20,8 @@ void bind_particle_mcmc(nb::module_& m) {
       .def_rw("draws", &ParticleChains::draws)
       .def_rw("warmup", &ParticleChains::warmup)
       .def_rw("chains", &ParticleChains::chains)
+      .def_rw("resume", &ParticleChains::resume)
+      .def_rw("first_chain", &ParticleChains::first_chain)
       .def_rw("threads", &ParticleChains::threads, nullable);
 
   nb::class_<Smc2Options>(m, "Smc2Options")

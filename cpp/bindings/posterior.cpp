@@ -21,6 +21,35 @@ nb::dict from_stats(const std::map<std::string, Array>& stats) {
   return result;
 }
 
+nb::dict from_chain_state(const ChainState& chain) {
+  nb::list runs, tuning;
+  for (const SiteValues& values : chain.runs) {
+    nb::list run;
+    for (const auto& [address, value] : values)
+      run.append(nb::make_tuple(from_address(address), from_array(value)));
+    runs.append(run);
+  }
+  for (const auto& [name, numbers] : chain.tuning)
+    tuning.append(nb::make_tuple(from_address(name), from_array(Array(numbers))));
+  nb::dict state;
+  state["key"] = chain.key.value;
+  state["steps"] = chain.steps;
+  state["runs"] = runs;
+  state["tuning"] = tuning;
+  return state;
+}
+
+ChainState to_chain_state(const nb::dict& state) {
+  ChainState chain{{nb::cast<std::uint64_t>(state["key"])}, nb::cast<std::size_t>(state["steps"])};
+  for (const nb::handle run : nb::object(state["runs"])) {
+    SiteValues& values = chain.runs.emplace_back();
+    for (const nb::handle site : run) values.emplace_back(to_address(site[0]), to_array(site[1]));
+  }
+  for (const nb::handle entry : nb::object(state["tuning"]))
+    chain.tuning[to_address(entry[0])] = to_vector(entry[1]);
+  return chain;
+}
+
 template <class Class, Array (Class::*Method)(const Address&) const>
 nb::object by_name(const Class& self, nb::handle name) {
   return from_array((self.*Method)(to_address(name)));
@@ -100,12 +129,18 @@ void bind_posterior(nb::module_& m) {
         return from_array(self.quantiles(to_address(name), to_vector(levels)));
       });
 
+  nb::class_<ChainState>(m, "ChainState")
+      .def("__getstate__", from_chain_state)
+      .def("__setstate__", [](ChainState& self, const nb::dict& state) {
+        new (&self) ChainState(to_chain_state(state));
+      });
   nb::class_<Posterior>(m, "Posterior")
       .def_ro("method", &Posterior::method)
       .def_ro("engine", &Posterior::engine)
       .def_ro("draws", &Posterior::draws)
       .def_ro("returns", &Posterior::returns)
       .def_ro("chains", &Posterior::chains)
+      .def_ro("chain_states", &Posterior::chain_states, nb::rv_policy::copy)
       .def_ro("evidence_estimate", &Posterior::evidence_estimate)
       .def_ro("filtered", &Posterior::filtered)
       .def_ro("warnings", &Posterior::warnings)

@@ -44,6 +44,29 @@ double total(const Array& values) {
 
 }  // namespace
 
+SiteValues start_of(const std::vector<SiteValues>& init, std::size_t chain) {
+  return init.empty() ? SiteValues{} : init[chain % init.size()];
+}
+
+std::span<const double> saved_numbers(const Tuning& tuning, const Address& name,
+                                      std::size_t count) {
+  const auto found = tuning.find(name);
+  if (found == tuning.end() || found->second.size() != count ||
+      !std::ranges::all_of(found->second, [](double x) { return std::isfinite(x); })) {
+    fail(Cause::Data, "the chain to resume is of another model or method: its ", name, " is not ",
+         count, " finite numbers");
+  }
+  return found->second;
+}
+
+std::span<const SiteValues> saved_runs(const ChainState& state, std::size_t count) {
+  if (state.runs.size() != count) {
+    fail(Cause::Data, "the chain to resume is of another method or options: it holds ",
+         state.runs.size(), " runs, not ", count);
+  }
+  return state.runs;
+}
+
 void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>& work,
                     const std::function<void()>& stop, const std::function<void()>& report) {
   std::exception_ptr failure;

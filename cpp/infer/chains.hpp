@@ -1,6 +1,7 @@
 // What every method that runs several Markov chains does alike.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -18,11 +19,28 @@ void check_chain_counts(const Options& options) {
   if (options.draws == 0 || options.chains == 0 || options.threads == 0) {
     fail(Cause::Option, "draws, chains and threads must be at least 1");
   }
+  if (!options.init.empty() && !options.resume.empty())
+    fail(Cause::Option, "init would be ignored, since the chains resume");
   if (options.init.size() > 1 && options.init.size() != options.chains) {
     fail(Cause::Option, "init has ", options.init.size(), " starts for ", options.chains,
          " chains");
   }
 }
+
+/// With `resume`, the states say how many chains there are, and their warm-up is over.
+template <class Options>
+Options as_resumed(Options options) {
+  if (options.resume.empty()) return options;
+  options.chains = options.resume.size();
+  for (const ChainState& state : options.resume)
+    options.warmup = std::min(options.warmup, state.steps);
+  return options;
+}
+
+/// The starting values of a chain, from none, one set for all, or one each.
+SiteValues start_of(const std::vector<SiteValues>& init, std::size_t chain);
+/// The runs of a saved chain. It is a `Data` error unless there are `count`.
+std::span<const SiteValues> saved_runs(const ChainState& state, std::size_t count);
 
 /// Calls `work(i)` for each `i` below `threads`, the first on this thread. While it waits for the
 /// others it calls `report`. After any exception it calls `stop`, waits, and lets that go on.

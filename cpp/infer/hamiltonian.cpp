@@ -67,37 +67,56 @@ void check_size(const Density& density, const HamiltonianOptions& options) {
   }
 }
 
-Posterior run(Method method, Density& density, const HamiltonianOptions& options) {
+std::deque<hamiltonian::Record> start_chains(Density& density, const HamiltonianSettings& settings,
+                                             const HamiltonianOptions& options) {
+  Monitor monitor(options.progress);
+  monitor.progress.total = options.chains * (options.warmup + options.draws);
+  std::deque<hamiltonian::Record> records;
+  for (const ChainState& state : options.resume) {
+    const hamiltonian::Start start = hamiltonian::saved_start(density, state);
+    hamiltonian::Chain& chain =
+        records.emplace_back(settings, start.state(), density.cost(), state.key).chain;
+    chain.restore(state.tuning);
+    if (chain.transitions() != options.resume[0].steps)
+      fail(Cause::Data, "the chains to resume have made different numbers of transitions");
+  }
+  const Key root = Key::from_seed(options.seed);
+  for (std::size_t chain = records.size(); chain < options.chains; ++chain) {
+    const Key key = root.split(options.first_chain + chain);
+    const hamiltonian::Start start =
+        hamiltonian::find_start(density, start_of(options.init, chain), key.split(0), monitor);
+    records.emplace_back(settings, start.state(), density.cost(), key.split(1));
+  }
+  return records;
+}
+
+Posterior run(Method method, Density& density, const HamiltonianOptions& given) {
+  const HamiltonianOptions options = as_resumed(given);
   const HamiltonianSettings settings = validate(method, options);
   check_size(density, options);
 
-  const Key key = Key::from_seed(options.seed);
-  Monitor monitor(options.progress);
-  monitor.progress.total = options.chains * (options.warmup + options.draws);
-  const std::vector<SiteValues> init =
-      options.init.empty() ? std::vector<SiteValues>(1) : options.init;
-  std::deque<hamiltonian::Record> records;
-  for (std::size_t chain = 0; chain < options.chains; ++chain) {
-    const hamiltonian::Start start = hamiltonian::find_start(density, init[chain % init.size()],
-                                                             key.split(chain).split(0), monitor);
-    records.emplace_back(settings, start.state(), density.cost(), key.split(chain).split(1));
-  }
+  std::deque<hamiltonian::Record> records = start_chains(density, settings, options);
+  const std::size_t earlier = records[0].chain.transitions();
 
   const std::size_t threads =
       density.concurrent() ? options.threads.value_or(available_processors()) : 1;
-  const hamiltonian::Plan plan{options.warmup, options.draws, threads, options.limits.memory,
-                               options.progress};
+  const hamiltonian::Plan plan{std::max(options.warmup, earlier),
+                               options.draws,
+                               threads,
+                               options.limits.memory,
+                               options.progress,
+                               earlier};
   std::size_t rescued = 0;
   try {
     // Only a metric fitted to gradients too measures a mode's volume. Stan's has a floor.
     const bool fitted =
         settings.schedule == Schedule::Overlapping && settings.metric != MetricKind::Unit;
-    if (fitted && options.init.empty() && options.chains > 1 &&
+    if (fitted && earlier == 0 && options.init.empty() && options.chains > 1 &&
         options.warmup >= kShortestRescueWarmup) {
       run_chains(density, records, plan, options.warmup / 4);
       rescued = rescue_stranded(records);
     }
-    run_chains(density, records, plan, options.warmup + options.draws);
+    run_chains(density, records, plan, plan.warmup + plan.draws);
   } catch (...) {
     const bool drawn = std::ranges::any_of(
         records, [](const hamiltonian::Record& record) { return !record.transitions.empty(); });
@@ -114,8 +133,7 @@ bool has_discrete_latent(const Model& model, const HamiltonianOptions& options) 
   Monitor monitor(options.progress);
   const std::unique_ptr<Walker> walker =
       model.walker({.limits = options.limits, .monitor = &monitor});
-  find_start(*walker, options.init.empty() ? SiteValues{} : options.init[0],
-             Key::from_seed(options.seed));
+  find_start(*walker, start_of(options.init, 0), Key::from_seed(options.seed));
   return !std::ranges::all_of(walker->latents(), [&](LatentId id) {
     return is_transformable({walker->latent(id).support});
   });
@@ -129,6 +147,8 @@ Posterior run_within_gibbs(Method method, const Model& model, const HamiltonianO
                               .seed = options.seed,
                               .threads = options.threads,
                               .init = options.init,
+                              .resume = options.resume,
+                              .first_chain = options.first_chain,
                               .keep = options.keep,
                               .limits = options.limits,
                               .progress = options.progress,
@@ -142,7 +162,9 @@ Posterior run(Method method, const Model& model, const HamiltonianOptions& optio
   try {
     density = differentiable_density(model, options.limits);
   } catch (const Error& refusal) {
-    if (refusal.cause() != Cause::Unsupported || !has_discrete_latent(model, options)) throw;
+    if (refusal.cause() != Cause::Unsupported ||
+        (options.resume.empty() && !has_discrete_latent(model, options)))
+      throw;
     return run_within_gibbs(method, model, options);
   }
   Posterior posterior = run(method, *density, options);

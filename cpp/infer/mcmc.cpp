@@ -22,6 +22,8 @@ class Stopped : public std::exception {};
 
 struct Chain {
   Key key;
+  std::size_t earlier = 0;  ///< Its steps before this run.
+  std::size_t unkept = 0;   ///< Those before its first draw.
   Monitor monitor;
   std::unique_ptr<Walker> walker;
   std::unique_ptr<Mover> mover;
@@ -43,17 +45,21 @@ class Sampler {
     const Selector watch = mentions_.track(options.keep, "keep");
     for (std::size_t c = 0; c < options.chains; ++c) {
       Chain& chain = chains_.emplace_back();
-      chain.key = key.split(c).split(1);
       chain.monitor = Monitor([this](const Progress&) { report(); });
       chain.walker =
           model.walker({.watch = watch, .limits = options.limits, .monitor = &chain.monitor});
-      find_start(*chain.walker,
-                 options.init.empty() ? SiteValues{} : options.init[c % options.init.size()],
-                 key.split(c).split(0));
-      chain.mover = std::make_unique<Mover>(
-          kernel, *chain.walker,
-          MoverOptions{
-              .warmup = options.warmup, .monitor = &chain.monitor, .coverage = &coverage_});
+      ChainState state = options.resume.empty()
+                             ? begin(*chain.walker, c, key.split(options.first_chain + c))
+                             : resume(*chain.walker, options.resume[c]);
+      chain.key = state.key;
+      chain.earlier = state.steps;
+      chain.unkept = std::max(options.warmup, state.steps);
+      chain.mover = std::make_unique<Mover>(kernel, *chain.walker,
+                                            MoverOptions{.warmup = options.warmup,
+                                                         .tuning = std::move(state.tuning),
+                                                         .steps = state.steps,
+                                                         .monitor = &chain.monitor,
+                                                         .coverage = &coverage_});
     }
     Chain& first = chains_.front();
     for (const LatentId id : first.walker->latents())
@@ -88,6 +94,7 @@ class Sampler {
       draws = std::min(draws, chain.draws());
     }
     const bool complete = !stopped_;
+    std::vector<ChainState> states = states_of(chains);
     Ancestry sites(chains.size() * draws, options_.limits.memory);
     Returns returns = walkers[0]->write_back(walkers, draws, sites);
     if (complete) {
@@ -99,6 +106,7 @@ class Sampler {
                         .returns = std::move(returns),
                         .chains = chains.size()};
     add_statistics(posterior, chains, draws);
+    posterior.chain_states = std::move(states);
     warn_if_interrupted(posterior, options_.chains, options_.draws);
     if (posterior.draw_stats.contains("diverging"))
       warn_of_trajectories(posterior, [](double) {
@@ -117,11 +125,43 @@ class Sampler {
   }
 
  private:
-  std::size_t goal() const { return options_.warmup + options_.draws * options_.thin; }
+  std::size_t goal(const Chain& chain) const {
+    return chain.unkept + options_.draws * options_.thin;
+  }
+
+  ChainState begin(Walker& walker, std::size_t chain, Key key) const {
+    find_start(walker, start_of(options_.init, chain), key.split(0));
+    return {.key = key.split(1)};
+  }
+
+  static ChainState resume(Walker& walker, const ChainState& state) {
+    if (const auto fault = walker.start(state.key, saved_runs(state, 1)[0]))
+      fail(Cause::Data, "a chain cannot go on from where it stood: ", *fault);
+    return state;
+  }
+
+  /// A step that was interrupted counts as made: the part of it that is done keeps the target too.
+  std::vector<ChainState> states_of(std::span<Chain* const> chains) const {
+    std::vector<ChainState> states;
+    for (Chain* chain : chains) {
+      Walker& walker = *chain->walker;
+      const std::size_t steps = chain->mover->steps();
+      const bool unfinished = steps < goal(*chain);
+      if (unfinished) walker.reject();
+      if (walker.has_noise()) return {};
+      SiteValues run;
+      for (const LatentId id : walker.latents())
+        run.emplace_back(walker.latent(id).address, walker.value(id));
+      states.push_back(
+          {chain->key, steps + (unfinished ? 1 : 0), {std::move(run)}, chain->mover->tuning()});
+    }
+    return states;
+  }
 
   void report() {
     if (std::this_thread::get_id() == caller_ && options_.progress) {
-      Progress progress{0, options_.chains * goal()};
+      const std::size_t warmup = options_.resume.empty() ? options_.warmup : 0;
+      Progress progress{0, options_.chains * (warmup + options_.draws * options_.thin)};
       for (const Chain& chain : chains_)
         progress.done += chain.done.load(std::memory_order_relaxed);
       options_.progress(progress);
@@ -136,8 +176,9 @@ class Sampler {
       for (std::size_t c = thread; c < chains_.size(); c += threads_) {
         Chain& chain = chains_[c];
         const auto end = std::chrono::steady_clock::now() + kTurn;
-        while (chain.mover->steps() < goal() && std::chrono::steady_clock::now() < end) step(chain);
-        unfinished |= chain.mover->steps() < goal();
+        while (chain.mover->steps() < goal(chain) && std::chrono::steady_clock::now() < end)
+          step(chain);
+        unfinished |= chain.mover->steps() < goal(chain);
       }
       report();
     }
@@ -148,10 +189,9 @@ class Sampler {
     Mover& mover = *chain.mover;
     Chance chance(chain.key.split(mover.steps()));
     mover.step(chance);
-    chain.done.store(mover.steps(), std::memory_order_relaxed);
-    if (mover.steps() <= options_.warmup ||
-        (mover.steps() - options_.warmup) % options_.thin == 0) {
-      if (mover.steps() > options_.warmup) keep(chain);
+    chain.done.store(mover.steps() - chain.earlier, std::memory_order_relaxed);
+    if (mover.steps() <= chain.unkept || (mover.steps() - chain.unkept) % options_.thin == 0) {
+      if (mover.steps() > chain.unkept) keep(chain);
       mover.counts = {};
       for (auto& [name, value] : mover.reports) value = {0, value.dtype()};
     }
@@ -274,7 +314,8 @@ Posterior mcmc(const Model& model, const Kernel& kernel, const McmcOptions& opti
   if (options.thin == 0 || options.draws > (~std::size_t{0} / 2) / options.thin) {
     fail(Cause::Option, "thin must be at least 1, and draws times thin below 2**63");
   }
-  Sampler sampler(model, kernel, options);
+  const McmcOptions resumed = as_resumed(options);
+  Sampler sampler(model, kernel, resumed);
   sampler.run();
   Posterior posterior = sampler.assemble();
   posterior.engine = model.engine();

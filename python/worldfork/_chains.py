@@ -9,26 +9,41 @@ from worldfork import _core
 from worldfork._inference import Inference, Options
 from worldfork._options import count
 from worldfork.errors import OptionError
+from worldfork.posterior import Posterior
 
 Start: TypeAlias = Mapping[Any, ArrayLike]
 
 
-class CommonOptions(Options, total=False):
+class LengthOptions(Options, total=False):
     """The options of every such method."""
 
     draws: int
     warmup: int
     chains: int
+    resume: Posterior | None
+
+
+class CommonOptions(LengthOptions, total=False):
+    """Those of the methods that move every latent."""
+
     init: Start | Sequence[Start] | None
 
 
-def configure(native: _core.HamiltonianOptions | _core.McmcOptions, run: Inference) -> None:
+def configure_lengths(
+    native: _core.HamiltonianOptions | _core.McmcOptions | _core.ParticleChains, run: Inference
+) -> None:
     run.configure(native)
     options = run.options
     native.draws = count("draws", options.get("draws", native.draws))
     native.warmup = count("warmup", options.get("warmup", native.warmup), least=0)
     native.chains = count("chains", options.get("chains", native.chains))
-    if (init := options.get("init")) is not None:
+    if (earlier := options.get("resume")) is not None:
+        native.resume = earlier._chain_states
+
+
+def configure(native: _core.HamiltonianOptions | _core.McmcOptions, run: Inference) -> None:
+    configure_lengths(native, run)
+    if (init := run.options.get("init")) is not None:
         for start in starts(init, native.chains):
             native.add_start(dict(start))
 

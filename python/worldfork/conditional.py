@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from worldfork import _core
 from worldfork._nesting import algorithm
 from worldfork._options import count
+from worldfork._resuming import resumable
 from worldfork.particle_mcmc import ParticleChainOptions, run_chains
 from worldfork.particles import MoveOptions
 from worldfork.posterior import Posterior
@@ -16,6 +17,7 @@ class GibbsOptions(ParticleChainOptions, MoveOptions):
 
 
 @algorithm
+@resumable
 def particle_gibbs(
     model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]
 ) -> Posterior:
@@ -39,6 +41,7 @@ def particle_gibbs(
 
 
 @algorithm
+@resumable
 def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]) -> Posterior:
     """Samples `model(*args)` by particle Gibbs with ancestor sampling.
 
@@ -52,6 +55,7 @@ def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOption
 
 
 @algorithm
+@resumable
 def ipmcmc(
     model: Callable[..., Any],
     /,

@@ -9,6 +9,7 @@ from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import choice, count
+from worldfork._resuming import resumable
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior
 
@@ -23,6 +24,7 @@ class ChainOptions(CommonOptions, total=False):
 
 
 @algorithm
+@resumable
 def nuts(
     model: Callable[..., Any],
     /,
@@ -48,6 +50,7 @@ def nuts(
         draws: Kept from each chain; 1,000 by default.
         warmup: Transitions that tune each chain before that; 1,000 by default.
         chains: 4 by default.
+        resume: An earlier result, or one from `load`, whose chains go on with their options.
         init: Starting values by name, or a list of them with one for each chain. Other latents
             start at random.
         keep: The sites that the result holds, as names or a selector; all by default.
@@ -72,6 +75,7 @@ def nuts(
 
 
 @algorithm
+@resumable
 def hmc(
     model: Callable[..., Any],
     /,

@@ -8,12 +8,14 @@ from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import count
+from worldfork._resuming import resumable
 from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior
 
 
 @algorithm
+@resumable
 def mh(
     model: Callable[..., Any], /, *args: Any, thin: int = 1, **options: Unpack[CommonOptions]
 ) -> Posterior:
@@ -32,6 +34,7 @@ def mh(
         draws: Kept from each chain; 1,000 by default.
         warmup: Steps that tune each chain before that; 1,000 by default.
         chains: 4 by default.
+        resume: An earlier result, or one from `load`, whose chains go on with their options.
         init: Starting values by name, or a list of them with one for each chain. Other latents
             start from their priors.
         keep: The sites that the result holds, as names or a selector; all by default.
@@ -46,6 +49,7 @@ def mh(
 
 
 @algorithm
+@resumable
 def mcmc(
     model: Callable[..., Any],
     /,

@@ -4,21 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from worldfork import _core
-from worldfork._chains import Start, starts
+from worldfork._chains import LengthOptions, Start, configure_lengths, starts
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
-from worldfork._options import count, number
+from worldfork._options import number
+from worldfork._resuming import resumable
 from worldfork.particles import ResamplingOptions, RunOptions, run_native
 from worldfork.posterior import Posterior
 from worldfork.select import Sites, to_selector
 
 
-class ParticleChainOptions(RunOptions, total=False):
+class ParticleChainOptions(RunOptions, LengthOptions):
     """The options that every particle MCMC method takes."""
-
-    draws: int
-    warmup: int
-    chains: int
 
 
 class MarginalOptions(ParticleChainOptions, ResamplingOptions):
@@ -26,6 +23,7 @@ class MarginalOptions(ParticleChainOptions, ResamplingOptions):
 
 
 @algorithm
+@resumable
 def pmmh(
     model: Callable[..., Any],
     /,
@@ -59,6 +57,7 @@ def pmmh(
         draws: Kept from each chain; 1,000 by default.
         warmup: Steps before that; 1,000 by default.
         chains: 4 by default.
+        resume: An earlier result, or one from `load`, whose chains go on with their options.
         threads: An upper limit, by default the processors available. It never changes the draws.
         progress: As for `smc`, counting the steps of all chains.
 
@@ -74,6 +73,7 @@ def pmmh(
 
 
 @algorithm
+@resumable
 def pimh(model: Callable[..., Any], /, *args: Any, **options: Unpack[MarginalOptions]) -> Posterior:
     """Samples `model(*args)` by particle independent Metropolis-Hastings.
 
@@ -93,9 +93,6 @@ def run_chains(
 ) -> Posterior:
     """As `run_filters`, for a method that takes the chains' options before its own."""
     chains = _core.ParticleChains()
-    chains.draws = count("draws", options.get("draws", chains.draws))
-    chains.warmup = count("warmup", options.get("warmup", chains.warmup), least=0)
-    chains.chains = count("chains", options.get("chains", chains.chains))
     with Inference(method.__name__, model, args, options, allowed) as run:
-        run.configure(chains)
+        configure_lengths(chains, run)
         return run_native(method, run, chains, *own)

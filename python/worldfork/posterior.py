@@ -3,9 +3,10 @@
 import difflib
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,9 @@ from worldfork._warnings import warn
 from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
 from worldfork.select import Name, Sites, is_name
 from worldfork.summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from worldfork._chain_files import Origin
 
 _RETURN = "return"
 
@@ -79,6 +83,8 @@ class Posterior:
     _axes: Mapping[Name, tuple[Axis, ...]] = field(default_factory=dict)
     _data: _core.Draws | None = None  # of a prediction: what its observations were given
     _source: bytes | None = None  # and the `_fingerprint` of its posterior
+    _chain_states: tuple[_core.ChainState, ...] = ()
+    _origin: "Origin | None" = None  # of chains that can resume
     _diagnosed: dict[Name, Diagnosis] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -246,6 +252,15 @@ class Posterior:
             blocks.append(summarise(self._returned(self.returns), _RETURN, diagnosis))
         return Summary(self._heading(), blocks, self._warnings_about(chosen))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the draws of Markov chains, and where the chains stand, for `wf.load`.
+
+        An earlier file is replaced only once the new one is whole.
+        """
+        from worldfork import _chain_files, _files  # they import this module
+
+        _files.write(path, _chain_files.contents_of(self))
+
     def __repr__(self) -> str:
         return repr(self.summary())
 
@@ -345,4 +360,5 @@ def deliver(
         _log_evidence=native.evidence_estimate,
         _filtered=native.filtered,
         _keep=True if keep is None else keep,
+        _chain_states=tuple(native.chain_states),
     )

@@ -6,33 +6,42 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from worldfork import _files
+from worldfork import _chain_files, _files
 from worldfork._live import snapshot
 from worldfork.compiler import Compiled, _check_request
 from worldfork.cursors import Cursor
-from worldfork.errors import DataError, Error
+from worldfork.errors import DataError, Error, OptionError
 from worldfork.select import Sites
 
 
 def load(
     path: str | os.PathLike[str],
-    model: Callable[..., Any],
+    model: Callable[..., Any] | None = None,
     /,
     *args: Any,
     keep: Sites | None = None,
     filtered: Sites | None = None,
-) -> Cursor:
+) -> Any:
     """The cursor that `Cursor.save` wrote, which goes on exactly as the original would.
 
     The file holds no code, so `model` and `args` are given as they were to `online`. Another model
     is a `ModelError`, and a damaged file a `DataError`. The options come from the file, except that
     `keep` and `filtered` are given again if they were selectors.
+
+    From a file that `Posterior.save` wrote it gives that result, whose chains go on where it is
+    passed as `resume`. The model may then be left out.
     """
     if isinstance(model, Compiled) and not args:
         args, model = model.args, model.model
-    _check_request(model, args, "auto")
     contents = _files.read(path)
+    of_chains = contents.get("kind") == "chains"
+    if model is not None or not of_chains:
+        _check_request(model, args, "auto")
+    if of_chains and (keep is not None or filtered is not None):
+        raise OptionError("keep and filtered would be ignored, since the file holds Markov chains")
     try:
+        if of_chains or model is None:
+            return _chain_files.restore(contents, model, args)
         return Cursor(snapshot.restore(contents, model, args, {"keep": keep, "filtered": filtered}))
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         if isinstance(error, Error) and not isinstance(error, DataError):

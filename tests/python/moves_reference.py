@@ -116,3 +116,62 @@ def runs_of_records():
     """A row for each record, with a one at its run; runs are in lexical order."""
     runs = list(itertools.product(BITS, repeat=3))
     return np.array([[int(execute(record)[0] == run) for run in runs] for record in RECORDS])
+
+
+def _moves(run):
+    """The law of a run after its move."""
+    law = Counter()
+    for noise, p in noises(len(run)).items():
+        law[moved(run, noise)] += p
+    return law
+
+
+def _histories(run):
+    """The law of what a run was as it entered each barrier, by moves made backwards."""
+    if len(run) == 1:
+        return [((run,), 1)]
+    before = _moves(run[:-1]).items()
+    return [((*rest, run), p * q) for past, p in before for rest, q in _histories(past)]
+
+
+def _next_runs(history, sample_ancestors):
+    """The law of the next run, if the retained one enters the barriers as in `history`."""
+
+    def weights(pair):
+        return [gamma(run) / _prior(run) for run in pair]
+
+    pairs = {(history[0], (bit,)): F(1, 2) for bit in BITS}
+    for size in 1, 2:
+        later = Counter()
+        for pair, p in pairs.items():
+            kept = [(history[size], 1)]
+            if sample_ancestors:
+                ratios = [gamma(run + history[-1][size:]) / gamma(run) for run in pair]
+                joined = [(*run, history[-1][size]) for run in pair]
+                kept = _shares(joined, np.multiply(weights(pair), ratios))
+            for (a, i), (parent, j) in itertools.product(kept, _shares(pair, weights(pair))):
+                for past, q in _moves(parent).items():
+                    for bit, r, _ in options(hidden_markov, past):
+                        later[a, (*past, bit)] += p * i * j * q * r
+        pairs = later
+    law = Counter()
+    for pair, p in pairs.items():
+        for run, share in _shares(pair, weights(pair)):
+            law[run] += p * share
+    return law
+
+
+def _prior(run):
+    """The density of a run before its last observation."""
+    return gamma(run[:-1]) * next(p for x, p, _ in options(hidden_markov, run[:-1]) if x == run[-1])
+
+
+def over_runs(sample_ancestors, unwinds):
+    """A kernel on the runs alone. Unless it unwinds, the retained particle is left unmoved."""
+    runs = list(itertools.product(BITS, repeat=3))
+    matrix = np.zeros((len(runs), len(runs)), object)
+    for row, run in zip(matrix, runs, strict=True):
+        for history, p in _histories(run) if unwinds else [((run[:1], run[:2], run), 1)]:
+            law = _next_runs(history, sample_ancestors)
+            row += [p * law[other] for other in runs]
+    return matrix

@@ -6,12 +6,13 @@ import numpy as np
 from scipy import stats
 
 import worldfork as wf
-from worldfork import dist
+from worldfork import dist, kernels
 
 BITS = (1, 0, 1)
 PATHS = np.array([36, 48, 1, 12, 48, 64, 12, 144]) / 365  # of `sticky(0.75)`, from 000 to 111
 DIGITS = (np.arange(8)[:, None] >> [2, 1, 0]) & 1  # of each path
 LEVELS = np.array([0.9, 2.6, 1.4, 3.9])
+FLIP = kernels.custom("x", lambda x, _: dist.Bernoulli(1.0 - x), symmetric=True, scan="random")
 
 
 def sticky(stay):

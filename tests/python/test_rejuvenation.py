@@ -9,6 +9,7 @@ import moves_reference as reference
 import worldfork as wf
 from state_space import (
     DIGITS,
+    FLIP,
     LEVELS,
     PATHS,
     assert_chain_mean,
@@ -20,7 +21,6 @@ from state_space import (
 from worldfork import dist, kernels
 
 both_engines = pytest.mark.parametrize("engine", ["graph", "worlds"])
-FLIP = kernels.custom("x", lambda x, _: dist.Bernoulli(1.0 - x), symmetric=True, scan="random")
 
 
 def masses(model, engine, outcomes, runs=250, **options):

@@ -94,6 +94,13 @@ bool draw_reference(const Graph& graph, const Layout& layout, Key key, std::span
 
 std::vector<std::optional<Array>> named_values(const Layout& layout, const SiteValues& values) {
   std::vector<std::optional<Array>> given(layout.latents.size());
+  const auto is_own = [](const Layout::Latent& latent, const auto& named) {
+    return latent.site->address == named.first && latent.site->shape == named.second.shape();
+  };
+  if (std::ranges::equal(layout.latents, values, is_own)) {  // a whole run, which needs no search
+    std::ranges::transform(values, given.begin(), &SiteValues::value_type::second);
+    return given;
+  }
   for (const auto& [name, value] : values) distribute(layout, name, value, given);
   return given;
 }

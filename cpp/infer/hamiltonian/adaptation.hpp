@@ -23,6 +23,8 @@ class MetricAdaptation {
   /// Takes each draw in turn, with the leapfrog steps that led to it.
   Change observe(const double* position, const double* gradient, std::size_t steps);
   const Metric& metric() const { return metric_; }
+  /// In place of a warm-up.
+  void fix(Metric metric) { metric_ = std::move(metric); }
   /// The time in which the slowest coordinate moves by its standard deviation: one if the metric
   /// whitens the target. It is zero until the last fit, and under Stan's schedule.
   double slowest_time() const { return slowest_time_; }

@@ -57,10 +57,43 @@ void Chain::move_to(const State& state) {
   kernels_.refresh(trajectory_);
 }
 
+double Chain::final_step_size() const {
+  const bool tuning = transitions_ < settings_.warmup && !settings_.step_size;
+  return tuning && averaging_.count() > 0 ? averaging_.average() : step_size_;
+}
+
 void Chain::end_warmup() {
-  if (transitions_ >= settings_.warmup) return;
-  settings_.warmup = transitions_;
-  if (!settings_.step_size && averaging_.count() > 0) step_size_ = averaging_.average();
+  step_size_ = final_step_size();
+  settings_.warmup = std::min(settings_.warmup, transitions_);
+}
+
+void Chain::save(Tuning& tuning, const Address& prefix) const {
+  const auto put = [&](const char* name, auto number) {
+    tuning[Address(prefix).append(Part(name))] = {static_cast<double>(number)};
+  };
+  put("transitions", transitions_);
+  put("step_size", search_ ? search_->step_size() : final_step_size());
+  put("searching", search_.has_value());
+  put("min_depth", min_depth_);
+  metric().save(tuning, prefix);
+}
+
+bool Chain::is_saved(const Tuning& tuning, const Address& prefix) {
+  return tuning.contains(Address(prefix).append(Part("transitions")));
+}
+
+void Chain::restore(const Tuning& tuning, const Address& prefix) {
+  const auto get = [&](const char* name, double most) {
+    return std::clamp(saved_numbers(tuning, Address(prefix).append(Part(name)), 1)[0], 0.0, most);
+  };
+  transitions_ = static_cast<std::size_t>(get("transitions", 0x1p53));
+  step_size_ = get("step_size", kInfinity);
+  search_ = get("searching", 1) == 0 ? std::nullopt : std::optional(StepSearch(step_size_));
+  min_depth_ = static_cast<int>(get("min_depth", settings_.max_depth - 1));
+  adaptation_.fix(Metric::saved(tuning, prefix, trajectory_.dimension));
+  trajectory_.metric = metric().view();
+  kernels_.refresh(trajectory_);
+  end_warmup();
 }
 
 void Chain::follow(const Chain& other) {

@@ -52,6 +52,13 @@ class Chain {
   /// Takes the state and tuning of a chain that has made as many transitions, but not its key.
   void follow(const Chain& other);
 
+  /// Puts under `prefix` its count of transitions, and the tuning that `end_warmup` would leave.
+  void save(Tuning& tuning, const Address& prefix = {}) const;
+  static bool is_saved(const Tuning& tuning, const Address& prefix);
+  /// Of a new chain: takes what `save` gave, and tunes no more.
+  void restore(const Tuning& tuning, const Address& prefix = {});
+  Key key() const { return key_; }
+
   /// Writes the first position whose gradient is needed.
   void begin(double* request);
   /// Returns true when the transition is complete; otherwise writes the next request.
@@ -80,6 +87,7 @@ class Chain {
   void heed_divergence();
   void heed_shape();
   int least_depth() const;
+  double final_step_size() const;
 
   HamiltonianSettings settings_;
   Key key_;

@@ -32,7 +32,7 @@ class Driver {
   void stop() { stopped_ = true; }
 
   Progress progress() const {
-    Progress progress{0, records_.size() * (plan_.warmup + plan_.draws)};
+    Progress progress{0, records_.size() * (plan_.warmup + plan_.draws - plan_.earlier)};
     for (const Record& record : records_)
       progress.done += record.done.load(std::memory_order_relaxed);
     return progress;
@@ -101,7 +101,7 @@ class Driver {
 
   // Given the last answer of the transition that has just ended.
   void keep(Record& record, double log_density, std::span<const double> gradient) const {
-    record.done.store(record.chain.transitions(), std::memory_order_relaxed);
+    record.done.store(record.chain.transitions() - plan_.earlier, std::memory_order_relaxed);
     if (record.chain.transitions() <= plan_.warmup) return;
     if (record.transitions.size() == record.transitions.capacity()) make_room(record);
     const std::span<const double> position = record.chain.position();

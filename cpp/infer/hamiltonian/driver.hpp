@@ -20,15 +20,16 @@ struct Record {
   std::vector<Transition> transitions;
   std::size_t faults = 0;  ///< Draws that diverged at a point with no finite density or gradient.
   std::vector<double> fault;          ///< The first such point.
-  std::atomic<std::size_t> done = 0;  ///< The chain's transitions, for other threads to read.
+  std::atomic<std::size_t> done = 0;  ///< Its transitions in this run, for other threads to read.
 };
 
 struct Plan {
-  std::size_t warmup;
+  std::size_t warmup;  ///< The transitions before the first draw.
   std::size_t draws;
   std::size_t threads;  ///< At most; the calling thread is one.
   std::size_t memory;   ///< Bytes for the draws of all chains.
   OnProgress on_progress;
+  std::size_t earlier = 0;  ///< Those that each chain had made before this run.
 };
 
 /// Advances every chain until it has made `goal` transitions. Chains take short turns, so that

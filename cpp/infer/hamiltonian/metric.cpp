@@ -60,6 +60,35 @@ Metric::Metric(std::span<const double> scale) : dimension_(scale.size()), scale_
   std::ranges::copy(scale, scale_[0]);
 }
 
+void Metric::save(Tuning& tuning, const Address& prefix) const {
+  const auto field = [&](const char* name) -> std::vector<double>& {
+    return tuning[Address(prefix).append(Part(name))];
+  };
+  field("scale").assign(scale_[0], scale_[0] + dimension_);
+  field("gains") = gains_;
+  std::vector<double>& rows = field("rows");
+  rows.clear();
+  for (std::size_t k = 0; k < rank(); ++k) rows.insert(rows.end(), rows_[k], rows_[k] + dimension_);
+}
+
+Metric Metric::saved(const Tuning& tuning, const Address& prefix, std::size_t dimension) {
+  const auto name = [&](const char* field) { return Address(prefix).append(Part(field)); };
+  const auto count = [&](const char* field) {
+    return tuning.contains(name(field)) ? tuning.at(name(field)).size() : 0;
+  };
+  Metric metric(saved_numbers(tuning, name("scale"), dimension));
+  if (count("rows") == 0) return metric;
+  const auto gains = saved_numbers(tuning, name("gains"), count("gains"));
+  metric.gains_.assign(gains.begin(), gains.end());
+  metric.kind_ = gains.empty() ? MetricKind::Dense : MetricKind::LowRank;
+  const std::size_t rank = gains.empty() ? dimension : gains.size();
+  const auto rows = saved_numbers(tuning, name("rows"), rank * dimension);
+  metric.rows_ = Rows(rank, dimension);
+  for (std::size_t k = 0; k < rank; ++k)
+    std::ranges::copy(rows.subspan(k * dimension, dimension), metric.rows_[k]);
+  return metric;
+}
+
 double Metric::log_volume() const {
   double sum = log_stretch_;
   for (std::size_t i = 0; i < dimension_; ++i) sum += std::log(scale_[0][i]);

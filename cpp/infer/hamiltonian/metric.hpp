@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "infer/hamiltonian/rows.hpp"
+#include "worldfork/infer/chain_state.hpp"
 
 namespace worldfork::hamiltonian {
 
@@ -24,11 +25,14 @@ class Metric {
   /// the least expected cost for an effective draw, given the nanoseconds of one gradient.
   static Metric fit(std::span<const double> scale, const Spectrum& spectrum, MetricKind kind,
                     double gradient_cost);
+  /// From what `save` put under this prefix.
+  static Metric saved(const Tuning& tuning, const Address& prefix, std::size_t dimension);
+  void save(Tuning& tuning, const Address& prefix) const;
 
   MetricKind kind() const { return kind_; }
   /// How many directions differ from the diagonal metric.
   std::size_t rank() const { return rows_.count(); }
-  /// Half the log determinant.
+  /// Half the log determinant, of a metric that was fitted.
   double log_volume() const;
   /// The root of entry (i, i): the typical speed of coordinate `i`.
   double speed(std::size_t i) const;

@@ -39,6 +39,15 @@ void add_statistics(Posterior& posterior, std::span<Record* const> chains, bool 
   posterior.stats["metric"] = Array(metrics).as(DType::Int);
 }
 
+/// At the draw `position`, which `unkept` later ones followed.
+ChainState state_of(const Chain& chain, std::span<const double> position, std::size_t unkept) {
+  ChainState state{.key = chain.key(), .steps = chain.transitions() - unkept};
+  chain.save(state.tuning);
+  state.tuning[{"transitions"}] = {static_cast<double>(state.steps)};
+  state.tuning[{"position"}].assign(position.begin(), position.end());
+  return state;
+}
+
 // No smaller step cures divergences at a place where the model has no density.
 std::string cure_for_divergences(Density& density, std::span<Record* const> chains,
                                  double divergences, const HamiltonianSettings& settings) {
@@ -85,6 +94,11 @@ Posterior assemble(Density& density, std::deque<Record>& records,
                       .chains = chains.size()};
   posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
   add_statistics(posterior, chains, settings.steps == 0);
+  for (std::size_t end = 0; const Record* record : chains) {
+    const auto last = std::span(positions).first(end += each).last(density.dimension());
+    posterior.chain_states.push_back(
+        state_of(record->chain, last, record->transitions.size() - draws));
+  }
   warn_if_interrupted(posterior, options.chains, options.draws);
   warn_of_trajectories(posterior, [&](double divergences) {
     return cure_for_divergences(density, chains, divergences, settings);

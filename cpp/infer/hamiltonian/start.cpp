@@ -46,4 +46,13 @@ Start find_start(Density& density, const SiteValues& given, Key key, Monitor& mo
        ". Check that the data lie in that site's support, or give a start with init=");
 }
 
+Start saved_start(Density& density, const ChainState& state) {
+  const auto position = saved_numbers(state.tuning, {"position"}, density.dimension());
+  Start start{{position.begin(), position.end()}, 0, std::vector<double>(position.size())};
+  density.gradient(start.position, {&start.log_density, 1}, start.gradient);
+  if (!std::isfinite(start.log_density))
+    fail(Cause::Data, "a chain cannot go on from where it stood: ", density.diagnose(position));
+  return start;
+}
+
 }  // namespace worldfork::hamiltonian

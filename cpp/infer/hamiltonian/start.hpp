@@ -18,5 +18,7 @@ struct Start {
 /// A random point with a finite log density and gradient, at which the `given` latents have their
 /// values. If none is found, the error names a site and its values.
 Start find_start(Density& density, const SiteValues& given, Key key, Monitor& monitor);
+/// Where a saved chain stood.
+Start saved_start(Density& density, const ChainState& state);
 
 }  // namespace worldfork::hamiltonian

@@ -73,8 +73,12 @@ class Hamiltonian final : public Move {
       : mover_(mover),
         walker_(mover.walker()),
         selection_(mover, sites, settings.steps == 0 ? "nuts" : "hmc", has_gradient),
-        settings_(settings) {
+        settings_(settings),
+        prefix_(mover.enrol()) {
     settings_.warmup = mover.warmup();
+    mover.contribute([this](Tuning& tuning) {
+      for (const auto& [block, chain] : chains_) chain.save(tuning, names_.at(block));
+    });
   }
 
   void step(Chance& chance) override {
@@ -114,7 +118,13 @@ class Hamiltonian final : public Move {
 
     auto [entry, added] = chains_.try_emplace({first, d}, settings_, state, target.cost(), Key{});
     Chain& chain = entry->second;
-    if (!added) chain.move_to(state);
+    if (added) {
+      Address& name = names_[entry->first];
+      name = Address(prefix_).append(Part(d)).append(walker_.latent(first).address);
+      if (!mover_.warming() && Chain::is_saved(mover_.tuned(), name))
+        chain.restore(mover_.tuned(), name);
+    }
+    chain.move_to(state);
     if (!mover_.warming()) chain.end_warmup();
     chain.rekey(chance.key());
     chain.begin(request.data());
@@ -144,9 +154,12 @@ class Hamiltonian final : public Move {
   Walker& walker_;
   markov::Selection selection_;
   HamiltonianSettings settings_;
+  Address prefix_;
   std::vector<LatentId> members_;
   std::unique_ptr<Conditional> conditional_;
-  std::map<std::pair<LatentId, std::size_t>, Chain> chains_;  // by first latent and dimension
+  using Block = std::pair<LatentId, std::size_t>;  // its first latent and its dimension
+  std::map<Block, Chain> chains_;
+  std::map<Block, Address> names_;
   Rows vectors_;
 };
 

@@ -127,7 +127,8 @@ class Redraw final : public Joint {
 class Ellipsoid {
  public:
   Ellipsoid(std::vector<double>& numbers, std::size_t dimension) : d_(dimension) {
-    if (numbers.empty()) {
+    if (numbers.size() != kHeader + d_ + 2 * d_ * d_) {
+      numbers.clear();
       StepSize::append(numbers, kFirstScale);
       numbers.insert(numbers.end(), {0, kFirstWindow, 0});
       numbers.resize(kHeader + d_ + 2 * d_ * d_);

@@ -39,7 +39,7 @@ class Leap final : public Move {
   void step(Chance& chance) override {
     if (mover_.steps() < watched_steps()) return watch();
     if (mover_.warming()) record_.resize(2 * kKinds.size());
-    if (record_.empty()) return;
+    if (record_.size() != 2 * kKinds.size()) return;
     for (const Kind kind : kKinds) {
       if (tail().size() < (kind == Kind::Pair ? 2 : 1)) return;
       double& tries = record_[2 * static_cast<std::size_t>(kind)];

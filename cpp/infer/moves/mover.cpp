@@ -48,7 +48,13 @@ Mover::~Mover() = default;
 void Mover::step(Chance& chance) {
   move_->step(chance);
   if (walker_.has_leading_noise()) settle(walker_.propose({}, Stranded::Redraw, chance), 0, chance);
-  ++steps_;
+  ++options_.steps;
+}
+
+Tuning Mover::tuning() const {
+  Tuning all = options_.tuning;
+  for (const auto& add : contributions_) add(all);
+  return all;
 }
 
 Selector Mover::track(const Selector& selector, const std::string& owner) {

@@ -23,6 +23,8 @@ struct Record {
 
   Monitor monitor;
   std::unique_ptr<Chain> chain;
+  Key key;
+  std::size_t steps = 0;  // that were begun, in this run and before
   std::vector<std::shared_ptr<const Path>> draws;
   std::vector<double> figures, positions;  // draw after draw
 };
@@ -36,7 +38,11 @@ class Driver {
     const Key key = Key::from_seed(filter_.seed);
     for (std::size_t index = 0; index < options_.chains; ++index) {
       Record& record = records_.emplace_back([this](const Progress&) { pause(); });
-      record.chain = start_chain(index, key.split(index), record.monitor);
+      const Key own = key.split(options_.first_chain + index);
+      const ChainState* saved = options_.resume.empty() ? nullptr : &options_.resume[index];
+      record.key = saved != nullptr ? saved->key : own.split(1);
+      record.steps = saved != nullptr ? saved->steps : 0;
+      record.chain = start_chain({index, own.split(0), record.monitor, saved});
       pacer_.poll(kMuchWork);
     }
   }
@@ -81,7 +87,10 @@ class Driver {
       }
       warn_if_chains_disagree(posterior, positions);
     }
-    for (const Record& record : records_) record.chain->report(posterior);
+    for (const Record& record : records_) {
+      record.chain->report(posterior);
+      record.chain->save(posterior.chain_states.emplace_back(ChainState{record.key, record.steps}));
+    }
     return posterior;
   }
 
@@ -102,7 +111,7 @@ class Driver {
       for (std::size_t step = 0; step < steps() && !stopped_; ++step) {
         for (std::size_t index = first; index < records_.size(); index += stride) {
           Record& record = records_[index];
-          record.chain->step(step < options_.warmup);
+          record.chain->step(record.key.split(record.steps++), step < options_.warmup);
           if (step >= options_.warmup) keep(record);
           ++done_;
           record.monitor.poll(kStepWork);
@@ -141,7 +150,9 @@ Selector without_names(const Selector& selector) {
 }  // namespace
 
 Posterior run_chains(std::string method, const Model& model, const SmcOptions& filter,
-                     const ParticleChains& options, const StartChain& start) {
+                     const ParticleChains& given, const StartChain& start) {
+  ParticleChains options = as_resumed(given);
+  if (!options.resume.empty()) options.warmup = 0;
   if (options.draws == 0 || options.chains == 0 || options.threads == 0) {
     fail(Cause::Option, "draws, chains and threads must be at least 1");
   }

@@ -22,8 +22,11 @@ struct Figure {
 class Chain {
  public:
   virtual ~Chain() = default;
-  /// One transition. It may come on another thread than the constructor.
-  virtual void step(bool warming) = 0;
+  /// One transition, drawn from `key`. It may come on another thread than the constructor. If it is
+  /// interrupted, the chain stands where it did or where it would.
+  virtual void step(Key key, bool warming) = 0;
+  /// Fills in the runs and the tuning.
+  virtual void save(ChainState& state) const = 0;
   /// The same object for as long as the chain stays.
   virtual std::shared_ptr<const Path> path() const = 0;
   /// Of the last transition; always the same names.
@@ -34,8 +37,13 @@ class Chain {
   virtual void report(Posterior& posterior) const = 0;
 };
 
-/// Starts the chain of an index. The monitor is the chain's own, and outlives it.
-using StartChain = std::function<std::unique_ptr<Chain>(std::size_t index, Key, Monitor&)>;
+struct Origin {
+  std::size_t index;
+  Key key;
+  Monitor& monitor;         ///< The chain's own, which outlives it.
+  const ChainState* saved;  ///< Null for a new chain.
+};
+using StartChain = std::function<std::unique_ptr<Chain>(const Origin&)>;
 
 Posterior run_chains(std::string method, const Model& model, const SmcOptions& filter,
                      const ParticleChains& options, const StartChain& start);

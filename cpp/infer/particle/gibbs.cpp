@@ -44,26 +44,32 @@ SmcOptions without_moves(SmcOptions options) {
 
 class Gibbs final : public Chain {
  public:
-  Gibbs(const Scheme& scheme, const Model& model, const SmcOptions& options, Key key,
-        Monitor& monitor)
+  Gibbs(const Scheme& scheme, const Model& model, const SmcOptions& options, const Origin& origin)
       : scheme_(scheme),
         model_(model),
         options_(with_names_checked(options)),
         filter_(for_stages(scheme.method, options)),
-        monitor_(monitor),
+        monitor_(origin.monitor),
         unwinds_(options.rejuvenate.reversible && !scheme.samples_ancestors),
         replayed_(unwinds_ ? without_moves(options_) : options_),
-        chance_(key),
-        follower_(scheme.method, model, replayed_, monitor),
-        unwinder_(model, options_, monitor),
+        chance_(origin.key),
+        follower_(scheme.method, model, replayed_, monitor_),
+        unwinder_(model, options_, monitor_),
         retained_(scheme.conditional),
         drawn_(scheme.nodes),
         log_evidences_(scheme.nodes) {
-    for (Trajectory& trajectory : retained_) start(trajectory);
+    if (origin.saved != nullptr) {
+      retained_ = saved_trajectories(*origin.saved, retained_.size());
+    } else {
+      for (Trajectory& trajectory : retained_) start(trajectory);
+    }
     path_ = std::make_shared<const Path>(follower_.replay(retained_[0], chance_.key(), nullptr));
   }
 
-  void step(bool warming) override {
+  void save(ChainState& state) const override { save_trajectories(retained_, state); }
+
+  void step(Key key, bool warming) override {
+    chance_ = Chance(key);
     for (Trajectory& trajectory : retained_) trajectory.padding = chance_.key();
     for (std::size_t node = 0; node < scheme_.nodes; ++node) {
       const Trajectory* retained = node < retained_.size() ? &retained_[node] : nullptr;
@@ -103,11 +109,7 @@ class Gibbs final : public Chain {
  private:
   void start(Trajectory& trajectory) {
     for (std::size_t attempt = 0; attempt < kMostStarts; ++attempt) {
-      if (filter(nullptr, trajectory) == -kInfinity) continue;
-      filter_ = options_;
-      filter_.keep = Selector::kind(SiteKind::Sample);
-      started_ = true;
-      return;
+      if (filter(nullptr, trajectory) > -kInfinity) return;
     }
     fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ",
          filter_.particles, " particles; the last lost its weight at ", last_zero_,
@@ -142,6 +144,10 @@ class Gibbs final : public Chain {
     read_trajectory(sweep.paths(), static_cast<Lane>(chance_.pick(sweep.weights())), drawn);
     if (unwinds_) drawn = unwinder_.divide(drawn.stages[0].latents, chance_.key());
     runs_ = sweep.population().stats();
+    if (!std::exchange(started_, true)) {
+      filter_ = options_;
+      filter_.keep = Selector::kind(SiteKind::Sample);
+    }
     return sweep.log_evidence();
   }
 
@@ -227,7 +233,7 @@ class Gibbs final : public Chain {
   std::vector<Lane> ancestors_;
   std::shared_ptr<const Path> path_;
 
-  bool started_ = false;
+  bool started_ = false;  // whether a filter has checked the names in the options
   std::string last_zero_;
   PopulationStats runs_;
   double update_rate_ = 0;
@@ -246,10 +252,9 @@ Posterior run(const Scheme& scheme, const Model& model, const SmcOptions& filter
     fail(Cause::Option, scheme.method, " cannot weigh its retained run under smcp3 moves");
   if (filter.particles < 2)
     fail(Cause::Option, scheme.method, " needs at least 2 particles: one is the retained run");
-  return run_chains(scheme.method, model, filter, chains,
-                    [&](std::size_t /*index*/, Key key, Monitor& monitor) {
-                      return std::make_unique<Gibbs>(scheme, model, filter, key, monitor);
-                    });
+  return run_chains(scheme.method, model, filter, chains, [&](const Origin& origin) {
+    return std::make_unique<Gibbs>(scheme, model, filter, origin);
+  });
 }
 
 }  // namespace

@@ -3,11 +3,14 @@
 // Metropolis-Hastings ratio. The current one is kept until a move is accepted, except in the first
 // half of an adaptive warm-up: far from the mode the estimates are so noisy that a lucky one would
 // hold the chain there. PIMH is the case of no parameters.
+//
+// A saved chain holds no path, but the key of the filter that drew it, which then runs again.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
+#include "infer/chains.hpp"
 #include "infer/particle/chains.hpp"
 #include "infer/particle/parameters.hpp"
 #include "infer/particle/walk.hpp"
@@ -20,6 +23,7 @@ namespace {
 constexpr std::size_t kMostStarts = 100;
 constexpr double kFirstStepSize = 0.1;
 constexpr std::size_t kMostUsesOfEstimate = 4;
+constexpr std::uint64_t kHalfWord = std::uint64_t{1} << 32U;
 
 bool run(Sweep& sweep) {
   while (sweep.try_advance()) sweep.resample_if_degenerate();
@@ -28,12 +32,12 @@ bool run(Sweep& sweep) {
 
 class Independent : public Chain {
  public:
-  Independent(const Model& model, SmcOptions filter, Key key, Monitor& monitor)
-      : model_(model), filter_(std::move(filter)), monitor_(monitor), chance_(key) {}
+  Independent(const Model& model, SmcOptions filter, const Origin& origin)
+      : model_(model), filter_(std::move(filter)), monitor_(origin.monitor), chance_(origin.key) {}
 
   void start() {
     for (std::size_t attempt = 0; attempt < kMostStarts; ++attempt) {
-      if (begin(filter_)) {
+      if (begin(filter_, chance_.key())) {
         filter_ = with_names_checked(filter_);
         return;
       }
@@ -41,7 +45,20 @@ class Independent : public Chain {
     fail_to_start();
   }
 
-  void step(bool /*warming*/) override { attempt(filter_, 0); }
+  void resume(const ChainState& state) {
+    repeat_filter(filter_, state.tuning);
+    filter_ = with_names_checked(filter_);
+  }
+
+  void step(Key key, bool /*warming*/) override {
+    chance_ = Chance(key);
+    attempt(filter_, 0);
+  }
+  void save(ChainState& state) const override {
+    state.tuning[{"log_evidence"}] = {log_evidence_};
+    state.tuning[{"filter_key"}] = {static_cast<double>(filter_key_.value / kHalfWord),
+                                    static_cast<double>(filter_key_.value % kHalfWord)};
+  }
   std::shared_ptr<const Path> path() const override { return path_; }
   std::vector<Figure> figures() const override {
     return {{"lp", log_evidence_}, {"accepted", accepted_ ? 1.0 : 0.0, DType::Bool}};
@@ -59,26 +76,38 @@ class Independent : public Chain {
 
  protected:
   /// Takes a filter's estimate and one of its runs as the state, if it has weight.
-  bool begin(const SmcOptions& options) {
-    Sweep sweep(model_, options, chance_.key(), monitor_);
+  bool begin(const SmcOptions& options, Key key) {
+    Sweep sweep(model_, options, key.split(0), monitor_);
     if (!run(sweep)) {
       last_zero_ = sweep.population().last_zero_weight();
       return false;
     }
     sweep.check_names();
-    take(sweep);
+    take(sweep, key);
     return true;
+  }
+
+  /// Rounding or randomness of the model's own may make it another filter, which may even die.
+  void repeat_filter(const SmcOptions& options, const Tuning& saved) {
+    Key key;
+    for (const double half : saved_numbers(saved, {"filter_key"}, 2))
+      key.value = key.value * kHalfWord + static_cast<std::uint64_t>(std::clamp(half, 0.0, 0x1p32));
+    for (std::size_t attempt = 1; !begin(options, key); key = key.split(2)) {
+      if (++attempt > kMostStarts) fail_to_start();
+    }
+    log_evidence_ = saved_numbers(saved, {"log_evidence"}, 1)[0];
   }
 
   /// `log_correction` is the log ratio's share beside the estimates. Returns the new estimate.
   double attempt(const SmcOptions& options, double log_correction) {
     accepted_ = false;
     if (!std::isfinite(log_correction)) return -kInfinity;
-    Sweep sweep(model_, options, chance_.key(), monitor_);
+    const Key key = chance_.key();
+    Sweep sweep(model_, options, key.split(0), monitor_);
     run(sweep);
     const double log_ratio = sweep.log_evidence() - log_evidence_ + log_correction;
     accepted_ = chance_.accepts(log_ratio);
-    if (accepted_) take(sweep);
+    if (accepted_) take(sweep, key);
     return sweep.log_evidence();
   }
 
@@ -98,20 +127,23 @@ class Independent : public Chain {
   std::string last_zero_;
 
  private:
-  void take(Sweep& sweep) {
+  void take(Sweep& sweep, Key key) {
+    Chance chance(key.split(1));
+    path_ = std::make_shared<const Path>(draw_path(sweep, chance, path_.get()));
     log_evidence_ = sweep.log_evidence();
-    path_ = std::make_shared<const Path>(draw_path(sweep, chance_, path_.get()));
+    filter_key_ = key;
     runs_ = sweep.population().stats();
   }
 
   PopulationStats runs_;
+  Key filter_key_;  // of the current estimate and path
 };
 
 class Marginal final : public Independent {
  public:
-  Marginal(const Model& model, const PmmhOptions& options, const SmcOptions& filter, Key key,
-           Monitor& monitor)
-      : Independent(model, filter, key, monitor),
+  Marginal(const Model& model, const PmmhOptions& options, const SmcOptions& filter,
+           const Origin& origin)
+      : Independent(model, filter, origin),
         step_size_(options.step_size),
         parameters_(options.parameters, filter.policy) {
     // Each accepted run shows that it reached the parameters; the result drops them again.
@@ -131,7 +163,7 @@ class Marginal final : public Independent {
         last_zero_ = "a parameter on the edge of its support";
         continue;
       }
-      if (!begin(pinned(values_))) continue;
+      if (!begin(pinned(values_), chance_.key())) continue;
       parameters_.close();
       filter_ = with_names_checked(filter_);
       walk_.emplace(theta.size(), step_size_.value_or(kFirstStepSize), warmup);
@@ -143,7 +175,30 @@ class Marginal final : public Independent {
     fail(Cause::Numerical, "no start was found in ", kMostStarts, " filters: ", pardons_.first);
   }
 
-  void step(bool warming) override {
+  void resume_from(const ChainState& state) {
+    SmcOptions options = filter_;
+    for (const auto& [address, value] : saved_runs(state, 1)[0]) {
+      const auto is_own = [own = address](const Address& other, SiteKind) { return other == own; };
+      options.policy.rules.push_back({.where = Selector::where(is_own), .value = value});
+    }
+    repeat_filter(options, state.tuning);
+    parameters_.close();
+    parameters_.restore(state);
+    values_ = parameters_.values_in(*path_);
+    filter_ = with_names_checked(filter_);
+    walk_.emplace(parameters_.locate(values_, chance_.rng()).size(), kFirstStepSize, 0);
+    walk_->restore(state.tuning);
+    pardons_.count = 0;
+  }
+
+  void save(ChainState& state) const override {
+    Independent::save(state);
+    parameters_.save(values_, state);
+    walk_->save(state.tuning);
+  }
+
+  void step(Key key, bool warming) override {
+    chance_ = Chance(key);
     const bool tuning = warming && !step_size_;
     if (loose_steps_ > 0) --loose_steps_;
     if (tuning && uses_left_ == 0) {  // a step of length zero
@@ -207,7 +262,7 @@ class Marginal final : public Independent {
     // An improper prior is met only when a run tries to draw from it.
     for (std::size_t improper = parameters_.pin_improper(chance_.rng(), options.policy);;) {
       try {
-        if (!begin(options)) return false;
+        if (!begin(options, chance_.key())) return false;
         mentions.check();
         return true;
       } catch (const Error& error) {
@@ -240,22 +295,23 @@ Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions&
   if (init.size() > 1 && init.size() != chains.chains) {
     fail(Cause::Option, "init has ", init.size(), " starts for ", chains.chains, " chains");
   }
-  return particle::run_chains(
-      "pmmh", model, filter, chains, [&](std::size_t index, Key key, Monitor& monitor) {
-        auto chain = std::make_unique<particle::Marginal>(model, options, filter, key, monitor);
-        chain->start_from(init.empty() ? SiteValues() : init[index % init.size()], chains.warmup);
-        return chain;
-      });
+  if (!init.empty() && !chains.resume.empty())
+    fail(Cause::Option, "init would be ignored, since the chains resume");
+  return particle::run_chains("pmmh", model, filter, chains, [&](const particle::Origin& origin) {
+    auto chain = std::make_unique<particle::Marginal>(model, options, filter, origin);
+    origin.saved != nullptr ? chain->resume_from(*origin.saved)
+                            : chain->start_from(start_of(init, origin.index), chains.warmup);
+    return chain;
+  });
 }
 
 Posterior pimh(const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
   particle::check_plain("pimh", filter);
-  return particle::run_chains(
-      "pimh", model, filter, chains, [&](std::size_t, Key key, Monitor& monitor) {
-        auto chain = std::make_unique<particle::Independent>(model, filter, key, monitor);
-        chain->start();
-        return chain;
-      });
+  return particle::run_chains("pimh", model, filter, chains, [&](const particle::Origin& origin) {
+    auto chain = std::make_unique<particle::Independent>(model, filter, origin);
+    origin.saved != nullptr ? chain->resume(*origin.saved) : chain->start();
+    return chain;
+  });
 }
 
 }  // namespace worldfork

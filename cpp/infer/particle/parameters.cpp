@@ -11,6 +11,9 @@ namespace {
 
 using Kind = Support::Kind;
 
+constexpr std::pair<const char*, Expr Support::*> kBounds[] = {{"low", &Support::low},
+                                                               {"high", &Support::high}};
+
 /// The support, where a bound that depends on a latent is infinite.
 Support fixed_support(const Law& law) {
   if (law.is_concrete()) return law.support();
@@ -97,6 +100,38 @@ void Parameters::close() {
   mentions_.check();
   if (all_.empty()) fail(Cause::Option, "parameters selects no sample that a run reached");
   closed_ = true;
+}
+
+void Parameters::save(const Values& values, ChainState& state) const {
+  SiteValues& run = state.runs.emplace_back();
+  for (std::size_t i = 0; i < all_.size(); ++i) {
+    const Parameter& parameter = all_[i];
+    run.emplace_back(parameter.address, values[i]);
+    for (const auto& [side, bound] : kBounds) {
+      const auto elements = (parameter.support.*bound).array().elements();
+      state.tuning[Address(side).append(parameter.address)].assign(elements.begin(),
+                                                                   elements.end());
+    }
+  }
+}
+
+void Parameters::restore(const ChainState& state) {
+  std::vector<Parameter> ordered;
+  for (const auto& [address, value] : state.runs.at(0)) {
+    const auto known = indices_.find(address);
+    if (known == indices_.end()) break;
+    Parameter& parameter = ordered.emplace_back(all_.at(known->second));
+    known->second = ordered.size() - 1;
+    for (const auto& [side, bound] : kBounds) {
+      const auto saved = state.tuning.find(Address(side).append(address));
+      Expr& now = parameter.support.*bound;
+      if (saved != state.tuning.end() && saved->second.size() == now.size())
+        now = Array(saved->second, now.shape());
+    }
+  }
+  if (ordered.size() != all_.size() || ordered.size() != state.runs[0].size())
+    fail(Cause::Option, "parameters selects other samples than the chains to resume have moved");
+  all_ = std::move(ordered);
 }
 
 Values Parameters::values_in(const Path& path) const {

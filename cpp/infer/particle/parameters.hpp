@@ -27,6 +27,10 @@ class Parameters {
   void hear(const Site& site);
   /// Refuses a name that matched nothing, and from now on any further parameter.
   void close();
+  /// Adds a run of these values, and the bounds that runs have shown.
+  void save(const Values& values, ChainState& state) const;
+  /// Takes the saved order and bounds, once it has heard every parameter.
+  void restore(const ChainState& state);
 
   /// Refuses a run that lacks one.
   Values values_in(const Path& path) const;

@@ -10,6 +10,7 @@
 #include <array>
 #include <cmath>
 
+#include "infer/chains.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::particle {
@@ -27,6 +28,39 @@ bool has_rivals(std::span<const double> log_weights) {
 }
 
 }  // namespace
+
+void save_trajectories(std::span<const Trajectory> trajectories, ChainState& state) {
+  for (const Trajectory& trajectory : trajectories) {
+    std::vector<double>& sizes = state.tuning[{"stages", state.runs.size()}];
+    std::vector<double>& noise = state.tuning[{"noise", state.runs.size()}];
+    SiteValues& run = state.runs.emplace_back();
+    for (const Stage& stage : trajectory.stages) {
+      run.insert(run.end(), stage.latents.begin(), stage.latents.end());
+      sizes.push_back(static_cast<double>(stage.latents.size()));
+      noise.push_back(static_cast<double>(stage.noise.value));
+    }
+  }
+}
+
+std::vector<Trajectory> saved_trajectories(const ChainState& state, std::size_t count) {
+  std::vector<Trajectory> trajectories;
+  for (std::span rest : saved_runs(state, count)) {
+    const Address name{"stages", trajectories.size()};
+    const std::size_t stages = state.tuning.contains(name) ? state.tuning.at(name).size() : 0;
+    const auto sizes = saved_numbers(state.tuning, name, std::max<std::size_t>(stages, 1));
+    const auto noise = saved_numbers(state.tuning, {"noise", trajectories.size()}, stages);
+    Trajectory& trajectory = trajectories.emplace_back();
+    for (std::size_t i = 0; i < stages; ++i) {
+      const auto own = rest.first(
+          static_cast<std::size_t>(std::clamp(sizes[i], 0.0, static_cast<double>(rest.size()))));
+      trajectory.stages.push_back(
+          {{own.begin(), own.end()},
+           {static_cast<std::uint64_t>(std::clamp(noise[i], 0.0, 0x1p53))}});
+      rest = rest.subspan(own.size());
+    }
+  }
+  return trajectories;
+}
 
 void move_and_record(Sweep& sweep, Chance& chance,
                      std::optional<std::pair<std::size_t, Key>> kept) {

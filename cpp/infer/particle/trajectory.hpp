@@ -43,6 +43,10 @@ struct Trajectory {
   }
 };
 
+/// Gives `state` a run for each, with the number of latents and the noise of every stage.
+void save_trajectories(std::span<const Trajectory> trajectories, ChainState& state);
+std::vector<Trajectory> saved_trajectories(const ChainState& state, std::size_t count);
+
 /// Rejuvenates a sweep, and keeps each lane's noise with its next stage. `kept` gives a lane's.
 void move_and_record(Sweep& sweep, Chance& chance, std::optional<std::pair<std::size_t, Key>> kept);
 /// Fills `stage` from one row of a generation.

@@ -43,6 +43,14 @@ std::vector<double> Walk::step(std::vector<double> theta, Rng& rng, double scale
   return theta;
 }
 
+void Walk::save(Tuning& tuning) const {
+  tuning[{"factor"}].assign(factor_.elements().begin(), factor_.elements().end());
+}
+
+void Walk::restore(const Tuning& tuning) {
+  factor_ = Array(saved_numbers(tuning, {"factor"}, factor_.size()), factor_.shape());
+}
+
 AdaptiveWalk::AdaptiveWalk(std::size_t dimension, double step_size, std::size_t warmup)
     : walk_(dimension, step_size),
       sizes_(dimension, step_size),
@@ -88,6 +96,16 @@ void AdaptiveWalk::visit(std::span<const double> theta) {
   mean_ = mean_ + gain * deviation;
   covariance_ = covariance_ + gain * (unsqueeze(deviation) * deviation - covariance_);
   walk_.fit(covariance_, std::min(1.0, std::pow(2 * d / visits_, 2)));
+}
+
+void AdaptiveWalk::save(Tuning& tuning) const {
+  walk_.save(tuning);
+  tuning[{"log_scale"}] = {log_scale_};
+}
+
+void AdaptiveWalk::restore(const Tuning& tuning) {
+  walk_.restore(tuning);
+  log_scale_ = saved_numbers(tuning, {"log_scale"}, 1)[0];
 }
 
 void check_step_size(const std::optional<double>& step_size) {

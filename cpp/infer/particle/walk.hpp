@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "worldfork/expr/expr.hpp"
+#include "worldfork/infer/chain_state.hpp"
 #include "worldfork/random/rng.hpp"
 
 namespace worldfork::particle {
@@ -19,6 +20,8 @@ class Walk {
   /// 1997), with its correlations shrunk by a share. A singular one changes nothing.
   void fit(const Expr& covariance, double shrinkage);
   std::vector<double> step(std::vector<double> theta, Rng& rng, double scale = 1) const;
+  void save(Tuning& tuning) const;
+  void restore(const Tuning& tuning);
 
  private:
   Array factor_;  // the lower Cholesky factor of the steps' covariance
@@ -38,6 +41,9 @@ class AdaptiveWalk {
   /// Takes the log ratio of a proposal's estimate to a fresh one at the current point.
   void tune_scale(double log_ratio);
   void visit(std::span<const double> theta);
+  /// What the steps after tuning need.
+  void save(Tuning& tuning) const;
+  void restore(const Tuning& tuning);
 
  private:
   bool opening() const { return probes_ < opening_probes_; }

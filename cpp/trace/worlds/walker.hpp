@@ -40,6 +40,7 @@ class PathWalker final : public Walker {
   void accept() override;
   void reject() override;
   bool has_leading_noise() const override;
+  bool has_noise() const override { return path_.end.noise > 0; }
   Reach reach(LatentId id) override;
 
   double log_prior() override { return total(&Visit::log_prior); }

@@ -23,6 +23,11 @@ struct HamiltonianOptions {
   std::optional<std::size_t> threads{};
   /// Starting values: one set for all chains, or one each. Other latents start at random.
   std::vector<SiteValues> init{};
+  /// The `chain_states` of an earlier result, which go on in place of new chains. Given that run's
+  /// other options, they draw what it would have drawn next.
+  std::vector<ChainState> resume{};
+  /// The number of the first new chain, so that some of a seed's chains can run without the rest.
+  std::size_t first_chain = 0;
   Selector keep = Selector::all();  ///< The sites whose values the result holds.
 
   std::optional<int> max_depth{};         ///< Of NUTS's trees; 10 by default.

@@ -24,6 +24,8 @@ struct McmcOptions {
   std::optional<std::size_t> threads;
   /// Starting values: one set for all chains, or one each. Other latents start from their priors.
   std::vector<SiteValues> init;
+  std::vector<ChainState> resume{};  ///< As in `HamiltonianOptions`, as is the next.
+  std::size_t first_chain = 0;
   Selector keep = Selector::all();  ///< The sites whose values the result holds.
 
   Limits limits;

@@ -7,9 +7,9 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "worldfork/infer/chain_state.hpp"
 #include "worldfork/trace/mentions.hpp"
 #include "worldfork/trace/walker.hpp"
 
@@ -34,9 +34,6 @@ struct Kernel {
   /// Whether it satisfies detailed balance, so that a step also serves as the step back.
   bool reversible = false;
 };
-
-/// What kernels learn in warm-up, as plain numbers by name.
-using Tuning = std::unordered_map<Address, std::vector<double>>;
 
 struct MoveCounts {
   std::size_t proposed = 0;
@@ -67,6 +64,7 @@ class Coverage {
 struct MoverOptions {
   std::size_t warmup = 0;  ///< Kernels tune themselves in this many first steps, and never after.
   Tuning tuning;           ///< Of an earlier mover of the same kernel.
+  std::size_t steps = 0;   ///< Those that it had made.
   Monitor* monitor = nullptr;
   Coverage* coverage = nullptr;
   /// Where SMCP3 moves add their terms. Without it they are refused.
@@ -83,7 +81,8 @@ class Mover {
   ~Mover();
 
   void step(Chance& chance);
-  const Tuning& tuning() const { return options_.tuning; }
+  /// What the kernels have learnt.
+  Tuning tuning() const;
   /// Whether a kernel has selected or changed this latent.
   bool covers(LatentId id) const { return id < covered_.size() && covered_[id]; }
 
@@ -94,8 +93,8 @@ class Mover {
   // The rest is for moves.
   Walker& walker() const { return walker_; }
   std::size_t warmup() const { return options_.warmup; }
-  std::size_t steps() const { return steps_; }
-  bool warming() const { return steps_ < options_.warmup; }
+  std::size_t steps() const { return options_.steps; }
+  bool warming() const { return steps() < warmup(); }
   void poll(std::size_t work) const {
     if (options_.monitor != nullptr) options_.monitor->poll(work);
   }
@@ -103,6 +102,10 @@ class Mover {
   Address enrol() { return {enrolled_++}; }
   /// The numbers of this name; empty at first. The reference lasts as long as the mover.
   std::vector<double>& tuned(const Address& name) { return options_.tuning[name]; }
+  /// The names and numbers that `tuned` holds.
+  const Tuning& tuned() const { return options_.tuning; }
+  /// For a move that keeps what it learns elsewhere: `add` puts that into each `tuning()`.
+  void contribute(std::function<void(Tuning&)> add) { contributions_.push_back(std::move(add)); }
   Selector track(const Selector& selector, const std::string& owner);
   void cover(LatentId id);
   /// The Metropolis-Hastings test of the walker's proposal, which it then accepts or rejects.
@@ -115,10 +118,10 @@ class Mover {
  private:
   Walker& walker_;
   MoverOptions options_;
-  std::size_t steps_ = 0;
   std::size_t enrolled_ = 0;
   std::size_t selectors_ = 0;
   std::vector<bool> covered_;
+  std::vector<std::function<void(Tuning&)>> contributions_;
   std::unique_ptr<Move> move_;
 };
 

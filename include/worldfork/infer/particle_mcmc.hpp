@@ -19,6 +19,8 @@ struct ParticleChains {
   std::size_t chains = 4;
   /// At most; by default the processors available. It never changes the draws.
   std::optional<std::size_t> threads{};
+  std::vector<ChainState> resume{};  ///< As in `HamiltonianOptions`, as is the next.
+  std::size_t first_chain = 0;
   /// Whether an exception only asks to stop, so that the draws so far are the result.
   std::function<bool(const std::exception_ptr&)> is_interruption{};
 };

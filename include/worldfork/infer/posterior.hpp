@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "worldfork/infer/chain_state.hpp"
 #include "worldfork/infer/draws.hpp"
 #include "worldfork/infer/filtered.hpp"
 
@@ -23,6 +24,8 @@ struct Posterior {
   std::map<std::string, Array> stats;
   std::map<std::string, Array> draw_stats;  ///< With an entry for each draw.
   std::vector<std::string> warnings;
+  /// One for each chain, to be given as `resume`; none if the chains cannot go on.
+  std::vector<ChainState> chain_states;
 
   std::size_t size() const { return draws.size(); }
   /// They sum to one.

@@ -176,6 +176,8 @@ class Walker {
   /// Whether the run drew randomness without a site before its first latent. `propose` with no
   /// changes draws that again.
   virtual bool has_leading_noise() const { return false; }
+  /// Whether it drew any, so that its latents do not determine it.
+  virtual bool has_noise() const { return false; }
 
   /// Groups that together hold every event of some of these latents, each once; the others move by
   /// `propose`. A walker whose structure can change gives none. It leaves out a latent on which the
