@@ -15,7 +15,15 @@ from worldfork._state import Fixed
 from worldfork.errors import RecordingError
 
 _MOST_OBJECTS = 5_000
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "polars", "worldfork"}
+_LIBRARIES = sys.stdlib_module_names | {
+    "numpy",
+    "scipy",
+    "pandas",
+    "polars",
+    "worldfork",
+    "pytest",
+    "_pytest",
+}
 _GENERATOR_MAKERS = frozenset(
     {"default_rng", "Generator", "RandomState", "SeedSequence", "Random", "SystemRandom"}
     | {"urandom", "secrets", "randbelow", "randbits", "uuid4"}
