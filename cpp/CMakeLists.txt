@@ -29,6 +29,11 @@ add_library(worldfork ${sources})
 add_library(worldfork::worldfork ALIAS worldfork)
 worldfork_configure(worldfork)
 worldfork_precompile(worldfork)
+set_target_properties(worldfork PROPERTIES VERSION ${PROJECT_VERSION}
+                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+if(BUILD_SHARED_LIBS)
+  target_link_options(worldfork PRIVATE LINKER:-Bsymbolic-functions)
+endif()
 target_link_libraries(worldfork PUBLIC Threads::Threads
                                 PRIVATE Boost::context $<BUILD_INTERFACE:Eigen3::Eigen>)
 

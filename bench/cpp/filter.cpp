@@ -1,9 +1,10 @@
-// Plain C++ models under wf::smc, against the hand-written filter of peers/pf_scalar.cpp.
+// C++ models as functions, compiled and under wf::filter, against peers/pf_scalar.cpp.
 //
 //   bench_filter [workload steps particles]...     workload: rw, sv or branch
 //
 // Prints a JSON line for each case. The contenders take turns, and each one's best run counts.
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <ctime>
 #include <functional>
@@ -14,8 +15,9 @@
 
 #include "../peers/pf_scalar.cpp"  // NOLINT(bugprone-suspicious-include)
 #include "worldfork/dist/dist.hpp"
+#include "worldfork/graph/compile.hpp"
+#include "worldfork/infer/filter.hpp"
 #include "worldfork/infer/smc.hpp"
-#include "worldfork/trace/callable.hpp"
 
 namespace wf = worldfork;
 
@@ -45,44 +47,64 @@ Data observations(const std::string& workload, int steps) {
   return ys;
 }
 
-std::pair<std::shared_ptr<const wf::Model>, Peer> contenders(const std::string& workload,
-                                                             const Data& ys) {
-  const int steps = static_cast<int>(ys.size());
-  const auto walk = [&ys, steps](wf::Context& c) {
-    double x = 0;
-    for (int t = 0; t < steps; ++t) {
-      x = c.sample({"x", t}, wf::Normal{x, 1.0});
-      c.observe({"y", t}, wf::Normal{x, 1.0}, ys[t]);
+// Each workload is one step at time `t`, for any context. `at` makes a site's name.
+constexpr auto kWalk = [](auto& c, auto& x, double y, std::int64_t /*t*/, const auto& at) {
+  x = c.sample(at("x"), wf::Normal{x, 1.0});
+  c.observe(at("y"), wf::Normal{x, 1.0}, y);
+};
+constexpr auto kVolatility = [](auto& c, auto& x, double y, std::int64_t t, const auto& at) {
+  using std::exp;
+  x = t == 0 ? c.sample(at("x"), wf::Normal{kMu, kSigma / std::sqrt(1 - kRho * kRho)})
+             : c.sample(at("x"), wf::Normal{kMu + kRho * (x - kMu), kSigma});
+  c.observe(at("y"), wf::Normal{0.0, exp(x / 2)}, y);
+};
+constexpr auto kSwitching = [](auto& c, auto& x, double y, std::int64_t t, const auto& at) {
+  if (t == 0) {
+    x = c.sample(at("x"), wf::Normal{0.0, 1.0});
+  } else if (c.sample(at("jump"), wf::Bernoulli{0.1}) == 1) {
+    x = c.sample(at("x"), wf::Normal{0.5 * x, 2.0});
+  } else {
+    x = c.sample(at("x"), wf::Normal{0.95 * x, 0.5});
+  }
+  c.observe(at("y"), wf::Normal{x, 1.0}, y);
+};
+
+template <class Step>
+auto function_of(Step step, const Data& ys) {
+  return [step, &ys](auto& c) {
+    typename std::decay_t<decltype(c)>::Real x = 0.0;
+    for (std::int64_t t = 0; t < std::ssize(ys); ++t) {
+      step(c, x, ys[t], t, [t](const char* word) { return wf::Name{word, t}; });
     }
     return x;
   };
-  const auto volatility = [&ys, steps](wf::Context& c) {
-    double x = kMu;
-    for (int t = 0; t < steps; ++t) {
-      const double scale = t == 0 ? kSigma / std::sqrt(1 - kRho * kRho) : kSigma;
-      x = c.sample({"x", t}, wf::Normal{kMu + kRho * (x - kMu), scale});
-      c.observe({"y", t}, wf::Normal{0.0, std::exp(x / 2)}, ys[t]);
+}
+
+template <class Step>
+auto filter_of(Step step, std::size_t particles, int seed) {
+  return wf::filter<double, double>(
+      [](wf::StepContext&) { return 0.0; },
+      [step](wf::StepContext& c, double& x, double y) {
+        step(c, x, y, c.step(), [](const char* word) { return wf::Name{word}; });
+      },
+      {.particles = particles, .seed = seed});
+}
+
+/// The sorted times of 5,000 pushes or more, in microseconds.
+template <class Step>
+Data push_times(Step step, const Data& ys, std::size_t particles) {
+  Data times;
+  for (int seed = 0; times.size() < 5000; ++seed) {
+    auto filter = filter_of(step, particles, seed);
+    for (const double y : ys) {
+      const auto start = std::chrono::steady_clock::now();
+      filter.push(y);
+      const auto end = std::chrono::steady_clock::now();
+      times.push_back(std::chrono::duration<double, std::micro>(end - start).count());
     }
-    return x;
-  };
-  const auto switching = [&ys, steps](wf::Context& c) {
-    double x = 0;
-    for (int t = 0; t < steps; ++t) {
-      if (t == 0) {
-        x = c.sample({"x", t}, wf::Normal{0.0, 1.0});
-      } else if (c.sample({"jump", t}, wf::Bernoulli{0.1}) == 1) {
-        x = c.sample({"x", t}, wf::Normal{0.5 * x, 2.0});
-      } else {
-        x = c.sample({"x", t}, wf::Normal{0.95 * x, 0.5});
-      }
-      c.observe({"y", t}, wf::Normal{x, 1.0}, ys[t]);
-    }
-    return x;
-  };
-  if (workload == "rw") return {wf::worlds_model(walk), &rw};
-  if (workload == "sv") return {wf::worlds_model(volatility), &sv};
-  if (workload == "branch") return {wf::worlds_model(switching), &branch};
-  throw std::invalid_argument("the workloads are rw, sv and branch, not " + workload);
+  }
+  std::ranges::sort(times);
+  return times;
 }
 
 struct Contender {
@@ -94,19 +116,30 @@ struct Contender {
 
 double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
 
-void compare(const std::string& workload, int steps, int particles) {
+template <class Step>
+void compare(const std::string& workload, Step step, Peer peer, int steps, int particles) {
   const Data ys = observations(workload, steps);
-  const auto pair = contenders(workload, ys);
-  const auto keeping = [&](const wf::Selector& keep) {
-    return [&, keep](int seed) {
-      const auto size = static_cast<std::size_t>(particles);
-      return wf::smc(*pair.first, {.particles = size, .seed = seed, .keep = keep}).log_evidence();
-    };
+  const auto size = static_cast<std::size_t>(particles);
+  const auto function = function_of(step, ys);
+  const auto worlds = wf::worlds_model(function);
+  const wf::Compiled compiled = wf::compile(function);
+  const auto run = [size](const wf::Model& model, const wf::Selector& keep, int seed) {
+    return wf::smc(model, {.particles = size, .seed = seed, .keep = keep, .threads = 1})
+        .log_evidence();
   };
+  const auto filtered = [&](int seed) {
+    auto filter = filter_of(step, size, seed);
+    for (const double y : ys) filter.push(y);
+    return filter.log_evidence();
+  };
+  const wf::Selector none;
   Contender all[] = {
-      {"scalar", [&](int seed) { return pair.second(ys.data(), steps, particles, seed); }},
-      {"worldfork", keeping(wf::Selector::none())},
-      {"worldfork_paths", keeping(wf::Selector::all())}};
+      {"scalar", [&](int seed) { return peer(ys.data(), steps, particles, seed); }},
+      {"function", [&](int seed) { return run(*worlds, none, seed); }},
+      {"function_paths", [&](int seed) { return run(*worlds, wf::Selector::all(), seed); }},
+      {"filter", filtered},
+      {"compiled", [&](int seed) { return run(compiled, none, seed); }},
+      {"compiled_anew", [&](int seed) { return run(wf::compile(function), none, seed); }}};
 
   int runs = 0;
   for (const double end = cpu_seconds() + 0.5; runs < 2 || cpu_seconds() < end; ++runs) {
@@ -117,13 +150,25 @@ void compare(const std::string& workload, int steps, int particles) {
     }
   }
   std::cout << R"({"workload": ")" << workload << R"(", "steps": )" << steps << R"(, "particles": )"
-            << particles << R"(, "ratio": )" << all[0].best_seconds / all[1].best_seconds;
+            << particles << R"(, "compiled_engine": ")" << compiled.engine() << '"';
   for (const Contender& each : all) {
     std::cout << R"(, ")" << each.name << R"(": {"particle_steps_per_s": )"
-              << 1.0 * steps * particles / each.best_seconds << R"(, "log_evidence": )"
+              << 1.0 * steps * particles / each.best_seconds << R"(, "ratio": )" << all[0].best_seconds / each.best_seconds << R"(, "log_evidence": )"
               << each.total_log_evidence / runs << "}";
   }
+  if (particles <= 10'000) {
+    const Data times = push_times(step, ys, size);
+    std::cout << R"(, "push_us": {"p50": )" << times[times.size() / 2] << R"(, "p99.9": )"
+              << times[times.size() * 999 / 1000] << "}";
+  }
   std::cout << "}\n" << std::flush;
+}
+
+void compare(const std::string& workload, int steps, int particles) {
+  if (workload == "rw") return compare(workload, kWalk, &rw, steps, particles);
+  if (workload == "sv") return compare(workload, kVolatility, &sv, steps, particles);
+  if (workload == "branch") return compare(workload, kSwitching, &branch, steps, particles);
+  throw std::invalid_argument("the workloads are rw, sv and branch, not " + workload);
 }
 
 }  // namespace

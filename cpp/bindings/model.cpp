@@ -2,6 +2,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "bindings/convert.hpp"
+#include "bindings/exported.hpp"
 #include "simd/dispatch.hpp"
 #include "worldfork/trace/density.hpp"
 #include "worldfork/trace/population.hpp"
@@ -35,7 +36,7 @@ void bind_model(nb::module_& m) {
       .def_prop_ro("objects", [](const Returns& self) {
         nb::list objects;
         for (const std::any& object : self.objects) {
-          objects.append(object.has_value() ? std::any_cast<nb::object>(object) : nb::none());
+          objects.append(from_result(object));
         }
         return objects;
       });

@@ -1,4 +1,5 @@
 #include "bindings/bindings.hpp"
+#include "bindings/exported.hpp"
 #include "bindings/tap.hpp"
 
 NB_MODULE(_core, m) {
@@ -38,4 +39,5 @@ NB_MODULE(_core, m) {
   bind_tempering(m);
   bind_block(m);
   bind_predict(m);
+  bind_exported(m);
 }

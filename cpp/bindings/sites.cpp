@@ -5,6 +5,7 @@
 
 #include "bindings/alteration.hpp"
 #include "bindings/convert.hpp"
+#include "bindings/in_run.hpp"
 #include "bindings/law.hpp"
 #include "bindings/run.hpp"
 #include "bindings/tap.hpp"
@@ -15,24 +16,6 @@ namespace worldfork::bindings {
 namespace {
 
 using namespace nb::literals;
-
-/// Runs `body(run)` for the function `what`. An error in it ends the run, even if it is caught.
-template <class Body>
-nb::object in_run(const char* what, const Body& body) {
-  Run& run = Run::current_or_forward(what);
-  if (run.stopped()) return run.raise_abandoned();
-  try {
-    if (run.busy_with != nullptr) {
-      fail(Cause::Model, "wf.", what, " at ", file_and_line(caller_location()),
-           " was called inside ", run.busy_with, ", which a fork does not repeat");
-    }
-    nb::object result = body(run);
-    return run.stopped() ? run.raise_abandoned() : result;
-  } catch (...) {
-    if (Run::current() != nullptr) run.note_failure();
-    throw;
-  }
-}
 
 /// Where a site is, and the conversion of its arguments with errors that say so.
 struct Place {

@@ -68,7 +68,8 @@ std::unique_ptr<Walker> Compiled::walker(const WalkerOptions& options) const {
 }
 
 std::string Compiled::explain() const {
-  return graph_ ? explain_graph(*graph_) : explain_worlds(refusal_);
+  if (graph_) return explain_graph(*graph_);
+  return text(explain_worlds(refusal_), "\nForks: ", explain_forks(*model_));
 }
 
 }  // namespace worldfork

@@ -5,6 +5,7 @@
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/guard.hpp"
+#include "worldfork/trace/population.hpp"
 
 namespace worldfork {
 namespace {
@@ -74,6 +75,24 @@ std::string explain_graph(const Graph& graph) {
                    "on each other, one site with an array of values records much sooner.");
   }
   return report + "\nFaster: to run it more than once, compile it once.";
+}
+
+std::string explain_forks(const Model& model) {
+  std::unique_ptr<Population> run;
+  try {
+    run = model.populate({.limits = {.replay = false}});
+    while (run->advance({})) {
+      try {
+        run->fork({});
+      } catch (const Error& refusal) {
+        const std::string_view why = refusal.what();
+        return text("by replay, in time that grows with the length of the run", why.substr(why.find(':')), '.');
+      }
+    }
+  } catch (const std::exception& error) {
+    return text("unknown, since a run from the prior failed: ", error.what());
+  }
+  return "by copying, so nothing runs twice.";
 }
 
 std::string explain_worlds(const std::string& reason) {

@@ -168,9 +168,28 @@ void Sweep::select(std::span<const Lane> ancestors) {
   if (filter_log_) filter_log_->select(ancestors);
 }
 
-void Sweep::resample_if_degenerate() {
+void Sweep::forget_barriers() {
+  effective_sizes_.clear();
+  resampled_.clear();
+}
+
+void Sweep::reserve() {
+  const Rng unused = rng_;
+  // The residual scheme draws a varying share of its ancestors as the multinomial one does.
+  if (options_.resampling == Resampling::Residual) {
+    draw_ancestors(Resampling::Multinomial, weights_.size());
+  }
+  draw_ancestors(options_.resampling, weights_.size());
+  rng_ = unused;
+}
+
+bool Sweep::degenerate() const {
   const double threshold = options_.resample_threshold;
-  if (threshold < 1 && effective_size() >= threshold * static_cast<double>(weights_.size())) return;
+  return threshold >= 1 || effective_size() < threshold * static_cast<double>(weights_.size());
+}
+
+void Sweep::resample_if_degenerate() {
+  if (!degenerate()) return;
   resample(draw_ancestors(options_.resampling, weights_.size()));
   genealogy_.resample(weights_, sums_.total, resampler_.ends());
   if (options_.rejuvenate.bind) rejuvenate(fresh_keys());

@@ -72,6 +72,10 @@ class Sweep {
   }
   /// As of the last `advance`, and not normalised.
   std::span<const double> weights() const { return weights_; }
+  double total_weight() const { return sums_.total; }
+  double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
+  /// Whether the effective sample size is below the threshold.
+  bool degenerate() const;
   /// Since the last resampling.
   std::span<const double> log_weights() const { return log_weights_; }
   Ancestry& paths() { return paths_; }
@@ -91,11 +95,14 @@ class Sweep {
   void save(Balance& balance);
   /// Goes back to the end of a leg.
   void resume(const Balance& balance);
+  /// For a sweep without end: drops the statistics of the barriers so far.
+  void forget_barriers();
+  /// After an `advance`: takes the memory that `draw_ancestors` will need.
+  void reserve();
   void reseed(Key key) { rng_ = Rng(key); }
 
  private:
   Sweep(Sweep& other, Key key);
-  double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
   double log_mean_weight() const;
   void select(std::span<const Lane> ancestors);
   void replace_stopped_runs();

@@ -11,6 +11,7 @@
 #include "worldfork/graph/parents.hpp"
 #include "worldfork/infer/cascade.hpp"
 #include "worldfork/infer/exact.hpp"
+#include "worldfork/infer/filter.hpp"
 #include "worldfork/infer/hamiltonian.hpp"
 #include "worldfork/infer/mcmc.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
@@ -22,3 +23,4 @@
 #include "worldfork/trace/canon.hpp"
 #include "worldfork/trace/gfi.hpp"
 #include "worldfork/world/paged_array.hpp"
+#include "worldfork/trace/step_model.hpp"

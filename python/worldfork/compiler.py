@@ -14,6 +14,7 @@ from worldfork._options import Engine
 from worldfork._recording import Recorded, record
 from worldfork._worlds import explain_forks, worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
+from worldfork.native import exported
 
 
 class Prepared:
@@ -26,8 +27,13 @@ class Prepared:
         self.refusal: str | None = None
         """Why the model could not be recorded, with its line and the cure."""
         self.recorded: Recorded | None = None
+        self.exported = exported(model, args)
+        """The C++ object, if the model is written in C++."""
+        self._asked = engine
         if engine != "worlds":
             try:
+                if self.exported and (reason := _core.exported_refusal(self.exported)):
+                    raise RecordingError(reason)
                 self.recorded = record(model, args, limits)
             except RecordingError as error:
                 if engine == "graph":
@@ -40,7 +46,11 @@ class Prepared:
 
     @functools.cached_property
     def native(self) -> _core.Model:
-        return self.recorded.graph.model() if self.recorded else worlds_model(self.model, self.args)
+        if self.recorded:
+            return self.recorded.graph.model()
+        if self.exported:
+            return _core.exported_model(self.exported, self._asked == "worlds")
+        return worlds_model(self.model, self.args)
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         """Watches the arguments while Markov moves run the function itself."""
@@ -170,5 +180,8 @@ def explain(model: Callable[..., Any], *args: Any) -> Explanation:
         moves = f"Markov moves: unknown, since a run from the prior raised {error!r}"
     if prepared.recorded:
         return Explanation(f"{prepared.recorded.graph.explain()}\n{moves}")
-    engine = _core.explain_worlds(prepared.refusal or "it was compiled for this engine")
+    reason = prepared.refusal or "it was compiled for this engine"
+    if prepared.exported:
+        return Explanation(f"{_core.explain_unrecorded(prepared.native, reason)}\n{moves}")
+    engine = _core.explain_worlds(reason)
     return Explanation(f"{engine}\nForks: {explain_forks(prepared.model, prepared.args)}\n{moves}")

@@ -1,6 +1,7 @@
 // How the worlds engine decides a site that a run reaches for the first time.
 #include <numeric>
 
+#include "trace/lane_decision.hpp"
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/naming.hpp"
@@ -177,36 +178,25 @@ void Engine::offer(Site site) {
 Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
   const Policy* policy = mode_.policy;
   if (rule == nullptr && policy != nullptr) rule = policy->rule_for(site.address, site.kind);
-  if (rule != nullptr && rule->draws() && site.present) {
-    Site whole = site;
-    whole.present.reset();
-    return choose(whole, rule, drawn);
-  }
-  if (rule == nullptr || rule->action != Action::Intervene) check_parameters(site);
-  const double temperature = policy != nullptr ? policy->temperature : 1;
   Rng rng(cursor_->site_key());
   drawn = site.kind == SiteKind::Sample && (rule == nullptr || rule->action == Action::Propose);
 
-  if (const Array* value = drawn && pinned_ ? policy->pins->find(site) : nullptr) {
-    const Rule constraint{.action = Action::Constrain};
-    const Expr yes = 1.0;
+  const Array* pin = drawn && pinned_ ? policy->pins->find(site) : nullptr;
+  if (pin != nullptr) {
     drawn = policy->pins->lane.has_value();
-    return decide(site, drawn ? rule : &constraint, *value, temperature, Noise(rng), true, &yes);
-  }
-  if (drawn && rule == nullptr && policy != nullptr && policy->kernel) {
+  } else if (drawn && rule == nullptr && policy != nullptr && policy->kernel) {
+    check_parameters(site);
     const Enclosure::Scope apart(nullptr);  // a replay does not call the kernel
     if (const std::optional<Choice> choice = policy->kernel(site, run_->world.trace, rng)) {
       const Rule given{.action = Action::Initial};
-      Decision decision = decide(site, &given, choice->value, temperature, Noise(rng), true);
+      Decision decision = decide(site, &given, choice->value, policy->temperature, Noise(rng), true);
       const double log_prior = decision.log_prior.item();
       decision.log_weight = log_prior == -kInfinity ? log_prior : choice->log_weight;
       decision.log_proposal = log_prior == -kInfinity ? 0 : log_prior - choice->log_weight;
       return decision;
     }
   }
-  Expr given;
-  if (rule != nullptr) given = rule->per_lane ? rule->value.row(lane_) : rule->value;
-  return decide(site, rule, given, temperature, Noise(rng), true);
+  return decide_for_lane(site, policy, rule, pin, lane_, rng);
 }
 
 void Engine::decide_site(const Site& site, const Rule* rule) {
