@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "bindings/execution.hpp"
+#include "bindings/in_run.hpp"
 #include "worldfork/world/paged_array.hpp"
 
 namespace worldfork::bindings {
@@ -70,7 +71,8 @@ std::vector<Amount> amounts_of(const nb::dict& given) {
   return amounts;
 }
 
-/// The engine of the current run, or null if it has none. A recording is given up.
+}  // namespace
+
 Runtime* engine_for(const char* feature) {
   Run* const run = Run::current();
   if (run == nullptr) return nullptr;
@@ -109,8 +111,6 @@ void bind_budget(nb::module_& m) {
   });
   m.def("refuse_if_stray", [](std::string_view what) { Run::current_or_forward(what); });
 }
-
-}  // namespace
 
 void bind_canon(nb::module_& m) {
   bind_pages(m);

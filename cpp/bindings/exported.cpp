@@ -7,10 +7,14 @@
 
 #include "bindings/alteration.hpp"
 #include "bindings/convert.hpp"
+#include "bindings/execution.hpp"
 #include "bindings/in_run.hpp"
 #include "bindings/tap.hpp"
 #include "worldfork/graph/explain.hpp"
 #include "worldfork/graph/exported.hpp"
+#include "worldfork/trace/canon.hpp"
+#include "worldfork/trace/density.hpp"
+#include "worldfork/trace/walker.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -38,7 +42,8 @@ class Guest final : public Runtime {
   }
   /// Counts over every call in the run.
   std::int64_t occurrence(const Address& place) override {
- return run_.naming.occurrences.add(fingerprint(0, placed(place).parts())); }
+    return run_.naming.occurrences.add(fingerprint(0, placed(place).parts()));
+  }
 
   std::any effect(const std::function<std::any()>& action, const Location& location) override {
     run_.needs_world("effect");
@@ -53,6 +58,13 @@ class Guest final : public Runtime {
   std::uint64_t random_word() override {
     run_.needs_world("rng");
     return nb::cast<std::uint64_t>(run_.rng().attr("bit_generator").attr("random_raw")());
+  }
+  void spend(std::span<const Amount> amounts) override {
+    if (Runtime* engine = engine_for("spend")) engine->spend(amounts);
+  }
+  double balance(std::string_view currency) override {
+    Runtime* engine = engine_for("balance");
+    return engine != nullptr ? engine->balance(currency) : kInfinity;
   }
   const Store& store() override { return store_; }
   Store& writable_store() override {
@@ -78,6 +90,37 @@ const Exported& unpack(const nb::capsule& capsule) {
   return *static_cast<const Exported*>(capsule.data(Exported::kCapsuleName));
 }
 
+/// A C++ function on the worlds engine. It runs no Python, so it needs no interpreter lock.
+class Unlocked final : public Model {
+ public:
+  explicit Unlocked(std::shared_ptr<const Model> model) : model_(std::move(model)) {}
+
+  std::string_view engine() const override { return model_->engine(); }
+  bool concurrent() const override { return true; }
+  std::unique_ptr<Population> populate(const Launch& launch) const override {
+    return model_->populate(launch);
+  }
+  std::unique_ptr<Density> density() const override { return model_->density(); }
+  std::unique_ptr<Walker> walker(const WalkerOptions& options) const override {
+    return model_->walker(options);
+  }
+
+ private:
+  std::shared_ptr<const Model> model_;
+};
+
+/// For the inference in progress. With `worlds`, a site kernel may run Python at any site.
+std::shared_ptr<const Model> model_of(const nb::capsule& capsule, bool worlds) {
+  const Exported& model = unpack(capsule);
+  if (model.steps) return worlds ? model.steps->worlds() : model.steps;
+  if (const nb::object current = current_canon(); !current.is_none()) {
+    const auto canon = nb::cast<std::shared_ptr<Canon>>(current.attr("native"));
+    if (canon->budget) return worlds_model(in_world(model.program, canon));
+  }
+  const auto plain = worlds_model(model.program);
+  return worlds ? plain : std::make_shared<const Unlocked>(plain);
+}
+
 nb::object call(const nb::capsule& capsule) {
   const Exported& model = unpack(capsule);
   return in_run("model", [&](Run& run) -> nb::object {
@@ -101,15 +144,13 @@ nb::object from_result(const std::any& result) {
 
 void bind_exported(nb::module_& m) {
   m.def("call_exported", call, nb::sig("def call_exported(capsule: object, /) -> typing.Any"));
-  m.def(
-      "exported_model",
-      [](const nb::capsule& capsule, bool worlds) {
-        return worlds ? unpack(capsule).worlds : unpack(capsule).unrecorded;
-      },
-      nb::sig("def exported_model(capsule: object, worlds: bool, /) -> Model"));
+  m.def("exported_model", model_of,
+        nb::sig("def exported_model(capsule: object, worlds: bool, /) -> Model"));
   m.def(
       "exported_refusal",
-      [](const nb::capsule& capsule) { return unpack(capsule).symbolic ? "" : unpack(capsule).refusal; },
+      [](const nb::capsule& capsule) {
+        return unpack(capsule).symbolic ? "" : unpack(capsule).refusal;
+      },
       nb::sig("def exported_refusal(capsule: object, /) -> str"));
   m.def("explain_unrecorded", [](const Model& model, const std::string& reason) {
     if (const auto* steps = dynamic_cast<const StepModel*>(&model)) return steps->explain();

@@ -2,8 +2,12 @@
 
 #include "bindings/run.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/trace/program.hpp"
 
 namespace worldfork::bindings {
+
+/// The engine of the current run, or null if it has none. A recording is given up.
+Runtime* engine_for(const char* feature);
 
 /// Runs `body(run)` for the function `what`. An error in it ends the run, even if it is caught.
 template <class Body>

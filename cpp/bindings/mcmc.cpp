@@ -126,7 +126,9 @@ Posterior run(const Model& model, const Kernel* kernel, McmcOptions options, nb:
   options.progress = to_progress(progress);
   options.is_interruption = is_keyboard_interrupt;
   std::optional<nb::gil_scoped_release> unlocked;
-  if (model.engine() == "graph" && (kernel == nullptr || kernel->concurrent)) unlocked.emplace();
+  if ((model.engine() == "graph" || model.concurrent()) &&
+      (kernel == nullptr || kernel->concurrent))
+    unlocked.emplace();
   return kernel != nullptr ? mcmc(model, *kernel, options) : mh(model, options);
 }
 

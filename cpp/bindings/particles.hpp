@@ -17,7 +17,8 @@ void def_particle_method(nb::module_& m, const char* name, Method method) {
         filter.progress = to_progress(progress);
         // Only the worlds engine and some kernels run Python code all the time.
         std::optional<nb::gil_scoped_release> unlocked;
-        if (model.engine() == "graph" && filter.rejuvenate.concurrent && filter.smcp3.concurrent)
+        if ((model.engine() == "graph" || model.concurrent()) && filter.rejuvenate.concurrent &&
+            filter.smcp3.concurrent)
           unlocked.emplace();
         return method(model, filter, options...);
       },

@@ -44,13 +44,15 @@ class Prepared:
     def engine(self) -> Literal["graph", "worlds"]:
         return "graph" if self.recorded else "worlds"
 
-    @functools.cached_property
+    @property
     def native(self) -> _core.Model:
-        if self.recorded:
-            return self.recorded.graph.model()
-        if self.exported:
+        if self.exported and not self.recorded:  # it takes the budget of the call in progress
             return _core.exported_model(self.exported, self._asked == "worlds")
-        return worlds_model(self.model, self.args)
+        return self._native
+
+    @functools.cached_property
+    def _native(self) -> _core.Model:
+        return self.recorded.graph.model() if self.recorded else worlds_model(self.model, self.args)
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         """Watches the arguments while Markov moves run the function itself."""

@@ -18,10 +18,11 @@ struct Exported {
   static constexpr const char* kCapsuleName = "worldfork.Exported";
 
   Compiled::Execution concrete;
-  Compiled::Execution symbolic;  ///< Empty if it cannot be recorded; `refusal` then says why.
+  Compiled::Execution symbolic{};  ///< Empty if it cannot be recorded; `refusal` then says why.
   const char* refusal = "";
-  std::shared_ptr<const Model> unrecorded;
-  std::shared_ptr<const Model> worlds;  ///< The same, unless that is on the steps engine.
+  // One of these two is null.
+  std::shared_ptr<const Program> program{};
+  std::shared_ptr<const StepModel> steps{};
 };
 
 template <FunctionModel F>
@@ -31,7 +32,7 @@ Exported exported(F function) {
     if (!run) return {};
     return [held, run = std::move(run)](Interpreter& interpreter) { return run(interpreter); };
   };
-  const auto worlds = worlds_model([held](Context& c) {
+  const auto returning_leaves = program([held](Context& c) {
     if constexpr (std::is_void_v<decltype((*held)(c))>) {
       (*held)(c);
       return Leaves();
@@ -45,8 +46,7 @@ Exported exported(F function) {
   return {.concrete = keeping(detail::execution<double>(*held)),
           .symbolic = keeping(detail::execution<Expr>(*held)),
           .refusal = "the C++ model takes a Context&; to be recorded it must take auto&",
-          .unrecorded = worlds,
-          .worlds = worlds};
+          .program = returning_leaves};
 }
 
 /// A result that is no number, range or tuple, such as a simulator's whole state, stays in C++.
@@ -62,8 +62,7 @@ Exported exported(const StepModelOf<Result>& steps) {
   });
   return {.concrete = [model](Interpreter& run) { return std::any_cast<Leaves>(model.run(run)); },
           .refusal = "it is a C++ step model",
-          .unrecorded = std::make_shared<const StepModel>(model),
-          .worlds = model.worlds()};
+          .steps = std::make_shared<const StepModel>(model)};
 }
 
 }  // namespace worldfork
