@@ -81,12 +81,12 @@ def _own_loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def completed(result: Awaitable[T] | T) -> T:
-    """`result`, awaited if it is awaitable."""
-    return _block_on(result) if inspect.isawaitable(result) else cast(T, result)
+def completed(result: Awaitable[T] | T, *, cleanup: bool = False) -> T:
+    """`result`, awaited if it is awaitable. The caller's cancellation does not reach `cleanup`."""
+    return _block_on(result, cleanup) if inspect.isawaitable(result) else cast(T, result)
 
 
-def _block_on(awaitable: Awaitable[T]) -> T:
+def _block_on(awaitable: Awaitable[T], cleanup: bool) -> T:
     import asyncio
     import concurrent.futures
 
@@ -99,7 +99,8 @@ def _block_on(awaitable: Awaitable[T]) -> T:
             "an async function cannot wait for wf.effect or wf.batched, which would block its own "
             "event loop: await the function that they wrap"
         )
-    watcher = caller if caller and not (caller.unwinding or _core.cleaning_up()) else None
+    cleanup = cleanup or _core.cleaning_up()
+    watcher = caller if caller and not (caller.unwinding or cleanup) else None
     started: list[asyncio.Future[T]] = []
     ended = concurrent.futures.Future[object]()
 

@@ -44,6 +44,8 @@ def mh(
             of the steps done and their total.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
         limits: Bounds on sites, memory and more.
+        world: A `wf.worlds.World`, of which each run gets its own copy.
+        budget: What `wf.spend` may charge: amounts by name, or a `wf.worlds.Budget`.
     """
     return _run("mh", model, args, None, thin, options)
 

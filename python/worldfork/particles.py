@@ -99,6 +99,8 @@ def smc(
             of the barriers passed and their total.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
         limits: Bounds on sites, memory and more.
+        world: A `wf.worlds.World`, of which each run gets its own copy.
+        budget: What `wf.spend` may charge: amounts by name, or a `wf.worlds.Budget`.
     """
     given = {**options, "resample_threshold": resample_threshold, "resampling": resampling}
     given |= {"rejuvenate": rejuvenate, "smcp3": smcp3, "anchors": anchors, "lag": lag}

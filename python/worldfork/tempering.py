@@ -67,6 +67,8 @@ def tempered_smc(
             of the stages done.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
         limits: Bounds on sites, memory and more.
+        world: A `wf.worlds.World`, of which each run gets its own copy.
+        budget: What `wf.spend` may charge: amounts by name, or a `wf.worlds.Budget`.
     """
     with Inference("tempered_smc", model, args, options, PopulationOptions, "stage") as run:
         native = population_options(run)

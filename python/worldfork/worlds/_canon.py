@@ -17,7 +17,7 @@ from worldfork._state import Fixed, Slot, effect, shared
 from worldfork.errors import ModelError, OptionError, StateError, UnsupportedError
 from worldfork.worlds._array import Part
 from worldfork.worlds._budget import Budget
-from worldfork.worlds._scope import Descriptor, Entry, Scope
+from worldfork.worlds._scope import Descriptor, Entry, Scope, Start
 from worldfork.worlds._system import System, World, check_grades, current
 
 T = TypeVar("T")
@@ -175,7 +175,7 @@ def _retire(scope: Scope, opaque: dict[int, str], entries: list[Entry]) -> None:
     scope._unused.extend(entries)
 
 
-def _lease(starts: list[Callable[[], T]], release: Callable[[T], object], at_once: bool) -> list[T]:
+def _lease(starts: list[Start[T]], release: Callable[[T], object], at_once: bool) -> list[T]:
     held = _core.slot_values()
     canon = current.get()
     if canon is None:
@@ -186,7 +186,7 @@ def _lease(starts: list[Callable[[], T]], release: Callable[[T], object], at_onc
     return list(lease.values)
 
 
-def acquire(start: Callable[[], T], release: Callable[[T], object]) -> T:
+def acquire(start: Start[T], release: Callable[[T], object]) -> T:
     """In a model, returns `start()`, which the run and its later forks then share.
 
     A replay does not start it again. `release` gets it once, some time after the last of those
@@ -195,7 +195,7 @@ def acquire(start: Callable[[], T], release: Callable[[T], object]) -> T:
     return _lease([start], release, at_once=False)[0]
 
 
-def acquire_all(starts: Iterable[Callable[[], T]], release: Callable[[T], object]) -> list[T]:
+def acquire_all(starts: Iterable[Start[T]], release: Callable[[T], object]) -> list[T]:
     """As `acquire`, with a thread for each start. The first failure is raised at once, as a
     `ScopeError`, and the inference joins and releases the rest."""
     return _lease(list(starts), release, at_once=True)

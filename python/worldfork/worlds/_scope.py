@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
+from worldfork._awaiting import completed
 from worldfork._state import Fixed
 from worldfork.errors import Error, StateError
 
 T = TypeVar("T")
+Start: TypeAlias = Callable[[], Awaitable[T] | T]
 Status = Literal["starting", "held", "releasing", "released", "failed"]
 
 
@@ -76,13 +79,14 @@ class Scope(Fixed):
         with self._changed:
             return [Descriptor(entry.name, entry.status) for entry in self._entries]
 
-    def acquire(self, start: Callable[[], T], release: Callable[[T], object]) -> T:
-        """Returns `start()`, and calls `release` on that when the scope closes."""
+    def acquire(self, start: Start[T], release: Callable[[T], object]) -> T:
+        """Returns `start()`, and calls `release` on that when the scope closes.
+
+        Either may be async, and is then waited for.
+        """
         return self._acquire([start], release, at_once=False)[0].value  # type: ignore[no-any-return]
 
-    def acquire_all(
-        self, starts: Iterable[Callable[[], T]], release: Callable[[T], object]
-    ) -> list[T]:
+    def acquire_all(self, starts: Iterable[Start[T]], release: Callable[[T], object]) -> list[T]:
         """As `acquire`, with a thread for each start.
 
         The first failure is raised at once, as a `ScopeError`. The scope joins the other starts, and
@@ -138,7 +142,8 @@ class Scope(Fixed):
                 self._start(entry, start, failed)
                 continue
             try:
-                threading.Thread(target=self._start, args=(entry, start, failed)).start()
+                arguments = (self._start, entry, start, failed)
+                threading.Thread(target=contextvars.copy_context().run, args=arguments).start()
             except RuntimeError as error:  # there are too many threads
                 self._started(entry, error, failed)
         with self._changed:
@@ -152,7 +157,7 @@ class Scope(Fixed):
     def _start(self, entry: Entry, start: Callable[[], Any], failed: list[Entry]) -> None:
         try:
             entry.thread = threading.get_ident()
-            entry.value = start()
+            entry.value = completed(start())
         except BaseException as error:
             self._started(entry, error, failed)
         else:
@@ -174,7 +179,7 @@ class Scope(Fixed):
                 return
             entry.status, entry.error, entry.thread = "releasing", None, threading.get_ident()
         try:
-            entry.release(entry.value)
+            completed(entry.release(entry.value), cleanup=True)
         except BaseException as error:
             entry.error = error
             if not isinstance(error, Exception):

@@ -14,6 +14,26 @@ import worldfork as wf
 from worldfork import _core, dist, kernels, worlds
 from worldfork._frames import replay_only
 
+
+def nested(model, *args, **options):
+    return wf.importance(lambda: wf.smc(model, *args, particles=3).mean(), particles=2, **options)
+
+
+def steer(model, app, _, **options):
+    gather = wf.batched(list)
+
+    def step(state):
+        gather(app.reach(SITES[len(state)]))
+        return (*state, wf.rng().normal())
+
+    def done(state):
+        return len(state) == len(SITES)
+
+    return wf.steer(
+        step=step, init=(), log_value=sum, reward=sum, done=done, particles=6, **options
+    )
+
+
 CHAIN = {"draws": 4, "warmup": 1, "chains": 2}
 ALGORITHMS = {
     "smc": partial(wf.smc, particles=6, resample_threshold=1),
@@ -28,6 +48,10 @@ ALGORITHMS = {
     "smc2": partial(wf.smc2, parameters="a", parameter_particles=4, particles=2),
     "mh": partial(wf.mh, **CHAIN),
     "exact": wf.exact,
+    "tempered_smc": partial(wf.tempered_smc, particles=8, steps=1, betas=[0.5, 1]),
+    "predict": partial(wf.predict, draws=6),
+    "nested": nested,
+    "steer": steer,
 }
 SITES = ["a", "y", "b", "z", "total"]
 GRANT = 100_000

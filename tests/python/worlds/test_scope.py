@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -163,3 +164,34 @@ def test_forward_simulation_needs_a_scope():
         worlds.acquire(dict, released.append)
         assert not released
     assert released == [{}, []]
+
+
+def test_a_cancelled_task_has_released_everything_when_it_ends():
+    started, released = wf.shared([]), wf.shared([])
+
+    async def main():
+        stuck = wf.shared(asyncio.Event())
+
+        async def start():
+            if len(started) == 3:
+                stuck.set()
+                await asyncio.sleep(10)
+            started.append(object())
+            return started[-1]
+
+        async def release(value):
+            await asyncio.sleep(0)
+            released.append(value)
+
+        def model():
+            worlds.acquire(start, release)
+            wf.factor("wait", 0.0, barrier=True)
+
+        task = asyncio.create_task(wf.aio.smc(model))
+        await stuck.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert len(started) == 3 and released == started[::-1]
+
+    asyncio.run(main())
