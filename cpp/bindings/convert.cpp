@@ -50,7 +50,11 @@ std::optional<Array> plain_array(nb::handle value) {
   PyObject* object = value.ptr();
   if (PyFloat_Check(object)) return Array(PyFloat_AS_DOUBLE(object));
   if (PyBool_Check(object)) return Array(object == Py_True ? 1 : 0, DType::Bool);
-  if (PyLong_Check(object)) return Array(nb::cast<double>(value), DType::Int);
+  if (PyLong_Check(object)) {
+    double number = 0;
+    if (!nb::try_cast(value, number)) fail(Cause::Data, "an integer is too large for a float");
+    return Array(number, DType::Int);
+  }
   const std::string_view type = Py_TYPE(object)->tp_name;
   if (type == "numpy.int64") return Array(PyFloat_AsDouble(object), DType::Int);
   if (Floats floats; type == "numpy.ndarray" && nb::try_cast(value, floats, false)) {

@@ -1,5 +1,5 @@
 // The native side of a cursor. Python makes a model for each push, and keeps the form of the state.
-#include "infer/online.hpp"
+#include "bindings/online.hpp"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -8,7 +8,6 @@
 
 #include "bindings/convert.hpp"
 #include "bindings/tap.hpp"
-#include "graph/lanes/steps.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::bindings {
@@ -19,16 +18,20 @@ class WorldsLeg final : public Leg {
  public:
   /// `barrier_due()` says whether some run has ended with a barrier that it deferred.
   WorldsLeg(const Model& model, const Launch& launch, nb::handle barrier_due)
-      : runs_(model.populate(launch)), barrier_due_(barrier_due) {
-    policy_.rules.push_back({.where = Selector::name(".lane"),
-                             .action = Action::Intervene,
-                             .value = Array::range(launch.size),
-                             .per_lane = true});
-  }
+      : runs_(model.populate(launch)), barrier_due_(barrier_due), lanes_(launch.size) {}
 
   bool advance(const Step& step) override {
+    if (!policy_) {
+      policy_ = step.policy != nullptr ? *step.policy : Policy();
+      const Selector lane = Selector::name(".lane");
+      if (policy_->witness) policy_->witnessed = policy_->witnessed & ~lane;
+      policy_->rules.push_back({.where = lane,
+                                .action = Action::Intervene,
+                                .value = Array::range(lanes_),
+                                .per_lane = true});
+    }
     Step own = step;
-    own.policy = &policy_;
+    own.policy = &*policy_;
     ended_ = !runs_->advance(own);
     return !ended_ || nb::cast<bool>(barrier_due_());
   }
@@ -41,23 +44,10 @@ class WorldsLeg final : public Leg {
  private:
   std::unique_ptr<Population> runs_;
   nb::handle barrier_due_;
-  Policy policy_;
+  std::size_t lanes_;
+  std::optional<Policy> policy_;  // that of the first advance, with the rule for ".lane"
   bool ended_ = false;
 };
-
-template <class Number>
-nb::object from_numbers(const std::vector<Number>& numbers) {
-  return from_array(Array(std::vector<double>(numbers.begin(), numbers.end())));
-}
-
-std::vector<double> to_numbers(nb::handle values) {
-  const Array array = to_array(values);
-  return {array.elements().begin(), array.elements().end()};
-}
-
-void require(bool sound) {
-  if (!sound) fail(Cause::Data, "the saved particles do not fit together");
-}
 
 std::vector<Lane> to_lanes(nb::handle values, std::size_t count) {
   const std::vector<double> lanes = to_numbers(values);
@@ -66,15 +56,23 @@ std::vector<Lane> to_lanes(nb::handle values, std::size_t count) {
   return {lanes.begin(), lanes.end()};
 }
 
+std::string kind_of(DType dtype) {
+  return dtype == DType::Real ? "f" : dtype == DType::Int ? "i" : "b";
+}
+
+DType to_dtype(nb::handle kind) {
+  const auto name = nb::cast<std::string>(kind);
+  return name == "f" ? DType::Real : name == "i" ? DType::Int : DType::Bool;
+}
+
 nb::list from_generations(const History::Generations& generations) {
   nb::list result;
   for (const Generation& generation : generations) {
     nb::list columns;
     for (const Column& c : generation.columns) {
-      columns.append(nb::make_tuple(from_address(c.address), c.kind == SiteKind::Sample,
-                                    from_shape(c.shape), static_cast<int>(c.dtype),
-                                    c.dense ? nb::none() : from_numbers(c.rows),
-                                    from_numbers(c.values)));
+      columns.append(nb::make_tuple(
+          from_address(c.address), c.kind == SiteKind::Sample, from_shape(c.shape),
+          kind_of(c.dtype), c.dense ? nb::none() : from_numbers(c.rows), from_numbers(c.values)));
     }
     result.append(nb::make_tuple(generation.rows, from_numbers(generation.parents), columns));
   }
@@ -92,7 +90,7 @@ History::Generations to_generations(nb::handle saved, bool linked = true) {
     for (const nb::handle c : each[2]) {
       Column column{
           to_address(c[0]), nb::cast<bool>(c[1]) ? SiteKind::Sample : SiteKind::Deterministic,
-          to_shape(c[2]),   static_cast<DType>(std::clamp(nb::cast<int>(c[3]), 0, 2)),
+          to_shape(c[2]),   to_dtype(c[3]),
           c[4].is_none(),   {},
           to_numbers(c[5])};
       if (!column.dense) column.rows = to_lanes(c[4], rows);
@@ -105,134 +103,137 @@ History::Generations to_generations(nb::handle saved, bool linked = true) {
   return result;
 }
 
+/// The particles of `wf.online`.
+class Live : public Legs {
+ public:
+  Live(const SmcOptions& options, std::size_t lag)
+      : Legs(std::make_unique<Online>(interruptible(options), lag, Key::from_seed(options.seed))),
+        filtering_(!options.filtered.is_none()) {}
+
+  Online& online() { return static_cast<Online&>(course()); }
+  void load(const nb::dict& from) {
+    online().load(to_saved(from, online().log_weights().size(), filtering_));
+  }
+
+ private:
+  bool filtering_;
+};
+
+}  // namespace
+
+std::vector<double> to_numbers(nb::handle values) {
+  const Array array = to_array(values);
+  return {array.elements().begin(), array.elements().end()};
+}
+
+void require(bool sound) {
+  if (!sound) fail(Cause::Data, "the saved particles do not fit together");
+}
+
 SmcOptions interruptible(SmcOptions options) {
   options.progress = to_progress(nb::none());
   return options;
 }
 
-class Live {
- public:
-  Live(const SmcOptions& options, std::size_t lag)
-      : filtering_(!options.filtered.is_none()),
-        online_(interruptible(options), lag, Key::from_seed(options.seed)),
-        stepper_(online_.launch()) {}
+nb::dict from_saved(const Online::Saved& saved) {
+  nb::dict result;
+  result["legs"] = saved.legs;
+  result["missing"] = saved.missing;
+  result["log_evidence"] = saved.log_evidence;
+  result["log_weights"] = from_numbers(saved.balance.log_weights);
+  result["log_normaliser"] = saved.balance.log_normaliser;
+  result["least_ess"] = saved.balance.least_effective_size;
+  result["paths"] = from_generations(saved.history.paths);
+  result["filter"] = from_generations(saved.history.filter);
+  nb::list recent;
+  for (const auto& push : saved.history.recent) recent.append(from_generations(push));
+  result["recent"] = recent;
+  return result;
+}
 
-  /// Runs the first of `steps` whose assumptions hold, and says whether there is one.
-  bool push_graph(const nb::list& steps, nb::handle item) {
-    item_.clear();
-    for (const nb::handle leaf : item) item_.push_back(to_array(leaf));
-    for (int index = 0; const nb::handle each : steps) {
-      if (stepper_.begin(nb::cast<lanes::RecordedStep&>(each), item_, online_.next_key())) {
-        const nb::gil_scoped_release unlocked;
-        online_.run(stepper_);
-        stepper_.commit();
-        step = index;
-        return true;
-      }
-      ++index;
+Online::Saved to_saved(nb::handle from, std::size_t lanes, bool filtering) {
+  Online::Saved saved{nb::cast<std::size_t>(from["legs"]),
+                      nb::cast<std::size_t>(from["missing"]),
+                      nb::cast<double>(from["log_evidence"]),
+                      {to_numbers(from["log_weights"]), nb::cast<double>(from["log_normaliser"]),
+                       nb::cast<double>(from["least_ess"])},
+                      {to_generations(from["paths"]), {}, to_generations(from["filter"], false)}};
+  const auto& [paths, recent, filter] = saved.history;
+  require(saved.balance.log_weights.size() == lanes && !paths.empty() &&
+          paths.back().rows == lanes);
+  require(filtering ? filter.size() == 4 && filter[0].rows == 1 && filter[1].rows == 1 &&
+                          filter[2].rows == lanes && filter[3].rows == lanes
+                    : filter.empty());
+  for (const nb::handle push : from["recent"]) {
+    saved.history.recent.push_back(to_generations(push));
+    require(
+        std::ranges::all_of(recent.back(), [&](const Generation& g) { return g.rows == lanes; }));
+  }
+  return saved;
+}
+
+bool Legs::push_graph(const nb::list& steps, nb::handle item) {
+  item_.clear();
+  for (const nb::handle leaf : item) item_.push_back(to_array(leaf));
+  for (int index = 0; const nb::handle each : steps) {
+    if (stepper_.begin(nb::cast<lanes::RecordedStep&>(each), item_, course_->next_key())) {
+      const nb::gil_scoped_release unlocked;
+      course_->run(stepper_);
+      stepper_.commit();
+      step = index;
+      return true;
     }
-    return false;
+    ++index;
   }
+  return false;
+}
 
-  void push_worlds(const Model& model, nb::handle barrier_due) {
-    Launch launch = online_.launch();
-    launch.watch = launch.watch & ~Selector::name(".lane");
-    WorldsLeg leg(model, launch, barrier_due);
-    online_.run(leg);
-    outcomes = leg.returns();
-    step = -1;
+void Legs::push_worlds(const Model& model, nb::handle barrier_due) {
+  Launch launch = course_->launch();
+  launch.watch = launch.watch & ~Selector::name(".lane");
+  WorldsLeg leg(model, launch, barrier_due);
+  course_->run(leg);
+  outcomes = leg.returns();
+  step = -1;
+}
+
+nb::list Legs::values(std::optional<Lane> only) const {
+  nb::list values;
+  for (std::size_t i = 0; i < stepper_.count(); ++i) {
+    const auto [array, shared] = stepper_.value(i, only);
+    values.append(nb::make_tuple(from_array(array), shared));
   }
+  return values;
+}
 
-  /// Each carried value, and whether all lanes share it.
-  nb::list values(std::optional<Lane> only) const {
-    nb::list values;
-    for (std::size_t i = 0; i < stepper_.count(); ++i) {
-      const auto [array, shared] = stepper_.value(i, only);
-      values.append(nb::make_tuple(from_array(array), shared));
-    }
-    return values;
-  }
-
-  void assign(nb::handle pairs) {
-    std::vector<lanes::Stepper::Value> values;
-    for (const nb::handle pair : pairs)
-      values.push_back({to_array(pair[0]), nb::cast<bool>(pair[1])});
-    stepper_.assign(values);
-  }
-
-  nb::dict save() const {
-    const Online::Saved saved = online_.save();
-    nb::dict result;
-    result["legs"] = saved.legs;
-    result["missing"] = saved.missing;
-    result["log_evidence"] = saved.log_evidence;
-    result["log_weights"] = from_numbers(saved.balance.log_weights);
-    result["log_normaliser"] = saved.balance.log_normaliser;
-    result["least_ess"] = saved.balance.least_effective_size;
-    result["paths"] = from_generations(saved.history.paths);
-    result["filter"] = from_generations(saved.history.filter);
-    nb::list recent;
-    for (const auto& push : saved.history.recent) recent.append(from_generations(push));
-    result["recent"] = recent;
-    return result;
-  }
-
-  void load(const nb::dict& from) {
-    Online::Saved saved{nb::cast<std::size_t>(from["legs"]),
-                        nb::cast<std::size_t>(from["missing"]),
-                        nb::cast<double>(from["log_evidence"]),
-                        {to_numbers(from["log_weights"]), nb::cast<double>(from["log_normaliser"]),
-                         nb::cast<double>(from["least_ess"])},
-                        {to_generations(from["paths"]), {}, to_generations(from["filter"], false)}};
-    const std::size_t lanes = online_.log_weights().size();
-    const auto& [paths, recent, filter] = saved.history;
-    require(saved.balance.log_weights.size() == lanes && !paths.empty() &&
-            paths.back().rows == lanes);
-    require(filtering_ ? filter.size() == 4 && filter[0].rows == 1 && filter[1].rows == 1 &&
-                             filter[2].rows == lanes && filter[3].rows == lanes
-                       : filter.empty());
-    for (const nb::handle push : from["recent"]) {
-      saved.history.recent.push_back(to_generations(push));
-      require(
-          std::ranges::all_of(recent.back(), [&](const Generation& g) { return g.rows == lanes; }));
-    }
-    online_.load(std::move(saved));
-  }
-
-  Online& online() { return online_; }
-
-  // Of the last leg. They are kept, and not returned, so that Ctrl-C cannot lose them.
-  int step = -1;     ///< Which of the steps ran; -1 on the worlds engine.
-  Returns outcomes;  ///< On the worlds engine.
-
- private:
-  bool filtering_;
-  Online online_;
-  lanes::Stepper stepper_;
-  std::vector<Array> item_;
-};
-
-}  // namespace
+void Legs::assign(nb::handle pairs) {
+  std::vector<lanes::Stepper::Value> values;
+  for (const nb::handle pair : pairs)
+    values.push_back({to_array(pair[0]), nb::cast<bool>(pair[1])});
+  stepper_.assign(values);
+}
 
 void bind_online(nb::module_& m) {
-  nb::class_<Live>(m, "Live")
+  nb::class_<Legs>(m, "Legs")
+      .def("push_graph", &Legs::push_graph)
+      .def("push_worlds", &Legs::push_worlds)
+      .def("values", &Legs::values, nb::arg("only").none())
+      .def("assign", &Legs::assign)
+      .def_ro("step", &Legs::step)
+      .def_ro("outcomes", &Legs::outcomes)
+      .def_prop_ro("legs", [](Legs& self) { return self.course().legs(); })
+      .def_prop_ro("log_weights",
+                   [](Legs& self) { return from_array(Array(self.course().log_weights())); });
+  nb::class_<Live, Legs>(m, "Live")
       .def(nb::init<const SmcOptions&, std::size_t>())
-      .def("push_graph", &Live::push_graph)
-      .def("push_worlds", &Live::push_worlds)
-      .def("values", &Live::values, nb::arg("only").none())
-      .def_ro("step", &Live::step)
-      .def_ro("outcomes", &Live::outcomes)
-      .def_prop_ro("legs", [](Live& self) { return self.online().legs(); })
-      .def("assign", &Live::assign)
-      .def("save", &Live::save)
+      .def("save", [](Live& self) { return from_saved(self.online().save()); })
       .def("load", &Live::load)
       .def("posterior",
            [](Live& self, std::string engine, bool finished) {
              return self.online().posterior(std::move(engine), finished);
            })
-      .def_prop_ro("log_evidence", [](Live& self) { return self.online().log_evidence(); })
-      .def_prop_ro("log_weights",
-                   [](Live& self) { return from_array(Array(self.online().log_weights())); });
+      .def_prop_ro("log_evidence", [](Live& self) { return self.online().log_evidence(); });
+  bind_online_smc2(m);
 }
 
 }  // namespace worldfork::bindings

@@ -80,6 +80,7 @@ nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle m
     Law law = at.read(to_law, d);
     const Expr datum = at.read(to_expr, value);
     const auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
+    if (run.tap != nullptr) run.tap->note_observed(value);
     visit(run,
           observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));
     return nb::none();

@@ -84,7 +84,9 @@ Expr Tap::pass_on(Run& run, Site site) {
     const Shape batch = site.batch_shape();
     const Expr drawn =
         run.visit(sample_site(std::move(site.address), site.location, site.law, batch));
-    if (!run.stopped() && site.missing == batch.size()) on_forecast(from_expr(drawn));
+    const nb::object observed = std::move(observed_);
+    if (!run.stopped() && observed.is_valid() && site.missing == batch.size())
+      on_forecast(observed, from_expr(drawn));
     return {};
   }
   if (!on_forecast.is_none()) site.proposal = {};  // it looks at data, and there are none

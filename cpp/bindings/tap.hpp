@@ -19,6 +19,10 @@ class Tap {
   ~Tap();
 
   Expr visit(Run& run, Site site);
+  /// Before the visit of an observation: the object that the model gave it.
+  void note_observed(nb::handle value) {
+    if (!on_forecast.is_none()) observed_ = nb::borrow(value);
+  }
   /// The result of `action`, unless the run is going over one that it has had.
   nb::object once(const std::function<nb::object()>& action);
   /// Where the model's own code stands.
@@ -33,7 +37,7 @@ class Tap {
   /// The values of the sites and effects so far, or None. A run that starts from the top takes
   /// these, and adds those that come after.
   nb::object past = nb::none();
-  /// If not None, observations are drawn, and it hears each draw that stands for a missing value.
+  /// If not None, observations are drawn, and it hears each missing value with its draw.
   nb::object on_forecast = nb::none();
   std::optional<std::int64_t> push;  ///< Its number, or that number's mark.
   /// Whether a barrier waits for the next site, so that a run that has none left is never parked.
@@ -47,6 +51,7 @@ class Tap {
  private:
   Expr pass_on(Run& run, Site site);
 
+  nb::object observed_;
   std::size_t next_ = 0;
   std::int64_t barriers_ = 0;
 };

@@ -36,7 +36,7 @@ void History::check_addresses(const Journal& push) const {
   });
 }
 
-void History::add(std::size_t number, Journal push, std::span<const std::vector<double>> weights) {
+void History::add(std::size_t number, Journal& push, std::span<const std::vector<double>> weights) {
   last_addresses_.clear();
   for_each_column(push.generations, [&](const Column& column) {
     if (!column.dense) return;
@@ -51,13 +51,15 @@ void History::add(std::size_t number, Journal push, std::span<const std::vector<
   }
   if (lag_ == 0) return;
   recent_.push_back(std::move(push.generations));
-  if (recent_.size() > lag_) expire(number == lag_);
+  push.generations.clear();
+  if (recent_.size() <= lag_) return;
+  push.generations = std::move(recent_.front());
+  recent_.pop_front();
+  expire(push.generations, number == lag_);
 }
 
 /// A plain name stays. So does a family that was drawn before the first push and not since.
-void History::expire(bool first) {
-  const Generations oldest = std::move(recent_.front());
-  recent_.pop_front();
+void History::expire(const Generations& oldest, bool first) {
   const auto recurs = [&](const Address& family) {
     bool found = false;
     for (const Generations& push : recent_) {

@@ -27,8 +27,9 @@ class History {
   /// Throws if every run has used an address that it used at an earlier push.
   void check_addresses(const Journal& push) const;
   /// Push 0 is the run up to the first wait. Each generation but the last ended at a barrier, and
-  /// if anything is filtered, `weights` are those there.
-  void add(std::size_t number, Journal push, std::span<const std::vector<double>> weights);
+  /// if anything is filtered, `weights` are those there. It may take the generations of `push`, and
+  /// leave others.
+  void add(std::size_t number, Journal& push, std::span<const std::vector<double>> weights);
 
   Ancestry paths() const;
   /// `final_weights` are empty unless the model has ended.
@@ -38,7 +39,7 @@ class History {
   void load(Saved saved);
 
  private:
-  void expire(bool first);
+  void expire(const Generations& oldest, bool first);
 
   Selector keep_, filtered_;
   std::size_t lag_;

@@ -57,7 +57,8 @@ Online::Online(SmcOptions options, std::size_t lag, Key key)
       key_(key),
       monitor_(options_.progress),
       sweep_(Relay(route_, options_.particles), unwatched_, key, monitor_),
-      history_(options_.particles, options_.keep, options_.filtered, lag, options_.limits.memory) {
+      history_(options_.particles, options_.keep, options_.filtered, lag, options_.limits.memory),
+      journal_(options_.particles) {
   sweep_.advance();
   sweep_.save(balance_);
 }
@@ -71,33 +72,55 @@ Launch Online::launch() {
 }
 
 void Online::run(Leg& leg) {
-  const bool filtering = !options_.filtered.is_none();
-  std::optional<Journal> journal;
-  if (filtering || !options_.keep.is_none()) journal.emplace(options_.particles);
-  std::vector<std::vector<double>> weights;
-  double log_evidence = 0;
-  route_ = {&leg, journal ? &*journal : nullptr};
-  sweep_.reseed(key_.split(legs_).split(1));
+  begin(leg, key_.split(legs_).split(1));
   try {
-    do {
-      const bool at_barrier = sweep_.advance();
-      log_evidence = sweep_.log_evidence();
-      if (!at_barrier) break;
-      if (filtering) weights.emplace_back(sweep_.weights().begin(), sweep_.weights().end());
-      if (journal) journal->begin_generation();
-      sweep_.resample_if_degenerate();
-    } while (!leg.ended());
-    if (journal) history_.check_addresses(*journal);
+    while (pass() && !leg.ended()) continue;
+    if (sweep_.extinct()) {
+      fail(Cause::ZeroWeight, "every one of the ", options_.particles,
+           " particles has zero weight; the last lost it at ", leg.last_zero_weight());
+    }
+    check();
   } catch (...) {
-    route_ = {};
-    sweep_.resume(balance_);
+    abandon();
     throw;
   }
+  commit();
+}
+
+void Online::begin(Leg& leg, Key key) {
+  const bool watching = !options_.filtered.is_none() || !options_.keep.is_none();
+  if (watching) journal_.restart();
+  weights_.clear();
+  route_ = {&leg, watching ? &journal_ : nullptr};
+  sweep_.reseed(key);
+}
+
+bool Online::pass() {
+  const bool at_barrier = sweep_.try_advance();
+  reached_log_evidence_ = sweep_.log_evidence();
+  if (!at_barrier) return false;
+  if (!options_.filtered.is_none())
+    weights_.emplace_back(sweep_.weights().begin(), sweep_.weights().end());
+  if (route_.journal != nullptr) journal_.begin_generation();
+  sweep_.resample_if_degenerate();
+  return true;
+}
+
+void Online::check() const {
+  if (route_.journal != nullptr) history_.check_addresses(journal_);
+}
+
+void Online::abandon() {
   route_ = {};
-  if (journal) history_.add(legs_, std::move(*journal), weights);
+  sweep_.resume(balance_);
+}
+
+void Online::commit() {
+  const Route route = std::exchange(route_, {});
+  if (route.journal != nullptr) history_.add(legs_, journal_, weights_);
   sweep_.save(balance_);
-  log_evidence_ = log_evidence;
-  missing_ += leg.missing();
+  log_evidence_ = reached_log_evidence_;
+  missing_ += route.leg->missing();
   ++legs_;
 }
 

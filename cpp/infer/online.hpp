@@ -9,7 +9,20 @@
 
 namespace worldfork {
 
-class Online {
+/// What weighs and selects the lanes of a live model, leg after leg.
+class Course {
+ public:
+  virtual ~Course() = default;
+  /// For the populations of its legs. The key is that of the next leg.
+  virtual Launch launch() = 0;
+  virtual Key next_key() const = 0;
+  /// Runs a leg to its end. If the leg fails, nothing has changed.
+  virtual void run(Leg& leg) = 0;
+  virtual std::span<const double> log_weights() const = 0;
+  virtual std::size_t legs() const = 0;
+};
+
+class Online final : public Course {
  public:
   /// All but the particles' own values.
   struct Saved {
@@ -23,14 +36,25 @@ class Online {
   /// `lag` is as for `History`. The options have no policy, and their seed is not used.
   Online(SmcOptions options, std::size_t lag, Key key);
 
-  /// For the populations of its legs. The key is that of the next leg.
-  Launch launch();
-  Key next_key() const { return key_.split(legs_).split(0); }
-  /// Runs a leg to its end. If the leg fails, nothing has changed.
-  void run(Leg& leg);
+  Launch launch() override;
+  Key next_key() const override { return key_.split(legs_).split(0); }
+  void run(Leg& leg) override;
 
-  std::span<const double> log_weights() const { return balance_.log_weights; }
-  std::size_t legs() const { return legs_; }
+  /// The parts of `run`, for filters that share a leg. `pass` takes the leg past a barrier, and
+  /// gives false if there was none or if no weight is left. After `begin` comes `abandon`, or else
+  /// `check` and `commit`.
+  void begin(Leg& leg, Key key);
+  bool pass();
+  void check() const;
+  void commit();
+  void abandon();
+  /// Of the leg in progress.
+  const Sweep& sweep() const { return sweep_; }
+
+  std::span<const double> log_weights() const override { return balance_.log_weights; }
+  std::size_t legs() const override { return legs_; }
+  Ancestry paths() const { return history_.paths(); }
+  std::size_t missing() const { return missing_; }
   double log_evidence() const { return log_evidence_; }
   /// It has no return values.
   Posterior posterior(std::string engine, bool finished);
@@ -52,6 +76,9 @@ class Online {
   Route route_;
   Sweep sweep_;
   History history_;
+  Journal journal_;                           // of the leg in progress, as are the next two
+  std::vector<std::vector<double>> weights_;  // at each barrier, if anything is filtered
+  double reached_log_evidence_ = 0;
   Sweep::Balance balance_;  // after the last leg
   std::size_t legs_ = 0;
   std::size_t missing_ = 0;

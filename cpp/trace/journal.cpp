@@ -20,9 +20,24 @@ void deliver(const Column& column, Sink& sink) {
 std::span<double> Journal::column(const Address& address, SiteKind kind, const Shape& shape,
                                   DType dtype) {
   Generation& last = generations.back();
-  last.columns.push_back(
-      {address, kind, shape, dtype, true, {}, std::vector<double>(last.rows * shape.size())});
+  std::vector<double> values;
+  if (!spares_.empty()) {
+    values = std::move(spares_.back());
+    spares_.pop_back();
+  }
+  values.resize(last.rows * shape.size());
+  last.columns.push_back({address, kind, shape, dtype, true, {}, std::move(values)});
   return last.columns.back().values;
+}
+
+void Journal::restart() {
+  spares_.clear();
+  for (Generation& generation : generations) {
+    for (Column& column : generation.columns) spares_.push_back(std::move(column.values));
+  }
+  std::ranges::reverse(spares_);
+  generations.clear();
+  generations.push_back({.rows = lanes_});
 }
 
 void Journal::put(Lane lane, const Address& address, SiteKind kind, const Array& value) {

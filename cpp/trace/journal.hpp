@@ -13,15 +13,21 @@ void deliver(const Column& column, Sink& sink);
 /// or thrown away.
 class Journal final : public Sink {
  public:
-  explicit Journal(std::size_t lanes) : generations{{.rows = lanes}} {}
+  explicit Journal(std::size_t lanes) : generations{{.rows = lanes}}, lanes_(lanes) {}
 
   std::span<double> column(const Address& address, SiteKind kind, const Shape& shape,
                            DType dtype) override;
   void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override;
   /// Until it is given parents, each lane goes on as it is.
   void begin_generation() { generations.push_back({.rows = generations.back().rows}); }
+  /// Forgets everything, and keeps the memory of the columns.
+  void restart();
 
   std::vector<Generation> generations;
+
+ private:
+  std::size_t lanes_;
+  std::vector<std::vector<double>> spares_;
 };
 
 }  // namespace worldfork

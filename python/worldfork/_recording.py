@@ -33,10 +33,13 @@ class Recorded(NamedTuple):
     layout: Layout
 
 
-def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorded:
+def record(
+    model: Model, args: tuple[Any, ...], limits: _core.Limits, *, rewrite: bool = True
+) -> Recorded:
     """Record `model(*args)`, or raise a `RecordingError` with the line and the cure.
 
-    An error that the model also raises on plain numbers is its own, and is raised as such.
+    An error that the model also raises on plain numbers is its own, and is raised as such. Without
+    `rewrite`, the model is a driver that masks the functions which it calls by itself.
     """
     reach = Reach(model, args)
     with Guard(model, args), np.errstate(all="ignore"):
@@ -45,7 +48,9 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
         outcome = _with_either_scan(lambda recording: attempt(recording, model), limits)
         if isinstance(outcome, Recorded):
             doubtful = reach.tests_identity or boxed_boolean.get()
-            return _record_rewritten(model, attempt, limits, outcome) if doubtful else outcome
+            return (
+                _record_rewritten(model, attempt, limits, outcome, rewrite) if doubtful else outcome
+            )
         failure, reason = outcome
         if isinstance(failure, LimitError) or (isinstance(failure, RecordingError) and not reason):
             raise _refusal(model, reason or str(failure), failure) from None
@@ -54,7 +59,7 @@ def record(model: Model, args: tuple[Any, ...], limits: _core.Limits) -> Recorde
                 raise failure
             with contextlib.suppress(RecordingError):
                 _core.rehearse(model, args, limits)
-        return _record_rewritten(model, attempt, limits, outcome)
+        return _record_rewritten(model, attempt, limits, outcome, rewrite)
 
 
 class _Failure(NamedTuple):
@@ -94,12 +99,13 @@ def _record_rewritten(
     attempt: Callable[[_core.Recording, Model], Recorded],
     limits: _core.Limits,
     first: Recorded | _Failure,
+    rewrite: bool,
 ) -> Recorded:
     """Record through branches and the like. Any error may come from an arm that no run takes."""
     from worldfork import _masks  # most models never need it
 
     try:
-        twin = _masks.twin(model)
+        twin = _masks.twin(model) if rewrite else model
     except NotRewritable as refusal:
         if isinstance(first, Recorded):
             return first

@@ -5,30 +5,43 @@ from __future__ import annotations
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from worldfork import _core, _files, _tree
 from worldfork._handle import Handle
+from worldfork._inference import Inference, Options
 from worldfork._live import snapshot
 from worldfork._live.filter import Filter, Settings
+from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.turn import UNKNOWN
-from worldfork._options import Engine, Seed, choice, count, native_seed, number
-from worldfork._progress import Progress
+from worldfork._options import Seed, choice, count, native_seed, number
 from worldfork.compiler import Compiled, _check_request
-from worldfork.errors import InferenceWarning, OptionError, StateError, ZeroWeightError
-from worldfork.particles import Resampling
+from worldfork.errors import (
+    InferenceWarning,
+    NumericalError,
+    OptionError,
+    StateError,
+    ZeroWeightError,
+)
+from worldfork.particles import ResamplingOptions
 from worldfork.posterior import Posterior
 from worldfork.select import Sites, is_name, to_selector
 
 _BAD_VALUE = (ValueError, TypeError, KeyError, ZeroWeightError)  # with DataError and NumericalError
 _PUSHES_TO_WARN = 100
+_OPTIONS = {"particles", "resample_threshold", "resampling", "keep", "filtered", "lag"}
+_OPTIONS |= {"seed", "threads", "progress", "engine", "limits"}
+_UNDRAWN = (
+    "In a forecast only what is given to wf.observe is drawn: to use a transformed datum later, "
+    "put it in a variable and observe that, as in `z = np.log(y)`"
+)
 
 
-class Cursor(Handle[Filter]):
-    """A running filter, as it stands after some pushes. `online` and `load` make one.
+class Cursor(Handle[Filter | NestedFilter]):
+    """A running filter, as it stands after some pushes. `online`, `smc2` and `load` make one.
 
     A push consumes the cursor and returns the next. Any use of a consumed or closed cursor, or of
     one that another call is using, raises a `StateError` and changes nothing.
@@ -81,10 +94,15 @@ class Cursor(Handle[Filter]):
         with self._using(to_go_on=True) as running:
             if running.done:
                 raise StateError("the model has ended, so there is nothing to forecast")
-            future = running.fork(native_seed(seed), forecast=True)
+            future = running.future(native_seed(seed))
         for item in items:
             if not future.done:
-                future.push(item)
+                try:
+                    future.push(item)
+                except NumericalError as error:
+                    if "nan" not in str(error):
+                        raise
+                    raise NumericalError(f"{error}. {_UNDRAWN}") from None
         return future.posterior()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -105,7 +123,7 @@ class Cursor(Handle[Filter]):
     def log_evidence(self) -> float:
         """The estimate of the log probability of the data so far."""
         with self._using() as running:
-            return running.live.log_evidence
+            return running.log_evidence
 
     @property
     def done(self) -> bool:
@@ -123,7 +141,7 @@ class Cursor(Handle[Filter]):
     def engine(self) -> Literal["graph", "worlds"]:
         """Where the last push ran."""
         with self._using() as running:
-            return "graph" if running.steps else "worlds"
+            return running.engine
 
     def __repr__(self) -> str:
         try:
@@ -133,7 +151,7 @@ class Cursor(Handle[Filter]):
 
 
 def _with_unknowns(item: Any) -> Any:
-    """One missing value stands for the draw; of several, none can tell which draw is its own."""
+    """A lone missing value is one that `stream` can draw."""
     leaves, structure = _tree.flatten(item, is_leaf=lambda x: x is None)
     missing = [x is None or (isinstance(x, float) and np.isnan(x)) for x in leaves]
     blank = UNKNOWN if sum(missing) == 1 else np.nan
@@ -142,28 +160,22 @@ def _with_unknowns(item: Any) -> Any:
     )
 
 
-def _listed(sites: Sites | None, default: bool) -> Any:
+def listed(sites: Sites | None, default: bool) -> Any:
+    """A selector, or else a truth value or a list of names, which a file can hold."""
     if is_name(sites):
         return [sites]
     return list(sites) if isinstance(sites, Iterable) else default if sites is None else sites
 
 
-def online(
-    model: Callable[..., Any],
-    /,
-    *args: Any,
-    particles: int = _core.SmcOptions().particles,
-    resample_threshold: float = _core.SmcOptions().resample_threshold,
-    resampling: Resampling = "systematic",
-    keep: Sites = True,
-    filtered: Sites = False,
-    lag: int | None = None,
-    seed: Seed = None,
-    threads: int | None = None,
-    progress: Progress = None,
-    engine: Engine = "auto",
-    limits: _core.Limits | None = None,
-) -> Cursor:
+class OnlineOptions(Options, ResamplingOptions, total=False):
+    """The options of `online`."""
+
+    particles: int
+    filtered: Sites
+    lag: int | None
+
+
+def online(model: Callable[..., Any], /, *args: Any, **options: Unpack[OnlineOptions]) -> Cursor:
     """Starts a particle filter on `model(*args)`, and runs it until it first waits for data.
 
     The model waits at each `stream` site, and at each item of an argument made by `feed()`.
@@ -171,7 +183,9 @@ def online(
     Args:
         model: A function.
         *args: Its arguments, which it must not change.
-        particles: How many runs to keep going.
+
+    Keyword Args:
+        particles: How many runs to keep going; 1,000 by default.
         resample_threshold: Resample when the effective sample size falls below this share.
         resampling: The resampling scheme.
         keep: The sites that the posterior holds. With `()`, memory does not grow.
@@ -186,25 +200,51 @@ def online(
     """
     if isinstance(model, Compiled) and not args:
         args, model = model.args, model.model
-    _check_request(model, args, engine)
-    if threads is not None:
-        count("threads", threads)
-    if progress:
+    return Cursor(Filter.start(model, args, _settings("online", model, args, options)))
+
+
+def online_smc2(
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    outer: Outer,
+    parameters: Sites,
+    options: Mapping[str, Any],
+) -> Cursor:
+    """`parameters` are as they were given, and `options` those of the filters."""
+    if isinstance(model, Compiled) and not args:
+        args, model = model.args, model.model
+    if "filtered" in options:
+        raise OptionError("smc2 has no option 'filtered': use lag=1, and read each posterior")
+    settings = _settings("smc2", model, args, options)
+    settings.names["parameters"] = None if isinstance(parameters, _core.Selector) else parameters
+    return Cursor(NestedFilter.start(model, args, settings, outer))
+
+
+def _settings(
+    method: str, model: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]
+) -> Settings:
+    for name in options.keys() - _OPTIONS:
+        raise OptionError(
+            f"{method} has no option {name!r} on a stream; "
+            "keywords for the model go through functools.partial"
+        )
+    if options.get("progress"):
         raise OptionError("progress would be ignored, since a stream has no length")
-    chosen = native_seed(seed)
-    sites = {"keep": _listed(keep, True), "filtered": _listed(filtered, False)}
-    settings = Settings(
-        particles=count("particles", particles),
-        seed=secrets.randbits(64) if chosen is None else chosen,
-        resample_threshold=number("resample_threshold", resample_threshold),
-        resampling=choice("resampling", resampling, _core.Resampling),
+    sites = {"keep": listed(options.get("keep"), True)}
+    sites["filtered"] = listed(options.get("filtered"), False)
+    run = Inference(method, model, args, {**options, **sites}, OnlineOptions)
+    _check_request(model, args, run.engine)
+    defaults, lag = _core.SmcOptions(), options.get("lag")
+    threshold = options.get("resample_threshold", defaults.resample_threshold)
+    return Settings(
+        particles=count("particles", options.get("particles", defaults.particles)),
+        seed=secrets.randbits(64) if run.seed is None else run.seed,
+        resample_threshold=number("resample_threshold", threshold),
+        resampling=choice("resampling", options.get("resampling", "systematic"), _core.Resampling),
         keep=to_selector(sites["keep"]),
         filtered=to_selector(sites["filtered"]),
         names={k: None if isinstance(v, _core.Selector) else v for k, v in sites.items()},
         lag=0 if lag is None else count("lag", lag),
-        engine=engine,
-        limits=limits or _core.Limits(),
+        engine=run.engine,
+        limits=run.limits,
     )
-    if settings.resample_threshold == 0 and resampling != "systematic":
-        raise OptionError("resampling would be ignored, since resample_threshold is 0")
-    return Cursor(Filter.start(model, args, settings))

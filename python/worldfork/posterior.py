@@ -324,9 +324,12 @@ class Posterior:
         return _tree.unflatten(structure, [change(leaf) for leaf in leaves])
 
     def _returned(self, values: NDArray[Any]) -> _core.Draws:
+        if values.dtype == object and any(value is None for value in values.flat):
+            raise UnsupportedError(
+                "there is no return value to summarise, since the model returns None or still "
+                "waits for data: name a site, as in mean('x')"
+            )
         try:
-            if values.dtype == object and any(value is None for value in values.flat):
-                raise DataError("it returned None")
             return _core.Draws.of(_RETURN, values, self.weights)
         except DataError as error:
             raise UnsupportedError(

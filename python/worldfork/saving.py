@@ -21,12 +21,13 @@ def load(
     *args: Any,
     keep: Sites | None = None,
     filtered: Sites | None = None,
+    parameters: Sites | None = None,
 ) -> Any:
     """The cursor that `Cursor.save` wrote, which goes on exactly as the original would.
 
     The file holds no code, so `model` and `args` are given as they were to `online`. Another model
     is a `ModelError`, and a damaged file a `DataError`. The options come from the file, except that
-    `keep` and `filtered` are given again if they were selectors.
+    `keep`, `filtered` and `parameters` are given again if they were selectors.
 
     From a file that `Posterior.save` wrote it gives that result, whose chains go on where it is
     passed as `resume`. The model may then be left out.
@@ -37,12 +38,14 @@ def load(
     of_chains = contents.get("kind") == "chains"
     if model is not None or not of_chains:
         _check_request(model, args, "auto")
-    if of_chains and (keep is not None or filtered is not None):
-        raise OptionError("keep and filtered would be ignored, since the file holds Markov chains")
+    selectors = {"keep": keep, "filtered": filtered, "parameters": parameters}
+    for name, value in selectors.items():
+        if of_chains and value is not None:
+            raise OptionError(f"{name} would be ignored, since the file holds Markov chains")
     try:
         if of_chains or model is None:
             return _chain_files.restore(contents, model, args)
-        return Cursor(snapshot.restore(contents, model, args, {"keep": keep, "filtered": filtered}))
+        return Cursor(snapshot.restore(contents, model, args, selectors))
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         if isinstance(error, Error) and not isinstance(error, DataError):
             raise

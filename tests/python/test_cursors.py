@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import math
+import random
 import threading
 
 import numpy as np
@@ -194,6 +195,29 @@ def branch_on_latents(ys):
         wf.observe(("y", t), dist.Normal(means[k] + counts[0], scale), y)
 
 
+def narrow_scalars(ys):
+    ticks, level = np.uint8(250), np.float32(0.1)
+    for t, y in enumerate(ys):
+        ticks, level = np.add(ticks, ticks), level * np.float32(1.1)
+        wf.observe(("y", t), dist.Normal(int(ticks) / 256 + float(level), 1.0), y)
+
+
+def in_expressions(ys):
+    """It waits with operands, a comprehension and a closure under way."""
+    items, total = iter(ys), 0.0
+
+    def score(t, k):
+        nonlocal total
+        total += (y := next(items))
+        wf.observe(("y", t, k), dist.Normal(total, 9.0), y)
+        return y
+
+    for t in range(10):
+        parts = [0.5 * total - score(t, k) for k in range(2)]
+        parts[0] += max(total, score(t, 2))
+        total = {"sum": sum(parts)}["sum"] / 4
+
+
 def through_a_generator(ys):
     x = 0.0
     for t, y in enumerate(2 * y for y in ys):
@@ -216,6 +240,8 @@ def through_a_generator(ys):
         with_views_of_a_latent,
         with_covariates,
         branch_on_latents,
+        narrow_scalars,
+        in_expressions,
         through_a_generator,
         without_source(late_change),
     ],
@@ -297,12 +323,37 @@ def test_slots_generators_and_effects_go_on_across_pushes():
     assert len(calls) == 100
 
 
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_seeded_generator_goes_on_until_its_run_is_copied(make, tmp_path):
+    def model(ys):
+        generator = make(5)
+        for t, y in enumerate(ys):
+            wf.deterministic(("z", t), generator.random())
+            wf.observe(("y", t), dist.Normal(wf.sample(("x", t), dist.Normal(0, 1)), 0.1), y)
+
+    batch = wf.smc(model, DATA[:3], particles=3, resample_threshold=0)
+    cursor = wf.online(model, wf.feed(), particles=3, resample_threshold=0).push(DATA[0])
+    assert not np.any(cursor.fork().push(0.0).posterior[("z", 1)] == batch[("z", 1)])
+    if make is np.random.default_rng:
+        cursor.save(tmp_path / "run")
+        cursor = wf.load(tmp_path / "run", model, wf.feed())
+    assert np.array_equal(pushed(cursor, DATA[1:3]).posterior["z"], batch["z"])
+
+    cursor = wf.online(model, wf.feed(), particles=20, resample_threshold=1, seed=1).push(0.0)
+    parents = len(set(cursor.posterior[("x", 0)]))
+    drawn = cursor.forecast(1)[("z", 1)]
+    assert len(set(drawn)) == 20
+    states = cursor._lease.resource.states
+    assert sum(state.form == state.forked().form for state in states) == 20 - parents > 0
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     ("bad", "error"),
     [
         ("one", wf.DataError),
         (0.5, wf.DataError),
+        pytest.param(10**400, wf.DataError, id="huge"),
         (2, wf.ZeroWeightError),
         (np.inf, wf.ZeroWeightError),
     ],
@@ -454,6 +505,8 @@ def test_misuse_is_named():
         pushed(wf.online(same_name, wf.feed()), [1.0, 2.0])
     with pytest.raises(wf.ModelError, match="no length"):
         wf.online(by_index, wf.feed())
+    with pytest.raises(wf.UnsupportedError, match="still waits for data: name a site"):
+        wf.online(two_steps).push(1.0).posterior.mean()
     for run in (lambda: wf.smc(coin), lambda: wf.smc(walk, wf.feed())):
         with pytest.raises(wf.UnsupportedError, match=r"wf.online"):
             run()

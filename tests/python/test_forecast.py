@@ -74,3 +74,35 @@ def test_a_forecast_ignores_a_proposal_that_reads_the_datum(engine):
 
     cursor = wf.online(model, wf.feed(), particles=20, engine=engine, seed=1).push(3.0)
     assert cursor.forecast(2).mean("y") == pytest.approx([3, 3], abs=0.05)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_forecast_feeds_back_a_transformed_datum(engine):
+    def model(prices, keeps_price):
+        previous = 0.0
+        for t, price in enumerate(prices):
+            z = np.log(price)
+            wf.observe(("z", t), dist.Normal(previous + 1, 0.01), z)
+            previous = np.log(price) if keeps_price else z
+
+    def forecast(keeps_price):
+        cursor = wf.online(model, wf.feed(), keeps_price, particles=20, engine=engine, seed=1)
+        return cursor.push(np.e).forecast(3)
+
+    assert forecast(False).mean("z") == pytest.approx([2, 3, 4], abs=0.05)
+    with pytest.raises(wf.NumericalError, match="put it in a variable and observe that"):
+        forecast(True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_of_several_missing_values_takes_its_own_draw(engine):
+    def model(rows):
+        u = v = 0.0
+        for t, (a, b) in enumerate(rows):
+            wf.observe(("a", t), dist.Normal(u + 1, 0.01), a)
+            wf.observe(("b", t), dist.Normal(v - 1, 0.01), b)
+            u, v = a, b
+
+    cursor = wf.online(model, wf.feed(), particles=20, engine=engine, seed=1)
+    ahead = cursor.forecast([(None, None)] * 2)
+    assert [*ahead.mean("a"), *ahead.mean("b")] == pytest.approx([1, 2, -1, -2], abs=0.05)

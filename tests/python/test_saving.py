@@ -15,7 +15,9 @@ from scipy import stats
 
 import worldfork as wf
 from worldfork import dist
+from worldfork._live import frames, transform
 from worldfork._live.catalogue import Catalogue
+from worldfork.rewrite.source import CodeTable
 
 ENGINES = ["graph", "worlds"]
 DATA = [0.4, -0.3, np.nan, 0.9, 2.0, 1.4, 0.2, -0.5]
@@ -96,6 +98,59 @@ def test_format_1_still_opens(engine):
     assert after.log_evidence == pytest.approx(before.log_evidence)
     moves = after[("x", 4)] - after[("x", 3)] - after["drift"]
     assert (moves.mean(), moves.std()) == pytest.approx((0, 1), abs=4 / np.sqrt(200))
+
+
+def header_of(path):
+    with np.load(path) as archive:
+        return json.loads(archive["header"].tobytes())
+
+
+def test_a_file_speaks_of_the_model_alone(tmp_path):
+    pushed(start(), DATA[:2]).save(tmp_path / "run")
+    (run,) = header_of(tmp_path / "run")["runs"]
+    (frame,) = run["frames"]
+    assert (frame["function"], frame["position"]) == ("model", "body[2]")
+    assert frame["variables"].keys() == {"@body[2]", "drift", "noise", "x"}
+
+
+def test_files_open_whatever_the_rewriter_numbers(tmp_path, monkeypatch):
+    """With every call a point, the points and the temporaries have other numbers."""
+    cursor = pushed(wf.online(nesting, particles=2), DATA[:2])
+    cursor.save(tmp_path / "run")
+    expected = pushed(cursor, DATA[3:]).log_evidence
+    monkeypatch.setattr(transform, "_may_wait", lambda callee: callee is not range)
+    monkeypatch.setattr(frames._rewriter, "_outcomes", CodeTable())
+    assert pushed(wf.load(tmp_path / "run", nesting), DATA[3:]).log_evidence == expected
+
+
+def nesting():
+    """`cursor_1_nesting.npz` is of this function: its code must stay as it is."""
+    total = abs(-1.0)
+
+    def take(name):
+        nonlocal total
+        total += 0.5 * total - wf.stream(name, dist.Normal(total, 9.0))
+        return total
+
+    for t in range(9):
+        total = float(total) + sum([total * take(("y", t, k)) / 9 for k in range(3)]) / 9
+
+
+def test_a_file_that_waits_inside_expressions_still_goes_on():
+    """It holds two particles after DATA[:2]."""
+    restored = pushed(wf.load(SAVED / "cursor_1_nesting.npz", nesting), DATA[3:])
+    whole = pushed(wf.online(nesting, particles=2), DATA[:2] + DATA[3:])
+    assert restored.log_evidence == pytest.approx(whole.log_evidence, rel=1e-12)
+
+
+def test_a_file_of_smc2_still_goes_on():
+    """It holds 30 filters of 4 particles after DATA[:4], with parameter_threshold=1."""
+    cursor = wf.load(SAVED / "smc2_1.npz", tracker, wf.feed(), 1.0)
+    before = cursor.posterior
+    assert before["x"].shape == (30, 4)
+    after = cursor.push(None).posterior
+    assert after.log_evidence == pytest.approx(before.log_evidence)
+    assert not set(after["drift"]) <= set(before["drift"])
 
 
 def test_another_model_is_refused(tmp_path):

@@ -35,7 +35,8 @@ void Prefix::hear(const Site& site, std::size_t lane) {
   }
   if (!open_ || other_) {
     fail(Cause::Unsupported, describe(site.address, site.location),
-         " is a parameter, but comes after ", open_ ? text("site ", *other_) : "an observation",
+         " is a parameter, but comes after ",
+         open_ ? text("site ", *other_) : "an observation or a wait for data",
          ": smc2 needs the parameters to be drawn first, and pmmh does not");
   }
   parameters_.hear(site);

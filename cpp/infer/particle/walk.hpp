@@ -15,6 +15,9 @@ class Walk {
  public:
   /// Independent steps of this standard deviation.
   Walk(std::size_t dimension, double step_size);
+  explicit Walk(Array factor) : factor_(std::move(factor)) {}
+
+  const Array& factor() const { return factor_; }
 
   /// Takes the steps that suit a Gaussian target of this covariance (Roberts, Gelman and Gilks
   /// 1997), with its correlations shrunk by a share. A singular one changes nothing.

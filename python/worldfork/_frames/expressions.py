@@ -49,8 +49,8 @@ class Expressions:
         """The number of the last point so far."""
         return len(self.points)
 
-    def temporary(self) -> str:
-        """A variable that is free until the end of the enclosing `region`."""
+    def temporary(self, holds: ast.AST) -> str:
+        """A variable for the value of `holds`, until the end of the enclosing `region`."""
         if self._in_use == len(self.temporaries):
             self.temporaries.append(f".{self._in_use}t")
         self._in_use += 1
@@ -127,7 +127,7 @@ class Expressions:
             return node
         if isinstance(node, ast.Starred):
             return ast.Starred(self._kept(ast.Tuple([node], ast.Load())), ast.Load())
-        name = self.temporary()
+        name = self.temporary(node)
         kept = ast.IfExp(beyond(self.last), load(name), ast.NamedExpr(store(name), node))
         return ast.copy_location(kept, node) if hasattr(node, "lineno") else kept
 

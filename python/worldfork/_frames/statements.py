@@ -66,7 +66,7 @@ class Statements:
     def _hold(self, node: ast.expr) -> ast.Name:
         """Evaluate `node` now, into a temporary."""
         value = self._expressions.rewrite(node)
-        name = self._expressions.temporary()
+        name = self._expressions.temporary(node)
         self._emit(assign(name, value))
         return load(name)
 
@@ -151,7 +151,7 @@ class Statements:
             body, tried = self.block(node.body), expressions.last
             again: list[ast.stmt] = []
             with expressions.region():
-                error = expressions.temporary()
+                error = expressions.temporary(node)
                 for handler in node.handlers:
                     if expressions.has_points(*handler.body):
                         keep = unless_resuming(assign(error, support("exception")))

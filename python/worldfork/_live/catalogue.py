@@ -7,27 +7,18 @@ import collections
 import dis
 import functools
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from worldfork._changed import Changed
-from worldfork._frames.transform import is_body
 from worldfork._guard import attributes
-from worldfork._live import frames, iterators
-from worldfork._live.turn import Feed
 from worldfork._reach import is_library
 from worldfork._state import is_shared
-from worldfork.rewrite import NotRewritable
 from worldfork.rewrite.source import nested_code
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
-_OWN = {
-    **{kind.__name__: kind for kind in (*iterators.CLASSES, Feed, frames.Scope, frames.Entered)},
-    "scan": frames.scan,
-    "support": frames.support,
-}
 Children = Iterator[tuple[str, Any]]
 
 
@@ -40,7 +31,7 @@ class Catalogue:
         roots = [("model", model), *((f"args[{i}]", arg) for i, arg in enumerate(args))]
         self.paths: list[tuple[str, Any]] = []
         """Each name with its value: also plain values, and objects that have an earlier name."""
-        pending = collections.deque([*roots, *((f"<{k}>", v) for k, v in _OWN.items())])
+        pending = collections.deque(roots)
         while pending:
             name, obj = pending.popleft()
             self.paths.append((name, obj))
@@ -50,15 +41,6 @@ class Catalogue:
                 self.objects[name] = obj
             if is_new or type(obj) is tuple:  # whether equal tuples are one object is an accident
                 pending += ((name + step, child) for step, child in _children(obj))
-
-    def with_code(self) -> dict[str, Any]:
-        """The objects, and the globals and every form of the code of the functions among them."""
-        found = dict(self.objects)
-        for name, obj in self.objects.items():
-            if obj is frames.scan or (isinstance(obj, FunctionType) and is_users(obj)):
-                found[f"{name}:globals"] = obj.__globals__
-                found.update(_codes(f"{name}:code", obj.__code__, obj.__globals__))
-        return found
 
 
 def is_users(obj: FunctionType | type) -> bool:
@@ -79,7 +61,7 @@ def plain(value: Any) -> Any:
 
 
 def _children(obj: Any) -> Children:
-    if is_shared(obj) or isinstance(obj, ModuleType) or obj is frames.support:
+    if is_shared(obj) or isinstance(obj, ModuleType):
         return
     if isinstance(obj, FunctionType):
         yield from _named_by(obj) if is_users(obj) else ()
@@ -137,22 +119,3 @@ def _named_by(function: FunctionType) -> Children:
             library = is_library(value.__name__)
             pending += [(k, v) for k, v in found if not (library and isinstance(v, ATOMS))]
         yield f":{name}", value
-
-
-def _codes(name: str, code: CodeType, namespace: dict[str, Any], twins: bool = True) -> Children:
-    yield name, code
-    counts: collections.Counter[str] = collections.Counter()
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            label = "body" if is_body(inner) else inner.co_name
-            counts[label] += 1
-            yield from _codes(
-                f"{name}/{label}#{counts[label]}", inner, namespace, not is_body(inner)
-            )
-    if twins:
-        closure = tuple(CellType() for _ in code.co_freevars)
-        try:
-            template = frames.twin(FunctionType(code, namespace, closure=closure))
-        except NotRewritable:
-            return
-        yield from _codes(f"{name}/resumable", template.code, namespace, twins=False)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from worldfork import _core, _returns, dist
 from worldfork._frames import replay_only
-from worldfork._live.graph import Node, Steps, signature
+from worldfork._live.graph import Item, Steps, signature
 from worldfork._live.script import START, Script, State, result_of
-from worldfork._live.state import NUMBER, SCALAR, Encoded, decode, encode
+from worldfork._live.state import NUMBER, SCALAR, Form, decode, encode
 from worldfork._live.turn import NotResumable
 from worldfork._options import Engine
 from worldfork.errors import RecordingError, UnsupportedError
 from worldfork.posterior import Posterior, deliver
 
 _LANE = dist.Delta(0)
-_NO_ITEM = Encoded(("list",), [])
-_SCALAR_ITEMS = {float: ("list", NUMBER), np.float64: ("list", SCALAR)}
+Carried = list[tuple[Any, bool]]
+"""Each value of a state on the graph engine, and whether all lanes share it."""
+_NO_ITEM: Item = ("list",), [], None, None
+_SCALAR_ITEMS: dict[type, Form] = {float: ("list", NUMBER), np.float64: ("list", SCALAR)}
 
 
 class Settings(NamedTuple):
@@ -38,21 +40,43 @@ class Settings(NamedTuple):
     engine: Engine
     limits: _core.Limits
 
-    def live(self) -> _core.Live:
+    def options(self) -> _core.SmcOptions:
         options = _core.SmcOptions()
         for name in self._fields:
             if name not in ("names", "lag", "engine"):
                 setattr(options, name, getattr(self, name))
-        return _core.Live(options, self.lag)
+        return options
+
+    def offspring(self, pushes: int, forks: int) -> int:
+        """The seed of a fork that was given none."""
+        sequence = np.random.SeedSequence([self.seed, pushes, forks])
+        return int(sequence.generate_state(1, np.uint64)[0])
+
+
+def encode_item(value: Any) -> Item:
+    if (form := _SCALAR_ITEMS.get(type(value))) and value - value == 0:
+        return form, [value], None, type(value)
+    try:
+        form, leaves, opaque, _ = encode([value], (), is_item=True)
+    except NotResumable as reason:
+        raise TypeError(f"the value cannot be pushed: {reason}") from None
+    return item_of(form, leaves, opaque)
+
+
+def item_of(form: Form, leaves: list[Any], opaque: str | None = None) -> Item:
+    if form in _SCALAR_ITEMS.values() and type(leaves[0]) in _SCALAR_ITEMS:
+        return form, leaves, opaque, float if form[1] == NUMBER else np.float64
+    return form, leaves, opaque, (form, signature(leaves))
 
 
 class Filter:
     """On the graph engine all runs have one form of state. On the other, each has its own."""
 
-    def __init__(self, script: Script, settings: Settings) -> None:
+    def __init__(self, script: Script, settings: Settings, live: _core.Legs | None = None) -> None:
+        """`live` weighs and selects the runs: by default, as one filter."""
         self.script, self.settings = script, settings
-        self.live = settings.live()
-        self.pushes = -1  # until the first wait
+        self.live: Any = live or _core.Live(settings.options(), settings.lag)
+        self.pushes: int = self.live.legs - 1  # -1 until the first wait
         self.steps: Steps | None = None
         self.states: list[State | None] = []
         """On the worlds engine; None for a run that has no weight."""
@@ -60,25 +84,34 @@ class Filter:
 
     @classmethod
     def start(cls, model: Callable[..., Any], args: tuple[Any, ...], settings: Settings) -> Filter:
-        """Run every particle to its first wait."""
         try:
-            return cls(Script(model, args), settings)._begin()
+            return cls(Script(model, args), settings).begin()
         except NotResumable as reason:
-            return cls(Script(model, args, str(reason)), settings)._begin()
+            return cls(Script(model, args, str(reason)), settings).begin()
 
-    def _begin(self) -> Filter:
-        if self.settings.engine == "worlds":
-            self.states = [START] * self.settings.particles
+    def begin(self, like: Filter | None = None) -> Filter:
+        """Run every particle to its first wait: on the engine of `like`, with its recordings."""
+        if (like.engine if like else self.settings.engine) == "worlds":
+            self.states = [START] * len(self.live.log_weights)
         else:
-            self.carry(START, [])
-        self._run(_NO_ITEM, None, 0)
+            self.carry(START, [], like and like.steps)
+        self._run(_NO_ITEM, 0)
         self._settle()
         return self
 
-    def carry(self, state: State, values: list[tuple[Any, bool]]) -> None:
+    def carry(self, state: State, values: Carried, recorded: Steps | None = None) -> None:
         """Put the particles on the graph engine, with these values in the form of `state`."""
         self.live.assign(values)
-        self.steps = Steps(self.script, self.live, self.settings.limits, state)
+        if recorded:
+            self.steps = recorded.on(self.live, state)
+        else:
+            self.steps = Steps(self.script, self.live, self.settings.limits, state)
+
+    def resume(self, weights: dict[str, Any]) -> Filter:
+        """In place of `begin`. The caller gives the runs their states."""
+        self.live.load(weights)
+        self.pushes = self.live.legs - 1
+        return self
 
     @property
     def done(self) -> bool:
@@ -86,16 +119,21 @@ class Filter:
             return self.steps.node.done
         return all(state.done for state in self.states if state)
 
+    @property
+    def engine(self) -> Literal["graph", "worlds"]:
+        return "graph" if self.steps else "worlds"
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.live.log_evidence)
+
     def push(self, value: Any) -> None:
+        self.take(encode_item(value))
+
+    def take(self, item: Item) -> None:
         """After an error nothing has changed. After Ctrl-C the push is whole, or has not begun."""
-        key: Any = type(value)
         try:
-            if (form := _SCALAR_ITEMS.get(type(value))) and value - value == 0:
-                item = Encoded(form, [value])
-            else:
-                item = encode([value], (), is_item=True)
-                key = item.form, signature(item.leaves)
-            self._run(item, key, self.pushes + 1)
+            self._run(item, self.pushes + 1)
             self._settle()
         except NotResumable as reason:
             raise UnsupportedError(f"the model cannot wait for the next push: {reason}") from None
@@ -103,10 +141,10 @@ class Filter:
             self._settle()
             raise
 
-    def _run(self, item: Encoded, key: Hashable, number: int) -> None:
+    def _run(self, item: Item, number: int) -> None:
         if self.steps:
             try:
-                self.steps.push(item, key, number)
+                self.steps.push(item, number)
                 return
             except RecordingError:
                 if self.settings.engine == "graph":
@@ -121,16 +159,28 @@ class Filter:
         if self.steps and self.live.step >= 0:
             self.steps.arrive()
         else:
-            self.states = [outcome and outcome._state for outcome in self.live.outcomes.objects]
+            outcomes = self.live.outcomes.objects
+            self.states = _descendants([(o._state, o.lane) if o else (None, -1) for o in outcomes])
             self.steps = None
             self.live.assign([])
         self.pushes, self._forks = pushes, 0
 
+    def carried(self) -> Carried:
+        """A lane that has no weight may hold anything, so it shows another's values."""
+        log_weights = np.asarray(self.live.log_weights)
+        best = self.live.values(int(log_weights.argmax()))
+        values: Carried = self.live.values(None)
+        for i, ((value, shared), (example, _)) in enumerate(zip(values, best, strict=True)):
+            if not shared and value.dtype != np.asarray(example).dtype:
+                value[log_weights == -np.inf] = example
+                if np.array_equal(whole := value.astype(np.asarray(example).dtype), value):
+                    values[i] = whole, False
+        return values
+
     def _each_state(self) -> list[State | None]:
         if not self.steps:
             return self.states
-        node: Node = self.steps.node
-        values = self.live.values(None)
+        node, values = self.steps.node, self.carried()
         return [
             State(node.form, [v if shared else v[lane] for v, shared in values], node.done)
             if log_weight > -np.inf
@@ -138,64 +188,111 @@ class Filter:
             for lane, log_weight in enumerate(np.asarray(self.live.log_weights))
         ]
 
-    def _run_worlds(self, states: list[State | None], item: Encoded, number: int) -> None:
+    def _run_worlds(self, states: list[State | None], item: Item, number: int) -> None:
         script, barrier_due = self.script, False
 
         def step(model: object, args: object) -> _Outcome:
             nonlocal barrier_due
-            state = states[_core.sample(".lane", _LANE)]
+            state = states[lane := _core.sample(".lane", _LANE)]
             if state is None or state.done:
-                return _Outcome(state)
+                return _Outcome(state, lane)
             tap = _core.Tap()
             tap.defers = True
-            items = decode(item.form, item.leaves)
+            items = decode(item[0], item[1])
             state = script.advance(tap, decode(state.form, state.leaves), items, number, slots=True)
             barrier_due |= tap.barrier_due
-            return _Outcome(state)
+            return _Outcome(state, lane)
 
         with replay_only():
             model = _core.worlds_model(step, (script.model, script.args))
             self.live.push_worlds(model, lambda: barrier_due)
 
     def posterior(self) -> Posterior:
-        done = self.done
-        states = self._each_state() if done else []
+        return self.deliver(self.live.posterior(self.engine, self.done))
 
-        def returns(_: _core.Returns, lanes: int) -> Any:
+    def deliver(self, native: _core.Posterior, lanes: Iterable[int] | None = None) -> Posterior:
+        """`lanes` are those of the draws; by default all."""
+        states = self._each_state() if self.done else []
+        if states and lanes is not None:
+            states = [states[lane] for lane in lanes]
+
+        def returns(_: _core.Returns, draws: int) -> Any:
             spare = next(filter(None, states), None)
             if spare is None:
-                return np.full(lanes, None)
+                return np.full(draws, None)
             return _returns.stack([result_of(state or spare) for state in states])
 
-        return deliver(self.live.posterior("graph" if self.steps else "worlds", done), returns)
+        return deliver(native, returns)
 
-    def fork(self, seed: int | None, *, forecast: bool = False) -> Filter:
-        """An independent copy. One for a forecast starts with no history, and never resamples."""
-        if seed is None:
-            sequence = np.random.SeedSequence([self.settings.seed, self.pushes, self._forks])
-            seed = int(sequence.generate_state(1, np.uint64)[0])
-            self._forks += 1
-        script, settings = copy.copy(self.script), self.settings._replace(seed=seed)
-        saved = self.live.save()
-        if forecast:
-            script.forecasts = True
-            everything, nothing = _core.SmcOptions().keep, _core.SmcOptions().filtered
-            settings = settings._replace(
-                resample_threshold=0, keep=everything, filtered=nothing, lag=0
-            )
-            saved |= {"paths": [(settings.particles, np.zeros(0), [])], "recent": [], "filter": []}
-            saved |= {"missing": 0, "least_ess": float(settings.particles)}
-        twin = Filter(script, settings)
-        twin.live.load(saved)
-        twin.pushes, twin.states = self.pushes, self.states
-        if self.steps:
-            twin.carry(State(self.steps.node.form, [], self.done), self.live.values(None))
-        return twin
+    def copy_runs(self, source: Filter) -> Filter:
+        self.states = [state and state.forked() for state in source.states]
+        if source.steps:
+            self.carry(State(source.steps.node.form, [], source.done), source.carried())
+        return self
+
+    def fork(self, seed: int | None) -> Filter:
+        """An independent copy."""
+        settings = self.settings._replace(seed=self._seed(seed))
+        return Filter(copy.copy(self.script), settings).resume(self.live.save()).copy_runs(self)
+
+    def future(self, seed: int | None) -> Filter:
+        return self.ahead(self._seed(seed), self.live.log_weights, self.log_evidence)
+
+    def ahead(self, seed: int, log_weights: Any, log_evidence: float) -> Filter:
+        """A copy for a forecast, with these weights. It has no history, and never resamples."""
+        script, size, defaults = copy.copy(self.script), len(log_weights), _core.SmcOptions()
+        script.forecasts = True
+        settings = self.settings._replace(particles=size, seed=seed, resample_threshold=0, lag=0)
+        settings = settings._replace(
+            keep=defaults.keep, filtered=defaults.filtered, resampling=defaults.resampling
+        )
+        weights = {
+            **{"legs": self.pushes + 1, "missing": 0, "least_ess": float(size)},
+            **{"log_evidence": log_evidence, "log_weights": log_weights},
+            "log_normaliser": log_evidence - np.logaddexp.reduce(log_weights) + np.log(size),
+            **{"paths": [(size, np.zeros(0), [])], "recent": [], "filter": []},
+        }
+        return Filter(script, settings).resume(weights).copy_runs(self)
+
+    def _seed(self, seed: int | None) -> int:
+        self._forks += seed is None
+        return self.settings.offspring(self.pushes, self._forks) if seed is None else seed
+
+    def regrouped(self, live: _core.Legs, groups: Any, other: Filter | None = None) -> Filter:
+        """A filter of these groups of lanes. Those of `other` are counted after this one's."""
+        size, sources = self.settings.particles, [self, other] if other else [self]
+        lanes = (groups.astype(int)[:, None] * size + np.arange(size)).ravel()
+        result = Filter(self.script, self.settings, live)
+        if self.steps and all(
+            s.steps and s.steps.node.form == self.steps.node.form for s in sources
+        ):
+            each = zip(*(source.carried() for source in sources), strict=True)
+            values = [_chosen(parts, lanes) for parts in each]
+            result.carry(State(self.steps.node.form, [], self.done), values, self.steps)
+        else:
+            states = [state for source in sources for state in source._each_state()]
+            result.states = _descendants([(states[lane], lane) for lane in lanes])
+        return result
+
+
+def _chosen(parts: Sequence[tuple[Any, bool]], lanes: Any) -> tuple[Any, bool]:
+    if all(shared and np.array_equal(value, parts[0][0]) for value, shared in parts):
+        return parts[0]
+    rows = [np.broadcast_to(v, (len(lanes), *np.shape(v))) if shared else v for v, shared in parts]
+    return np.concatenate(rows)[lanes], False
+
+
+def _descendants(children: list[tuple[State | None, int]]) -> list[State | None]:
+    """Each comes with its parent, in order. The first child goes on with the parent's streams."""
+    return [
+        state.forked() if state and i and parent == children[i - 1][1] else state
+        for i, (state, parent) in enumerate(children)
+    ]
 
 
 class _Outcome:
     """A replay of a run compares the numbers that it reached, and not the objects."""
 
-    def __init__(self, state: State | None) -> None:
-        self._state = state
+    def __init__(self, state: State | None, lane: int) -> None:
+        self._state, self.lane = state, lane
         self.leaves = state and state.leaves

@@ -48,7 +48,7 @@ def _library_name(path: str, obj: Any, modules: set[str]) -> bytes | None:
     """Which function or class of a library was chosen, unless the code itself spells that out."""
     name: str = obj.__name__
     spelt = path.rpartition(".")[0] in modules or path.endswith(f":{name}")
-    return None if spelt or path.startswith("<") else name.encode()
+    return None if spelt else name.encode()
 
 
 def _contents(obj: Any) -> bytes | None:

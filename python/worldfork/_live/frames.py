@@ -11,15 +11,18 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn
+
+import numpy as np
 
 from worldfork import _core, _scan
 from worldfork._frames import support as plain
 from worldfork._frames.transform import SITES, is_body
 from worldfork._live import iterators, masked
+from worldfork._live.positions import Stop
 from worldfork._live.transform import HELPERS, PULL, transform
-from worldfork._live.turn import UNKNOWN, Feed, NotResumable, Turn, Wait, current, stream
+from worldfork._live.turn import Feed, NotResumable, Turn, Wait, current, stream
 from worldfork._reach import is_library
 from worldfork._tree import LEAF, flatten, unflatten
 from worldfork.errors import ModelError
@@ -27,7 +30,7 @@ from worldfork.rewrite import NotRewritable, Rewriter
 from worldfork.rewrite.build import Template
 from worldfork.rewrite.source import CodeTable, Source, remember, source_of
 
-_idle_temporaries: CodeTable[list[list[str]]] = CodeTable()  # by body, then by point
+_stops: CodeTable[list[Stop]] = CodeTable()  # by body, then by point
 
 
 class Frames(Turn):
@@ -114,7 +117,7 @@ class Frames(Turn):
 
     def _stop(self, operation: str, args: tuple[Any, ...]) -> NoReturn:
         for body, point in self.stack:
-            _empty(body, (_idle_temporaries.get(body.__code__) or [])[point - 1])
+            _empty(body, _idle(body.__code__, point))
         masked.check_variables()
         self.keep((tuple((body, str(point)) for body, point in self.stack), (operation, args)))
         raise Wait
@@ -128,25 +131,27 @@ class Frames(Turn):
             _empty(self.stack[-1][0], dead.split())
             _empty(self.stack[-1][0], appended.split(), list)
 
-    def foresee(self, value: Any) -> None:
-        """In a forecast, the variables that hold the unknown value take its draw."""
+    def foresee(self, unknown: Any, value: Any) -> None:
+        """In a forecast, the variables that hold what was observed take its draw."""
+        if unknown is None or unknown is np.nan:  # any variable may hold these
+            return
         for body, _ in self.stack:
             for cell in body.__closure__:
                 with contextlib.suppress(ValueError):  # it is empty
-                    cell.cell_contents = _filled(cell.cell_contents, value, set())
+                    cell.cell_contents = _filled(cell.cell_contents, unknown, value, set())
 
 
-def _filled(x: Any, value: Any, seen: set[int]) -> Any:
-    """`x` with `value` for the unknown value. Mutable containers are changed in place."""
-    if x is UNKNOWN:
+def _filled(x: Any, unknown: Any, value: Any, seen: set[int]) -> Any:
+    """`x` with `value` for `unknown`. Mutable containers are changed in place."""
+    if x is unknown:
         return value
     if isinstance(x, tuple):
-        parts = [_filled(part, value, seen) for part in x]
+        parts = [_filled(part, unknown, value, seen) for part in x]
         return x if all(map(operator.is_, parts, x)) else getattr(x, "_make", tuple)(parts)
     if isinstance(x, dict | list | collections.deque) and id(x) not in seen:
         seen.add(id(x))
         for key, part in list(x.items() if isinstance(x, dict) else enumerate(x)):
-            if (new := _filled(part, value, seen)) is not part:
+            if (new := _filled(part, unknown, value, seen)) is not part:
                 x[key] = new
     return x
 
@@ -154,13 +159,24 @@ def _filled(x: Any, value: Any, seen: set[int]) -> Any:
 def twin(function: FunctionType) -> Template:
     """The rewritten form of `function`. Raises `NotRewritable`."""
     template = _rewriter.template(function)
-    if _idle_temporaries.get(template.code) is None:
-        node, idle = template.notes
+    if _stops.get(template.code) is None:
+        node, stops = template.notes
         body = next(filter(is_body, template.code.co_consts))
         remember(body, Source(node, source_of(function).owner))
         for code in (template.code, body):
-            _idle_temporaries.put(code, idle)
+            _stops.put(code, stops)
     return template
+
+
+def stops_of(body: CodeType) -> list[Stop]:
+    """By point, from 1."""
+    return _stops.get(body) or []
+
+
+def _idle(body: CodeType, point: int) -> list[str]:
+    """The hidden variables that are not in use at a point."""
+    held = stops_of(body)[point - 1].held
+    return [v for v in body.co_freevars if v[0] == "." and v != HELPERS and not held.get(v)]
 
 
 def _empty(body: Any, names: list[str], make: Callable[[], Any] | None = None) -> None:
@@ -244,6 +260,13 @@ def scan(step: Any, init: Any, xs: Any) -> Any:
         outs.append(out)
     return init, _scan._stack(outs)
 
+
+SCAN_NAMES = {
+    **{"step": "step", "init": "carry", "pattern": "pattern", "outs": "outputs"},
+    **{"body[2]": "loop", "body[2].body[1].body[0].value": "step"},
+    **{"@body[2]": "rows", "@body[2].body[1].items[0].context_expr": "scope"},
+}
+"""What saved runs call the variables and positions of `scan`, which is no part of their model."""
 
 _REPLACEMENTS: dict[int, Callable[..., Any]] = {
     id(enumerate): iterators.enumerated,

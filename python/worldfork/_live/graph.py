@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from worldfork import _core, dist
 from worldfork._live.script import Script, State
-from worldfork._live.state import Encoded, Form, decode
+from worldfork._live.state import Form, decode
 from worldfork._reach import Reach
 from worldfork._recording import record
 from worldfork.compiler import _Inputs
@@ -18,6 +19,9 @@ from worldfork.errors import DataError, NumericalError, RecordingError, ZeroWeig
 
 _MOST_KEPT = 32  # forms of the state, forms of the item at each, and recordings for each of those
 _CHECKED = 8  # recordings in a row that are compared with the function, before the rest are not
+
+Item = tuple[Form, list[Any], str | None, Hashable]
+"""A pushed value: its form, leaves and opaque type, and a key that tells its form from others."""
 
 
 class _Step:
@@ -65,7 +69,7 @@ class Steps:
     """Records steps as they are needed, and runs them on the values that `live` carries."""
 
     def __init__(
-        self, script: Script, live: _core.Live, limits: _core.Limits, state: State
+        self, script: Script, live: _core.Legs, limits: _core.Limits, state: State
     ) -> None:
         self._script, self._live, self._limits = script, live, limits
         self._nodes: dict[Hashable, Node] = {}
@@ -74,15 +78,29 @@ class Steps:
         self._refused = False  # whether the model has told shared symbols from numbers
         self._offered: list[_Step] = []
         self._recordings = 0  # since a push last needed none
-        self.node = Node(state.form, state.done)
+        self.node = self._node(state.form, state.done)
 
-    def push(self, item: Encoded, key: Hashable, number: int) -> None:
-        """`key` tells the forms of items apart. Raises `RecordingError`, and then nothing ran."""
+    def on(self, live: _core.Legs, state: State) -> Steps:
+        """For other particles, with the same recordings. The two must not push at once."""
+        twin = copy.copy(self)
+        twin._live = live
+        twin.node = twin._node(state.form, state.done)
+        return twin
+
+    def _node(self, form: Form, done: bool) -> Node:
+        values = self._live.values(0)
+        key = form, done, signature([v for v, _ in values]), tuple(s for _, s in values)
+        node: Node = self._nodes.get(key) or _put(self._nodes, key, Node(form, done))
+        return node
+
+    def push(self, item: Item, number: int) -> None:
+        """Raises `RecordingError`, and then nothing ran."""
+        _, leaves, opaque, key = item
         if not self._inputs.unchanged():
             self._forget()
         choices = self.node.choices.get(key) or _put(self.node.choices, key, _Choices())
-        values = (number, *item.leaves)
-        if choices.general and item.opaque is None:
+        values = (number, *leaves)
+        if choices.general and opaque is None:
             try:
                 self._offered = choices.steps
                 if self._live.push_graph(choices.natives, values):
@@ -115,21 +133,17 @@ class Steps:
         step = self._offered[self._live.step]
         node = step.node() if step.node else None
         if node is None:
-            values = self._live.values(0)
-            key = (
-                step.form,
-                step.done,
-                signature([v for v, _ in values]),
-                tuple(s for _, s in values),
-            )
-            node = self._nodes.get(key) or _put(self._nodes, key, Node(step.form, step.done))
+            node = self._node(step.form, step.done)
             step.node = weakref.ref(node)
         self.node = node
 
-    def _record(self, item: Encoded, number: int, *, general: bool) -> _Step:
+    def _record(self, item: Item, number: int, *, general: bool) -> _Step:
         script, form = self._script, self.node.form
-        carried = self._live.values(int(np.asarray(self._live.log_weights).argmax()))
-        examples = [*carried, *((value, True) for value in (number, *item.leaves))]
+        log_weights = np.asarray(self._live.log_weights)
+        if log_weights.max() == -np.inf:
+            raise ZeroWeightError("no particle is left to record the next step with")
+        carried = self._live.values(int(log_weights.argmax()))
+        examples = [*carried, *((value, True) for value in (number, *item[1]))]
         recorded: list[tuple[_core.Tap, State]] = []
 
         def step(model: object, args: object) -> tuple[Any, ...]:
@@ -141,11 +155,9 @@ class Steps:
                 inputs.append(example if shared and not general else value)
             _core.factor(".inputs", 0.0, barrier=True)
             state, (count, *pushed) = decode(form, inputs), inputs[len(carried) :]
-            reached = script.advance(tap, state, decode(item.form, pushed), count, slots=False)
-            if reached.opaque:
-                raise RecordingError(
-                    f"the model keeps a {reached.opaque} from one push to the next"
-                )
+            reached = script.advance(tap, state, decode(item[0], pushed), count, slots=False)
+            if kept := reached.opaque or (reached.streams and "random generator"):
+                raise RecordingError(f"the model keeps a {kept} from one push to the next")
             if isinstance(value, _core.Expr):
                 recorded.append((tap, reached))
             return tuple(reached.leaves)
@@ -153,7 +165,9 @@ class Steps:
         self._recordings += 1
         trusted = self._recordings > _CHECKED and not (general and self._refused)
         graph = self._record_unchecked(step) if trusted else None
-        graph = graph or record(step, (script.model, script.args), self._limits).graph
+        graph = (
+            graph or record(step, (script.model, script.args), self._limits, rewrite=False).graph
+        )
         tap, reached = recorded.pop()
         recorded.clear()
         native: Any = graph.step(tap)

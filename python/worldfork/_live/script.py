@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
-from worldfork._live.frames import Frames
-from worldfork._live.state import Form, decode, encode
+from worldfork._live.frames import Frames, support
+from worldfork._live.state import Form, decode, encode, reseeded
 from worldfork._live.turn import Turn, Wait, current
 from worldfork.errors import ModelError
 
@@ -20,6 +20,12 @@ class State(NamedTuple):
     leaves: list[Any]
     done: bool
     opaque: str | None = None
+    streams: bool = True
+    """Whether it may hold a random generator of the model's own."""
+
+    def forked(self) -> State:
+        """For a copy of the run, whose generators go on with new numbers."""
+        return self._replace(form=reseeded(self.form)) if self.streams else self
 
 
 START = State(("constant", None), [], False)
@@ -40,7 +46,8 @@ class Script:
         self.forecasts = False
 
     def look_outside(self) -> None:
-        self.outside = {id(x): x for x in Catalogue(self.model, self.args).objects.values()}
+        objects = Catalogue(self.model, self.args).objects.values()
+        self.outside = {id(x): x for x in (*objects, support)}
 
     def advance(
         self, tap: _core.Tap, state: Any, items: list[Any], number: Any, *, slots: bool
@@ -51,8 +58,8 @@ class Script:
         def keep(place: Any, done: bool = False) -> None:
             values = _core.slot_values() if slots and not (self.from_top or done) else None
             own = {slot: value for slot, value in (values or {}).items() if slot is not None}
-            form, leaves, opaque = encode((place, own or None), self.outside)
-            reached.append(State(form, leaves, done, opaque))
+            form, leaves, opaque, streams = encode((place, own or None), self.outside)
+            reached.append(State(form, leaves, done, opaque, streams))
 
         place, own_slots = state or (None, None)
         if own_slots:
@@ -85,7 +92,7 @@ class Script:
         self, tap: _core.Tap, place: Any, items: list[Any], keep: Callable[[Any], None]
     ) -> Turn:
         if self.forecasts:
-            tap.on_forecast = lambda value: None
+            tap.on_forecast = lambda unknown, value: None
         if self.from_top:
             tap.past, earlier = place or ([], [])
             return Turn(tap, earlier + items, keep)

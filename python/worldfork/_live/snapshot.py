@@ -1,82 +1,84 @@
-"""A filter as the contents of a file. docs/online.md describes them."""
+"""A filter as the contents of a file. docs/saved_runs.md describes them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
-from worldfork._live.filter import Filter, Settings
+from worldfork._live.filter import Filter, Item, Settings, item_of
 from worldfork._live.fingerprint import fingerprint
 from worldfork._live.graph import signature
+from worldfork._live.nested import NestedFilter, Outer
+from worldfork._live.notation import Notation, tuples
 from worldfork._live.script import Script, State
-from worldfork._live.state import Form, Ref
-from worldfork.errors import ModelError, OptionError, UnsupportedError
+from worldfork.errors import ModelError, OptionError
 from worldfork.select import Sites, to_selector
 
 _PLAIN_SETTINGS = ("particles", "seed", "resample_threshold", "lag", "engine")
+_OUTER_SETTINGS = ("parameter_particles", "parameter_threshold", "moves", "step_size")
 _LIMITS = ("sites", "graph_nodes", "fibers", "memory")
 
 
-def contents_of(running: Filter) -> dict[str, Any]:
+def contents_of(running: Filter | NestedFilter) -> dict[str, Any]:
     script, settings = running.script, running.settings
     catalogue = Catalogue(script.model, script.args)
-    names = {id(obj): name for name, obj in reversed(catalogue.with_code().items())}
-
-    def named(part: Any) -> Any:
-        if type(part) is tuple:
-            return list(map(named, part))
-        if type(part) is not Ref:
-            return part
-        if id(part.target) not in names:
-            raise UnsupportedError(
-                f"the model keeps a {type(part.target).__qualname__} from one push to the next, "
-                "which cannot be saved: keep numbers, arrays, text, distributions, containers and "
-                "plain objects"
-            )
-        return {"name": names[id(part.target)]}
-
+    notation = Notation(catalogue)
+    options = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
+    options |= {"resampling": settings.resampling.name, **settings.names}
+    options["limits"] = {name: getattr(settings.limits, name) for name in _LIMITS}
+    contents: dict[str, Any] = {"model": fingerprint(catalogue), "settings": options}
+    contents |= {"from_top": script.from_top, "engine": running.engine}
+    if isinstance(running, Filter):
+        runs, weights = _runs(running, notation), running.live.save()
+        return {"kind": "cursor", **contents, "runs": runs, "weights": weights}
+    options |= {name: getattr(running.outer, name) for name in _OUTER_SETTINGS}
+    data = _grouped([State(form, leaves, False) for form, leaves, *_ in running.items])
     return {
-        "kind": "cursor",
-        "model": fingerprint(catalogue),
-        "settings": {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
-        | {"resampling": settings.resampling.name, **settings.names}
-        | {"limits": {name: getattr(settings.limits, name) for name in _LIMITS}},
-        "from_top": script.from_top,
-        "engine": "graph" if running.steps else "worlds",
-        "runs": [group | {"form": named(group["form"])} for group in _groups(running)],
-        "weights": running.live.save(),
+        "kind": "smc2",
+        **contents,
+        "runs": _runs(running.filter, notation),
+        "weights": running.native.save(),
+        "data": [notation.write(state.form, "item") | group for state, group in data],
     }
 
 
-def _groups(running: Filter) -> list[dict[str, Any]]:
-    """The particles by the form of their state. Each value is shared, or has a row for each."""
+def _runs(running: Filter, notation: Notation) -> list[dict[str, Any]]:
     if running.steps:
         node = running.steps.node
-        return [{"form": node.form, "done": node.done, "values": running.live.values(None)}]
+        groups = [(State(node.form, [], node.done), {"values": running.carried()})]
+    else:
+        groups = _grouped(running.states)
+    waiting = "replay" if running.script.from_top else "frames"
+    return [notation.write(s.form, "returned" if s.done else waiting) | g for s, g in groups]
+
+
+def _grouped(states: Sequence[State | None]) -> list[tuple[State, dict[str, Any]]]:
+    """By their form: one of them, with the rows that have it and their values."""
     groups: dict[Any, list[tuple[int, State]]] = {}
-    for lane, state in enumerate(running.states):
+    for row, state in enumerate(states):
         if state is not None:
             key = state.form, state.done, signature(state.leaves)
-            groups.setdefault(key, []).append((lane, state))
-    return [
-        {
-            "form": form,
-            "done": done,
-            "particles": np.array([lane for lane, _ in members]),
-            "values": [
-                (np.array(v), False) for v in zip(*(s.leaves for _, s in members), strict=True)
-            ],
-        }
-        for (form, done, _), members in groups.items()
-    ]
+            groups.setdefault(key, []).append((row, state))
+    result = []
+    for members in groups.values():
+        columns = zip(*(state.leaves for _, state in members), strict=True)
+        rows, values = [row for row, _ in members], [(np.array(c), False) for c in columns]
+        result.append((members[0][1], {"rows": np.array(rows), "values": values}))
+    return result
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+def _ungrouped(groups: list[Any], notation: Notation, count: int) -> list[State | None]:
+    states: list[State | None] = [None] * count
+    for group in groups:
+        form, order = notation.read(group)
+        for i, row in enumerate(group["rows"]):
+            leaves = [group["values"][k][0][i] for k in order]
+            states[row] = State(form, leaves, "returned" in group)
+    return states
 
 
 def _selector(option: str, saved: Any, given: Sites | None) -> _core.Selector:
@@ -88,14 +90,25 @@ def _selector(option: str, saved: Any, given: Sites | None) -> _core.Selector:
         )
     if given is not None:
         return to_selector(given)
-    return to_selector(saved if isinstance(saved, bool) else list(map(_tuples, saved)))
+    return to_selector(saved if isinstance(saved, bool) else list(map(tuples, saved)))
 
 
-def _addressed(generations: list[Any]) -> list[Any]:
-    return [
-        (n, parents, [(_tuples(c[0]), *c[1:]) for c in columns])
-        for n, parents, columns in generations
-    ]
+def _addressed(weights: dict[str, Any]) -> dict[str, Any]:
+    def each(generations: list[Any]) -> list[Any]:
+        return [
+            (n, parents, [(tuples(c[0]), *c[1:]) for c in columns])
+            for n, parents, columns in generations
+        ]
+
+    changed = {name: each(weights[name]) for name in ("paths", "filter")}
+    return weights | changed | {"recent": list(map(each, weights["recent"]))}
+
+
+def _items(contents: dict[str, Any], notation: Notation) -> list[Item]:
+    states = _ungrouped(contents["data"], notation, contents["weights"]["legs"] - 1)
+    if not all(states):
+        raise ValueError("it lacks some of the data")
+    return [item_of(state.form, state.leaves) for state in states if state]
 
 
 def restore(
@@ -103,44 +116,39 @@ def restore(
     model: Callable[..., Any],
     args: tuple[Any, ...],
     selectors: dict[str, Sites | None],
-) -> Filter:
+) -> Filter | NestedFilter:
     catalogue = Catalogue(model, args)
     if fingerprint(catalogue) != contents["model"]:
         raise ModelError(
             "the file was saved from another model: pass the same function and arguments, with "
             "the same values of the globals that it uses"
         )
-    objects = catalogue.with_code()
-
-    def form_of(part: Any) -> Any:
-        if isinstance(part, dict):
-            return Ref(objects[part["name"]])
-        return tuple(map(form_of, part)) if isinstance(part, list) else part
-
-    saved = contents["settings"]
+    notation, saved, weights = Notation(catalogue), contents["settings"], contents["weights"]
     settings = Settings(
         **{name: saved[name] for name in _PLAIN_SETTINGS},
         resampling=_core.Resampling[saved["resampling"]],
         keep=_selector("keep", saved["keep"], selectors["keep"]),
         filtered=_selector("filtered", saved["filtered"], selectors["filtered"]),
-        names={option: saved[option] for option in selectors},
+        names={option: saved[option] for option in selectors if option in saved},
         limits=_core.Limits(**saved["limits"]),
     )
-    running = Filter(Script(model, args, contents["from_top"]), settings)
-    weights = contents["weights"]
-    running.live.load(
-        weights
-        | {name: _addressed(weights[name]) for name in ("paths", "filter")}
-        | {"recent": list(map(_addressed, weights["recent"]))}
-    )
-    running.pushes = weights["legs"] - 1
+    script = Script(model, args, contents["from_top"])
+    running: Filter | NestedFilter
+    if contents["kind"] == "smc2":
+        parameters = _selector("parameters", saved["parameters"], selectors["parameters"])
+        outer = Outer(parameters, *(saved[name] for name in _OUTER_SETTINGS))
+        running = NestedFilter(script, settings, outer)
+        weights["parameters"] = [(tuples(name), v) for name, v in weights["parameters"]]
+        weights["filters"] = [each and _addressed(each) for each in weights["filters"]]
+        particles = running.resume(weights, _items(contents, notation))
+    elif selectors["parameters"] is not None:
+        raise OptionError("parameters would be ignored, since the file is not of smc2")
+    else:
+        running = particles = Filter(script, settings).resume(_addressed(weights))
     if contents["engine"] == "graph":
         (group,) = contents["runs"]
-        running.carry(State(form_of(group["form"]), [], group["done"]), group["values"])
-        return running
-    running.states = [None] * settings.particles
-    for group in contents["runs"]:
-        form: Form = form_of(group["form"])
-        for row, lane in enumerate(group["particles"]):
-            running.states[lane] = State(form, [v[row] for v, _ in group["values"]], group["done"])
+        form, order = notation.read(group)
+        particles.carry(State(form, [], "returned" in group), [group["values"][k] for k in order])
+    else:
+        particles.states = _ungrouped(contents["runs"], notation, len(particles.live.log_weights))
     return running

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import json
 import random
 from collections.abc import Callable, Container, Iterable, Sequence
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
@@ -19,7 +20,7 @@ from worldfork._live import iterators, views
 from worldfork._live.frames import Entered, Scope
 from worldfork._live.masked import masks
 from worldfork._live.turn import UNKNOWN, NotResumable
-from worldfork._state import is_shared, private_copy
+from worldfork._state import is_shared, is_world_generator, private_copy
 from worldfork._symbolic.base import ops
 from worldfork.dist._base import Native, _restore
 from worldfork.errors import ModelError
@@ -28,10 +29,11 @@ Form: TypeAlias = tuple[Any, ...]
 """A tag, then constants, `Ref`s and other forms."""
 
 NUMBER, SCALAR, ARRAY = ("number",), ("scalar",), ("array",)
-_NONE, _MISSING, _UNKNOWN = ("constant", None), ("float", "nan"), ("unknown",)
-_CELL = ("cell",)
+NONE, _MISSING, _UNKNOWN = ("constant", None), ("float", "nan"), ("unknown",)
+CELL = ("cell",)
 _EXACT = 2**53
 _DTYPES = (np.float64, np.int64, np.bool_)
+_BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 _NULLS = ("NAType", "MaskedConstant")
 _OWN_SLOTS: dict[type, tuple[str, ...]] = {
     kind: kind.__slots__ for kind in iterators.CLASSES
@@ -59,6 +61,8 @@ class Encoded(NamedTuple):
     leaves: list[Any]
     opaque: str | None = None
     """The type of an object in it that can only be copied whole."""
+    streams: bool = False
+    """Whether it holds a random generator with a state of its own."""
 
 
 def encode(value: Any, outside: Container[int], *, is_item: bool = False) -> Encoded:
@@ -68,7 +72,19 @@ def encode(value: Any, outside: Container[int], *, is_item: bool = False) -> Enc
     if encoder.aliased:  # known only now
         encoder = _Encoder(outside, is_item, encoder.aliased)
         form = encoder.form(value)
-    return Encoded(form, encoder.leaves, encoder.opaque)
+    return Encoded(form, encoder.leaves, encoder.opaque, encoder.streams)
+
+
+def reseeded(form: Any) -> Any:
+    """The same form, but its generators take their numbers from the run that decodes it."""
+    match form:
+        case ("constant", _):
+            return form
+        case ("generator", str()):
+            return ("generator", None)
+        case ("copy", Ref(target=random.Random() | np.random.RandomState()) as generator):
+            return ("reseeded", generator)
+    return tuple(map(reseeded, form)) if type(form) is tuple else form
 
 
 class _Encoder:
@@ -80,13 +96,14 @@ class _Encoder:
         self._flats: dict[int, Any] = {}
         self.leaves: list[Any] = []
         self.opaque: str | None = None
+        self.streams = False
         self._outside, self._is_item = outside, is_item
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def form(self, x: Any) -> Form:
         kind = type(x)
         if x is None:
-            return _NONE
+            return NONE
         if kind is float or kind is np.float64:
             if self._is_item and x - x != 0:
                 return _UNKNOWN if x is UNKNOWN else ("float", str(x))
@@ -123,6 +140,8 @@ class _Encoder:
         if kind is FunctionType:
             return None if x.__closure__ or "<" in x.__qualname__ else ("ref", Ref(x))
         if isinstance(x, np.integer | np.floating | np.bool_):
+            if kind not in _DTYPES and not self._is_item:  # its arithmetic rounds or wraps
+                return ("narrow", x.dtype.str, x.tobytes().hex())
             plain = self.form(x.item())
             return SCALAR if plain is NUMBER else plain
         if kind.__name__ in _NULLS:
@@ -142,9 +161,7 @@ class _Encoder:
         if isinstance(x, Native) and kind.__name__ != "Block" and is_library_class(kind):
             law = x._law
             return ("law", law.name, self.form(tuple(law.parameters)), self.form(tuple(law.parts)))
-        if isinstance(x, np.random.Generator):
-            return ("generator",)
-        if isinstance(x, Expr | Native | random.Random):
+        if isinstance(x, Expr | Native | random.Random | np.random.Generator):
             return None
         shared = isinstance(x, type | BuiltinMethodType) or is_shared(x) or _rule_for(kind) is SHARE
         return ("ref", Ref(x)) if shared else None
@@ -166,6 +183,9 @@ class _Encoder:
             return self._leaf(x.read(), ARRAY)
         if isinstance(x, np.ndarray) and (form := self._array(x)):
             return form
+        if isinstance(x, np.random.Generator):
+            return ("generator", self._stream(x))
+        self.streams |= isinstance(x, random.Random | np.random.RandomState)
         if kind is Entered and not isinstance(x.manager, Scope):
             raise NotResumable(f"it waits inside a `with` on a {type(x.manager).__qualname__}")
         if isinstance(_rule_for(kind), tuple) and not isinstance(x, Native):
@@ -176,6 +196,12 @@ class _Encoder:
             return ("copy", Ref(private_copy(x, self.opaque)))
         except ModelError:
             raise NotResumable(f"it holds a {self.opaque}, which cannot be copied") from None
+
+    def _stream(self, x: np.random.Generator) -> str | None:
+        if is_world_generator(x) or type(x.bit_generator).__name__ not in _BIT_GENERATORS:
+            return None
+        self.streams = True
+        return json.dumps(x.bit_generator.state, default=np.ndarray.tolist)
 
     def _view(self, x: Any) -> Form | None:
         owner = views.owner_of(x)
@@ -202,7 +228,7 @@ class _Encoder:
                 cells.append(self.form(cell))
             else:
                 self._seen[id(cell)] = len(self._seen), cell
-                cells.append(_CELL)
+                cells.append(CELL)
                 fresh.append(cell)
         contents = tuple(map(self._contents, fresh))
         defaults = self.form((x.__defaults__, x.__kwdefaults__))
@@ -212,7 +238,7 @@ class _Encoder:
         try:
             contents = cell.cell_contents
         except ValueError:
-            return _NONE
+            return NONE
         return self.form(contents)
 
     def _key(self, key: Any) -> Form:
@@ -304,7 +330,7 @@ class _Decoder:
         _, code, namespace, cells, contents, defaults = form
         index = len(self._seen)
         self._seen.append(None)
-        closure = tuple([self._new(CellType()) if c == _CELL else self.value(c) for c in cells])
+        closure = tuple([self._new(CellType()) if c == CELL else self.value(c) for c in cells])
         fresh = self._seen[index + 1 :]
         self._seen[index] = function = FunctionType(code.target, namespace.target, closure=closure)
         for cell, value in zip(fresh, self._all(contents), strict=True):
@@ -326,10 +352,20 @@ class _Decoder:
             raise TypeError(f"a {type(owner).__name__} has no method {form[2]!r} to keep")
         return getattr(owner, form[2])
 
+    def _generator(self, form: Form) -> Any:
+        if form[1] is None:
+            return self._new(_core.rng())
+        state = json.loads(form[1])
+        bits = getattr(np.random, _BIT_GENERATORS[_BIT_GENERATORS.index(state["bit_generator"])])(0)
+        bits.state = state
+        return self._new(np.random.Generator(bits))
+
     def _copy(self, form: Form) -> Any:
-        result = self._new(private_copy(form[1].target, "a variable"))
-        if isinstance(result, random.Random | np.random.RandomState):
-            result.seed(int(_core.rng().integers(2**32)))
+        return self._new(private_copy(form[1].target, "a variable"))
+
+    def _reseeded(self, form: Form) -> Any:
+        result = self._copy(form)
+        result.seed(int(_core.rng().integers(2**32)))
         return result
 
 
@@ -349,7 +385,8 @@ _DECODERS: dict[str, Callable[[_Decoder, Form], Any]] = {
     "slice": lambda d, form: slice(*d._all(form[1:])),
     "method": lambda d, form: MethodType(*d._all(form[1:])),
     "law": lambda d, form: _restore(form[1], *d._all(form[2:])),
-    "generator": lambda _, form: _core.rng(),
+    "generator": _Decoder._generator,
+    "narrow": lambda _, form: np.frombuffer(bytes.fromhex(form[2]), form[1])[0],
     "number": _Decoder._number,
     "scalar": _Decoder._scalar,
     "array": _Decoder._array,
@@ -363,4 +400,5 @@ _DECODERS: dict[str, Callable[[_Decoder, Form], Any]] = {
     "object": _Decoder._object,
     "bound": _Decoder._bound,
     "copy": _Decoder._copy,
+    "reseeded": _Decoder._reseeded,
 }

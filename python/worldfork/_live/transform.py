@@ -16,8 +16,8 @@ from types import BuiltinFunctionType, FunctionType
 import numpy as np
 
 from worldfork import _core
-from worldfork._frames.expressions import Expressions
 from worldfork._frames.transform import move_into_body, simplify
+from worldfork._live.positions import Placing, Stop, mark, position_around, position_of, positions
 from worldfork._live.turn import stream
 from worldfork._reach import is_library
 from worldfork._scan import scan
@@ -35,23 +35,26 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def transform(tree: ast.FunctionDef, function: FunctionType) -> tuple[ast.stmt, list[list[str]]]:
-    """Returns the body and, for each point, the temporaries that are not in use there."""
+def transform(tree: ast.FunctionDef, function: FunctionType) -> tuple[ast.stmt, list[Stop]]:
+    """Returns the body, and what each point stands for."""
     if function.__code__.co_flags & _SUSPENDS:
         raise NotRewritable("it is a generator")
     for node in own_nodes(tree.body):
         if isinstance(node, ast.Try) and (node.finalbody or any(map(_catches_all, node.handlers))):
             raise NotRewritable("it has a `finally`, or catches every exception")
+    is_comprehension = tree.name.startswith("<") and tree.name != "<lambda>"
+    for node, position in () if is_comprehension else positions(tree):  # it has its owner's
+        mark(node, position)
     value_of = functools.partial(global_value, function=function, shadowed=local_names(tree))
     simplify(tree, function, [value_of(n.func) for n in ast.walk(tree) if isinstance(n, ast.Call)])
-    _Loops(tree).generic_visit(tree)
-    expressions = Expressions(value_of, _may_wait)
+    loops = _Loops(tree)
+    loops.generic_visit(tree)
+    expressions = Placing(value_of, _may_wait)
     move_into_body(tree, expressions)
     for name in _names(tree):
         name.id = HELPERS if name.id == SUPPORT else name.id
-    return tree.body[0], [
-        [".next", *expressions.temporaries[p.temporaries :]] for p in expressions.points
-    ]
+    always = loops.iterators | {".result": "result"}
+    return tree.body[0], [Stop(stop.position, stop.held | always) for stop in expressions.stops]
 
 
 def _catches_all(handler: ast.ExceptHandler) -> bool:
@@ -120,31 +123,33 @@ class _Loops(ast.NodeTransformer):
     def __init__(self, tree: ast.FunctionDef) -> None:
         loops = (n for n in own_nodes(tree.body) if isinstance(n, ast.For | ast.While))
         self._forgettable = {loop: _forgettable(tree, loop) for loop in loops}
-        self._count = 0
+        self.iterators: dict[str, str] = {}
+        """The position of the loop that each serves."""
 
     def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
         return node if isinstance(node, _SCOPES) else super().visit(node)
 
-    def _head(self, loop: ast.For | ast.While, items: ast.expr) -> ast.Call:
+    def _head(self, loop: ast.For | ast.While, items: ast.expr, position: str) -> ast.Call:
         dead, lists = (ast.Constant(" ".join(sorted(names))) for names in self._forgettable[loop])
         head = ast.Call(ast.Constant(PULL), [items, dead, lists], [])
         for node in ast.walk(head):
             ast.copy_location(node, loop.iter if isinstance(loop, ast.For) else loop.test)
+        mark(head, position)
         return head
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.test, ast.Constant) and node.test.value:
-            node.test = self._head(node, ast.Constant(None))
+            node.test = self._head(node, ast.Constant(None), position_of(node))
         return node
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         self.generic_visit(node)
-        self._count += 1
-        items = f".loop{self._count}"
+        items = f".loop{len(self.iterators) + 1}"
+        self.iterators[items] = position = position_around(node.target)
         take = ast.Assign([node.target], support("next_of", load(items)))
         start = assign(items, support("iterate", node.iter))
-        loop = ast.While(self._head(node, load(items)), [take, *node.body], node.orelse)
+        loop = ast.While(self._head(node, load(items), position), [take, *node.body], node.orelse)
         end = assign(items, ast.Constant(None))
         for made in (take, start, end):
             ast.fix_missing_locations(ast.copy_location(made, node.iter))
@@ -154,5 +159,6 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load) and isinstance(node.slice, ast.Name | ast.BinOp):
             lookup = support("lookup", node.value, node.slice)
+            mark(lookup, position_of(node))
             return ast.fix_missing_locations(ast.copy_location(lookup, node))
         return node

@@ -151,7 +151,7 @@ def _of_type(question: Callable[[type], Any], value: Any) -> Any:
 
 
 def _isinstance(value: Any, kinds: Any) -> Any:
-    if isinstance(value, Expr | Buffer) and kinds is not Expr:  # the library asks that one
+    if isinstance(value, Expr | Buffer):
         return _of_type(lambda kind: issubclass(kind, kinds), value)
     return isinstance(value, kinds)
 
