@@ -43,6 +43,7 @@ def best(run: Callable[[], object], repeats: int) -> float:
 
 def compare(model: Callable[..., None], data: Any, repeats: int, **options: Any) -> None:
     """The batch filter is recorded and compiled beforehand; the cursor has had ten pushes."""
+    options["threads"] = 1
     compiled = wf.compile(model, data, engine=options["engine"])
     batch = best(lambda: wf.smc(compiled, progress=False, **options), repeats) / len(data)
     cursors = [wf.online(model, wf.feed(), **options) for _ in range(repeats)]
@@ -59,6 +60,20 @@ def compare(model: Callable[..., None], data: Any, repeats: int, **options: Any)
         f"{model.__name__:<11}{options!s:<72} batch step {batch * 1e6:8.1f} us, "
         f"push {push * 1e6:8.1f} us: {push / batch:.2f}x"
     )
+
+
+def nested(data: Any, **options: Any) -> None:
+    """SMC² over all the data, recording included."""
+    options |= {"parameters": "mu", "keep": "mu", "seed": 1, "threads": 1}
+
+    def push_all() -> None:
+        cursor = wf.smc2(volatility, wf.feed(), **options)
+        for y in data:
+            cursor = cursor.push(y)
+
+    batch = best(lambda: wf.smc2(volatility, data, progress=False, **options), 2)
+    live = best(push_all, 2)
+    print(f"smc2 {options['particles']} particles: batch {batch:.3f} s, online {live:.3f} s")
 
 
 def memory(data: Any, pushes: int, **options: Any) -> None:
@@ -87,6 +102,8 @@ def main() -> None:
     compare(volatility, data, 3, particles=10_000, engine="graph")
     compare(volatility, data, 3, particles=100, keep=(), engine="graph")
     compare(volatility, data[:40], 2, particles=200, keep=(), engine="worlds")
+    for particles in (20, 500):
+        nested(data[:300], particles=particles)
 
 
 if __name__ == "__main__":

@@ -103,6 +103,38 @@ History::Generations to_generations(nb::handle saved, bool linked = true) {
   return result;
 }
 
+/// Gives each address a value for each lane.
+void pin_lanes(SmcOptions& options, nb::handle pairs) {
+  for (const nb::handle pair : pairs) {
+    options.policy.rules.push_back({.where = Selector::addresses({to_address(pair[0])}),
+                                    .value = to_array(pair[1]),
+                                    .per_lane = true});
+  }
+}
+
+/// Starts whole runs of `model` at the pinned values, and rejuvenates those that have weight. Gives
+/// their samples, and how many moves were proposed and accepted.
+nb::tuple move_runs(const Model& model, SmcOptions options, nb::handle log_weights) {
+  Monitor monitor(to_progress(nb::none()));
+  const Selector own = ~Selector::name(".lane");
+  const Key key = Key::from_seed(options.seed);
+  const auto runs = model.populate({.size = options.particles,
+                                    .key = key.split(0),
+                                    .watch = Selector::kind(SiteKind::Sample) & own,
+                                    .movable = options.anchors & own,
+                                    .limits = options.limits,
+                                    .monitor = &monitor});
+  for (Rule& rule : options.policy.rules) rule.action = Action::Initial;
+  std::vector<double> weights = to_numbers(log_weights);
+  runs->advance({.policy = &options.policy, .to_end = true, .log_weight = weights});
+  Rejuvenator mover(options.rejuvenate);
+  mover.move(*runs, {}, [&](Lane lane) { return key.split(1).split(lane); }, monitor);
+  Journal samples(options.particles);
+  runs->paths(samples);
+  return nb::make_tuple(from_generations(samples.generations), mover.counts().proposed,
+                        mover.counts().accepted);
+}
+
 /// The particles of `wf.online`.
 class Live : public Legs {
  public:
@@ -138,6 +170,7 @@ SmcOptions interruptible(SmcOptions options) {
 nb::dict from_saved(const Online::Saved& saved) {
   nb::dict result;
   result["legs"] = saved.legs;
+  result["resampled"] = saved.resampled;
   result["missing"] = saved.missing;
   result["log_evidence"] = saved.log_evidence;
   result["log_weights"] = from_numbers(saved.balance.log_weights);
@@ -157,7 +190,8 @@ Online::Saved to_saved(nb::handle from, std::size_t lanes, bool filtering) {
                       nb::cast<double>(from["log_evidence"]),
                       {to_numbers(from["log_weights"]), nb::cast<double>(from["log_normaliser"]),
                        nb::cast<double>(from["least_ess"])},
-                      {to_generations(from["paths"]), {}, to_generations(from["filter"], false)}};
+                      {to_generations(from["paths"]), {}, to_generations(from["filter"], false)},
+                      nb::cast<bool>(from["resampled"])};
   const auto& [paths, recent, filter] = saved.history;
   require(saved.balance.log_weights.size() == lanes && !paths.empty() &&
           paths.back().rows == lanes);
@@ -228,11 +262,14 @@ void bind_online(nb::module_& m) {
       .def(nb::init<const SmcOptions&, std::size_t>())
       .def("save", [](Live& self) { return from_saved(self.online().save()); })
       .def("load", &Live::load)
+      .def_prop_ro("resampled", [](Live& self) { return self.online().resampled(); })
       .def("posterior",
            [](Live& self, std::string engine, bool finished) {
              return self.online().posterior(std::move(engine), finished);
            })
       .def_prop_ro("log_evidence", [](Live& self) { return self.online().log_evidence(); });
+  m.def("pin_lanes", &pin_lanes);
+  m.def("move_runs", &move_runs);
   bind_online_smc2(m);
 }
 

@@ -67,7 +67,7 @@ Tap::~Tap() = default;
 Expr Tap::visit(Run& run, Site site) {
   if (past.is_none()) return pass_on(run, std::move(site));
   const bool sample = site.kind == SiteKind::Sample;
-  const nb::object value = once([&] {
+  const nb::object value = remembered([&] {
     const Expr drawn = pass_on(run, std::move(site));
     return sample && !run.stopped() ? from_expr(drawn) : nb::none();
   });
@@ -95,6 +95,11 @@ Expr Tap::pass_on(Run& run, Site site) {
 }
 
 nb::object Tap::once(const std::function<nb::object()>& action) {
+  if (moves) fail(Cause::Unsupported, "a live model with rejuvenate would repeat a wf.effect");
+  return remembered(action);
+}
+
+nb::object Tap::remembered(const std::function<nb::object()>& action) {
   if (past.is_none()) return action();
   if (next_ < nb::len(past)) return past[next_++];
   nb::object result = action();
@@ -110,9 +115,10 @@ void Tap::number(Address& address) const {
 }
 
 void Tap::check_generator() const {
-  if (past.is_none()) return;
-  fail(Cause::Unsupported,
-       "a live model that runs from the top at each push cannot use wf.rng(): draw with wf.sample");
+  if (past.is_none() && !moves) return;
+  fail(Cause::Unsupported, "a live model ",
+       moves ? "with rejuvenate" : "that runs from the top at each push",
+       " cannot use wf.rng(): draw with wf.sample");
 }
 
 nb::object Tap::compile(std::shared_ptr<const Graph> graph) const {
@@ -147,6 +153,7 @@ void bind_tap(nb::module_& m) {
       .def_rw("past", &Tap::past, nb::for_setter(nb::arg().none()))
       .def_rw("on_forecast", &Tap::on_forecast, nb::for_setter(nb::arg().none()))
       .def_rw("push", &Tap::push, nb::for_setter(nb::arg().none()))
+      .def_rw("moves", &Tap::moves)
       .def_rw("defers", &Tap::defers)
       .def_rw("in_library", &Tap::in_library)
       .def_ro("barrier_due", &Tap::barrier_due)

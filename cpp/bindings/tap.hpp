@@ -43,6 +43,7 @@ class Tap {
   /// Whether a barrier waits for the next site, so that a run that has none left is never parked.
   bool defers = false;
   bool barrier_due = false;
+  bool moves = false;       ///< Whether the run will be made again from its samples alone.
   bool in_library = false;  ///< Whether this library calls the next site, for the model.
 
   struct Shared;
@@ -50,6 +51,7 @@ class Tap {
 
  private:
   Expr pass_on(Run& run, Site site);
+  nb::object remembered(const std::function<nb::object()>& action);
 
   nb::object observed_;
   std::size_t next_ = 0;

@@ -8,7 +8,14 @@ namespace {
 
 SmcOptions unwatched(SmcOptions options) {
   options.keep = options.filtered = Selector();
+  options.rejuvenate = {};
+  options.anchors = Selector::all();
   return options;
+}
+
+Selector watched(const SmcOptions& options) {
+  const Selector reported = options.keep | options.filtered;
+  return movable_sites(options).is_none() ? reported : reported | Selector::kind(SiteKind::Sample);
 }
 
 }  // namespace
@@ -16,7 +23,7 @@ SmcOptions unwatched(SmcOptions options) {
 /// The legs of a live model, as one model and as its population.
 class Online::Relay final : public Model, public Population {
  public:
-  Relay(const Route& route, std::size_t lanes) : route_(route), lanes_(lanes) {}
+  Relay(Route& route, std::size_t lanes) : route_(route), lanes_(lanes) {}
 
   std::string_view engine() const override { return ""; }
   std::unique_ptr<Population> populate(const Launch& /*launch*/) const override {
@@ -29,10 +36,13 @@ class Online::Relay final : public Model, public Population {
   std::size_t size() const override { return lanes_; }
   bool advance(const Step& step) override {
     return route_.leg != nullptr &&
-           route_.leg->advance({.log_weight = step.log_weight, .sink = route_.journal});
+           route_.leg->advance(
+               {.policy = step.policy, .log_weight = step.log_weight, .sink = route_.journal});
   }
   void select(std::span<const Lane> ancestors) override {
-    if (route_.leg != nullptr) route_.leg->select(ancestors);
+    if (route_.leg == nullptr) return;
+    route_.leg->select(ancestors);
+    route_.selected = true;
     if (route_.journal != nullptr) {
       route_.journal->generations.back().parents.assign(ancestors.begin(), ancestors.end());
     }
@@ -47,17 +57,19 @@ class Online::Relay final : public Model, public Population {
   PopulationStats stats() const override { return {}; }
 
  private:
-  const Route& route_;
+  Route& route_;
   std::size_t lanes_;
 };
 
 Online::Online(SmcOptions options, std::size_t lag, Key key)
     : options_(std::move(options)),
       unwatched_(unwatched(options_)),
+      watch_(watched(options_)),
       key_(key),
-      monitor_(options_.progress),
+      monitor_(options_),
       sweep_(Relay(route_, options_.particles), unwatched_, key, monitor_),
-      history_(options_.particles, options_.keep, options_.filtered, lag, options_.limits.memory),
+      history_(options_.particles, options_.keep, options_.filtered,
+               lag == 0 && has_moves(options_) ? SIZE_MAX : lag, options_.limits.memory),
       journal_(options_.particles) {
   sweep_.advance();
   sweep_.save(balance_);
@@ -66,7 +78,7 @@ Online::Online(SmcOptions options, std::size_t lag, Key key)
 Launch Online::launch() {
   return {.size = options_.particles,
           .key = next_key(),
-          .watch = options_.keep | options_.filtered,
+          .watch = watch_,
           .limits = options_.limits,
           .monitor = &monitor_};
 }
@@ -88,7 +100,7 @@ void Online::run(Leg& leg) {
 }
 
 void Online::begin(Leg& leg, Key key) {
-  const bool watching = !options_.filtered.is_none() || !options_.keep.is_none();
+  const bool watching = !watch_.is_none();
   if (watching) journal_.restart();
   weights_.clear();
   route_ = {&leg, watching ? &journal_ : nullptr};
@@ -120,12 +132,15 @@ void Online::commit() {
   if (route.journal != nullptr) history_.add(legs_, journal_, weights_);
   sweep_.save(balance_);
   log_evidence_ = reached_log_evidence_;
+  resampled_ = route.selected;
   missing_ += route.leg->missing();
   ++legs_;
 }
 
 Posterior Online::posterior(std::string engine, bool finished) {
-  Sweep still(Relay(route_, options_.particles), unwatched_, key_, monitor_);
+  SmcOptions plain = unwatched_;
+  plain.policy = {};  // it may name sites of later pushes
+  Sweep still(Relay(route_, options_.particles), plain, key_, monitor_);
   still.resume(balance_);
   still.paths() = history_.paths();
   still.advance();
@@ -144,6 +159,7 @@ Posterior Online::posterior(std::string engine, bool finished) {
 void Online::load(Saved saved) {
   legs_ = saved.legs;
   missing_ = saved.missing;
+  resampled_ = saved.resampled;
   log_evidence_ = saved.log_evidence;
   balance_ = std::move(saved.balance);
   sweep_.resume(balance_);

@@ -31,9 +31,11 @@ class Online final : public Course {
     double log_evidence = 0;
     Sweep::Balance balance;
     History::Saved history;
+    bool resampled = false;
   };
 
-  /// `lag` is as for `History`. The options have no policy, and their seed is not used.
+  /// `lag` is as for `History`. The seed of the options is not used. With a kernel to rejuvenate
+  /// by, the history keeps every sample of its recent pushes, for whoever moves the particles.
   Online(SmcOptions options, std::size_t lag, Key key);
 
   Launch launch() override;
@@ -55,10 +57,14 @@ class Online final : public Course {
   std::size_t legs() const override { return legs_; }
   Ancestry paths() const { return history_.paths(); }
   std::size_t missing() const { return missing_; }
+  /// In the last leg.
+  bool resampled() const { return resampled_; }
   double log_evidence() const { return log_evidence_; }
   /// It has no return values.
   Posterior posterior(std::string engine, bool finished);
-  Saved save() const { return {legs_, missing_, log_evidence_, balance_, history_.save()}; }
+  Saved save() const {
+    return {legs_, missing_, log_evidence_, balance_, history_.save(), resampled_};
+  }
   /// Of a new filter.
   void load(Saved saved);
 
@@ -67,12 +73,14 @@ class Online final : public Course {
   struct Route {
     Leg* leg = nullptr;
     Journal* journal = nullptr;
+    bool selected = false;
   };
   class Relay;
 
   SmcOptions options_, unwatched_;
+  Selector watch_;
   Key key_;
-  Monitor monitor_;
+  ThreadedMonitor monitor_;
   Route route_;
   Sweep sweep_;
   History history_;
@@ -83,6 +91,7 @@ class Online final : public Course {
   std::size_t legs_ = 0;
   std::size_t missing_ = 0;
   double log_evidence_ = 0;
+  bool resampled_ = false;
 };
 
 }  // namespace worldfork

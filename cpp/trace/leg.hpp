@@ -5,7 +5,7 @@
 namespace worldfork {
 
 /// The runs of a live model, from one wait for data to the next. The calls are as for `Population`,
-/// with no policy and no subset.
+/// with no subset.
 class Leg {
  public:
   virtual ~Leg() = default;

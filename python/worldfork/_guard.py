@@ -76,7 +76,7 @@ class Guard:
 
     def intact(self) -> bool:
         """Whether nothing has changed."""
-        return all(saved.intact() for _, saved in self._saved)
+        return not self._saved or all(saved.intact() for _, saved in self._saved)
 
     def restore(self) -> list[str]:
         """Undo the model's changes, and return the paths of the objects that had one."""

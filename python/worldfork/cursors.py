@@ -15,6 +15,7 @@ from worldfork._handle import Handle
 from worldfork._inference import Inference, Options
 from worldfork._live import snapshot
 from worldfork._live.filter import Filter, Settings
+from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.turn import UNKNOWN
 from worldfork._options import Seed, choice, count, native_seed, number
@@ -26,21 +27,23 @@ from worldfork.errors import (
     StateError,
     ZeroWeightError,
 )
-from worldfork.particles import ResamplingOptions
+from worldfork.particles import MoveOptions, ResamplingOptions, _policy, _set_moves
 from worldfork.posterior import Posterior
+from worldfork.savepoint import Policy
 from worldfork.select import Sites, is_name, to_selector
 
 _BAD_VALUE = (ValueError, TypeError, KeyError, ZeroWeightError)  # with DataError and NumericalError
 _PUSHES_TO_WARN = 100
-_OPTIONS = {"particles", "resample_threshold", "resampling", "keep", "filtered", "lag"}
+_OPTIONS = {"particles", "resample_threshold", "resampling", "keep", "lag"}
 _OPTIONS |= {"seed", "threads", "progress", "engine", "limits"}
+_FILTER_OPTIONS = {"filtered", "policy", "rejuvenate", "anchors"}
 _UNDRAWN = (
     "In a forecast only what is given to wf.observe is drawn: to use a transformed datum later, "
     "put it in a variable and observe that, as in `z = np.log(y)`"
 )
 
 
-class Cursor(Handle[Filter | NestedFilter]):
+class Cursor(Handle[snapshot.Running]):
     """A running filter, as it stands after some pushes. `online`, `smc2` and `load` make one.
 
     A push consumes the cursor and returns the next. Any use of a consumed or closed cursor, or of
@@ -167,12 +170,12 @@ def listed(sites: Sites | None, default: bool) -> Any:
     return list(sites) if isinstance(sites, Iterable) else default if sites is None else sites
 
 
-class OnlineOptions(Options, ResamplingOptions, total=False):
+class OnlineOptions(Options, ResamplingOptions, MoveOptions, total=False):
     """The options of `online`."""
 
     particles: int
     filtered: Sites
-    lag: int | None
+    policy: Policy
 
 
 def online(model: Callable[..., Any], /, *args: Any, **options: Unpack[OnlineOptions]) -> Cursor:
@@ -192,15 +195,44 @@ def online(model: Callable[..., Any], /, *args: Any, **options: Unpack[OnlineOpt
         filtered: The sites to summarise at each push, given the data so far; True is all.
         lag: Keep only the sites of this many last pushes, and those that do not recur, such as
             parameters. Memory then does not grow.
+        rejuvenate: As for `smc`: a kernel or a number of steps, which move each particle after a
+            resampling. With a `lag`, only the latents of those pushes move.
+        anchors: The latents that may move; all by default.
+        policy: A `savepoint.Policy` of constraints, interventions and proposals.
         seed: Whatever `numpy.random.default_rng` takes.
-        threads: An upper limit. A filter uses one.
+        threads: An upper limit. It never changes the result.
         progress: None or False: a stream has no length to show progress in.
         engine: "graph", "worlds", or by default the graph for as long as each push can be recorded.
         limits: Bounds on memory, and on the sites of one push.
     """
     if isinstance(model, Compiled) and not args:
         args, model = model.args, model.model
-    return Cursor(Filter.start(model, args, _settings("online", model, args, options)))
+    settings = _settings("online", model, args, options, _FILTER_OPTIONS)
+    running = Filter.start(model, args, _with_policy_or_moves(settings, options))
+    return Cursor(MovingFilter(running) if running.settings.moves else running)
+
+
+def _with_policy_or_moves(settings: Settings, options: Mapping[str, Any]) -> Settings:
+    moves = {
+        name: options[name] for name in ("rejuvenate", "anchors") if options.get(name) is not None
+    }
+    if "anchors" in moves:
+        moves["anchors"] = listed(moves["anchors"], True)
+    if not _set_moves(_core.SmcOptions(), moves):
+        if "anchors" in moves:
+            raise OptionError("anchors would be ignored without rejuvenate")
+        moves = {}
+    settings.names.update(
+        {
+            k: None if callable(v) or isinstance(v, _core.Kernel | _core.Selector) else v
+            for k, v in moves.items()
+        }
+    )
+    if (policy := options.get("policy")) is not None:
+        if _policy(policy, None)._has_kernel or moves:
+            raise OptionError("on a stream, a policy goes with no kernel and no rejuvenate")
+        settings.names["policy"] = None
+    return settings._replace(policy=policy, moves=moves or None)
 
 
 def online_smc2(
@@ -213,17 +245,19 @@ def online_smc2(
     """`parameters` are as they were given, and `options` those of the filters."""
     if isinstance(model, Compiled) and not args:
         args, model = model.args, model.model
-    if "filtered" in options:
-        raise OptionError("smc2 has no option 'filtered': use lag=1, and read each posterior")
-    settings = _settings("smc2", model, args, options)
+    settings = _settings("smc2", model, args, options, set())
     settings.names["parameters"] = None if isinstance(parameters, _core.Selector) else parameters
     return Cursor(NestedFilter.start(model, args, settings, outer))
 
 
 def _settings(
-    method: str, model: Callable[..., Any], args: tuple[Any, ...], options: Mapping[str, Any]
+    method: str,
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    options: Mapping[str, Any],
+    own: set[str],
 ) -> Settings:
-    for name in options.keys() - _OPTIONS:
+    for name in options.keys() - _OPTIONS - own:
         raise OptionError(
             f"{method} has no option {name!r} on a stream; "
             "keywords for the model go through functools.partial"
@@ -247,4 +281,5 @@ def _settings(
         lag=0 if lag is None else count("lag", lag),
         engine=run.engine,
         limits=run.limits,
+        threads=run.threads,
     )

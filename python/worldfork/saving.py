@@ -6,12 +6,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from worldfork import _chain_files, _files
+from worldfork import _chain_files, _core, _files
 from worldfork._live import snapshot
 from worldfork.compiler import Compiled, _check_request
 from worldfork.cursors import Cursor
 from worldfork.errors import DataError, Error, OptionError
-from worldfork.select import Sites
+from worldfork.savepoint import Policy
+from worldfork.select import Name, Sites
 
 
 def load(
@@ -22,12 +23,15 @@ def load(
     keep: Sites | None = None,
     filtered: Sites | None = None,
     parameters: Sites | None = None,
+    policy: Policy | None = None,
+    rejuvenate: _core.Kernel | None = None,
+    anchors: Sites | Callable[[Name], bool] | None = None,
 ) -> Any:
     """The cursor that `Cursor.save` wrote, which goes on exactly as the original would.
 
     The file holds no code, so `model` and `args` are given as they were to `online`. Another model
     is a `ModelError`, and a damaged file a `DataError`. The options come from the file, except that
-    `keep`, `filtered` and `parameters` are given again if they were selectors.
+    those which were code, such as a selector, a kernel or a policy, are given again.
 
     From a file that `Posterior.save` wrote it gives that result, whose chains go on where it is
     passed as `resume`. The model may then be left out.
@@ -38,14 +42,15 @@ def load(
     of_chains = contents.get("kind") == "chains"
     if model is not None or not of_chains:
         _check_request(model, args, "auto")
-    selectors = {"keep": keep, "filtered": filtered, "parameters": parameters}
-    for name, value in selectors.items():
+    given: dict[str, Any] = {"keep": keep, "filtered": filtered, "parameters": parameters}
+    given |= {"policy": policy, "rejuvenate": rejuvenate, "anchors": anchors}
+    for name, value in given.items():
         if of_chains and value is not None:
             raise OptionError(f"{name} would be ignored, since the file holds Markov chains")
     try:
         if of_chains or model is None:
             return _chain_files.restore(contents, model, args)
-        return Cursor(snapshot.restore(contents, model, args, selectors))
+        return Cursor(snapshot.restore(contents, model, args, given))
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         if isinstance(error, Error) and not isinstance(error, DataError):
             raise

@@ -61,20 +61,26 @@ const Array* Stepper::shared_input(std::size_t index, std::span<const Array> ite
   return shared(index) ? &*carried_[index].shared : nullptr;
 }
 
+Substitution& Stepper::shared_values() {
+  if (std::exchange(bound_, true)) return step_->values;
+  const std::vector<Site>& sites = step_->plans.graph()->sites;
+  step_->values.clear();
+  for (std::size_t i = 0; i < count() + item_.size(); ++i) {
+    if (const Array* x = shared_input(i, item_)) step_->values.bind(sites[i].value.node(), *x);
+  }
+  return step_->values;
+}
+
 bool Stepper::begin(RecordedStep& step, std::span<const Array> item, Key key) {
   const std::vector<Site>& sites = step.plans.graph()->sites;
   const std::size_t inputs = count() + item.size();
   const bool watching = !launch_.watch.is_none();
-  if (watching || !step.uses.assumptions.empty()) {
-    step.values.clear();
-    for (std::size_t i = 0; i < inputs; ++i) {
-      if (const Array* x = shared_input(i, item)) step.values.bind(sites[i].value.node(), *x);
-    }
-    for (const auto& [x, found] : step.uses.assumptions) {
-      if (step.values(x).item() != found) return false;
-    }
-  }
   step_ = &step;
+  item_ = item;
+  bound_ = false;
+  for (const auto& [x, found] : step.uses.assumptions) {
+    if (shared_values()(x).item() != found) return false;
+  }
   needs_.watched.assign(sites.size(), false);
   for (std::size_t i = inputs; i < sites.size() && watching; ++i) {
     const SiteKind kind = sites[i].kind;
@@ -91,8 +97,10 @@ bool Stepper::begin(RecordedStep& step, std::span<const Array> item, Key key) {
 void Stepper::load(std::span<const Array> item) {
   const Schedule& schedule = plan_->schedule();
   if (std::exchange(free_slots_, 0) <= schedule.slots()) {
-    cohort_.emplace(
-        Cohort{0, Columns(schedule.slots() + 1, launch_.size, launch_.limits.memory, launch_.executor()), {}});
+    cohort_.emplace(Cohort{
+        0,
+        Columns(schedule.slots() + 1, launch_.size, launch_.limits.memory, launch_.executor()),
+        {}});
   }
   cohort_->stage = 0;
   for (bool loaded = false; !loaded;) {
@@ -109,6 +117,7 @@ void Stepper::load(std::span<const Array> item) {
 
 bool Stepper::advance(const Step& step) {
   Step renamed = step;
+  if (step.policy != nullptr && !step.policy->rules.empty()) renamed.policy = &recast(*step.policy);
   sink_ = step.sink;
   renamed.sink = step.sink != nullptr ? this : nullptr;
   const bool at_barrier = runner_.advance(*plan_, *cohort_, renamed, launch_.size);
@@ -122,6 +131,19 @@ bool Stepper::advance(const Step& step) {
     }
   }
   return at_barrier;
+}
+
+/// The same policy, for the addresses that the step was recorded with.
+const Policy& Stepper::recast(const Policy& policy) {
+  policy_ = {.temperature = policy.temperature,
+             .pardons = policy.pardons,
+             .witnessed = policy.witnessed,
+             .witness = policy.witness};
+  for (const Site& site : plan_->graph().sites) {
+    if (const Rule* rule = policy.rule_for(current(site.address), site.kind))
+      policy_.rules.emplace_back(*rule).where = Selector::addresses({site.address});
+  }
+  return policy_;
 }
 
 void Stepper::commit() {
@@ -158,10 +180,10 @@ void Stepper::commit() {
   free_slots_ = schedule.slots() + 1;
 }
 
-Address Stepper::current(const Address& recorded) const {
+Address Stepper::current(const Address& recorded) {
   const auto found = step_->uses.patterns.find(recorded);
   return found == step_->uses.patterns.end() ? recorded
-                                             : step_->uses.resolve(found->second, step_->values);
+                                             : step_->uses.resolve(found->second, shared_values());
 }
 
 std::span<double> Stepper::column(const Address& address, SiteKind kind, const Shape& shape,

@@ -73,7 +73,9 @@ class Stepper final : public Leg, private Sink {
 
   const Array* shared_input(std::size_t index, std::span<const Array> item) const;
   void load(std::span<const Array> item);
-  Address current(const Address& recorded) const;
+  Substitution& shared_values();
+  Address current(const Address& recorded);
+  const Policy& recast(const Policy& policy);
   std::span<double> column(const Address& address, SiteKind kind, const Shape& shape,
                            DType dtype) override;
   void put(Lane lane, const Address& address, SiteKind kind, const Array& value) override;
@@ -85,6 +87,9 @@ class Stepper final : public Leg, private Sink {
   std::size_t free_slots_ = 0;  // of the cohort; none after a step that failed
 
   RecordedStep* step_ = nullptr;
+  std::span<const Array> item_;
+  bool bound_ = false;  // whether the step has the shared values of this push
+  Policy policy_;
   std::shared_ptr<Plan> plan_;
   Needs needs_;
   Sink* sink_ = nullptr;

@@ -83,7 +83,7 @@ Bank::Bank(std::shared_ptr<Nested> nested, Members members, std::size_t legs, Ke
       legs_(legs),
       key_(key),
       policy_(nested_->filter().policy),
-      monitor_(nested_->filter().progress),
+      monitor_(nested_->filter()),
       log_weights_(members_.size() * size_),
       journal_(log_weights_.size()) {
   collect_weights();
@@ -106,6 +106,7 @@ std::shared_ptr<Online> Bank::new_member(const Nested& nested, std::size_t lag) 
   SmcOptions options = nested.filter();
   options.policy = {};
   options.progress = {};
+  options.threads = 1;
   return std::make_shared<Online>(std::move(options), lag, Key());
 }
 

@@ -45,7 +45,7 @@ class Bank final : public Course {
   Key key_;
   bool trial_ = false;
   Policy policy_;  // of the next leg
-  Monitor monitor_;
+  ThreadedMonitor monitor_;
   std::vector<double> log_weights_;
 
   // Of the barrier in progress.

@@ -35,11 +35,14 @@ class Outside:
 
     def unchanged(self) -> bool:
         """Whether the variables, and what they hold, are as they were, random generators apart."""
-        return (
-            all(get() is value for get, value in self._variables)
-            and all(_same(space, before) for space, before in self._namespaces)
-            and all(guard is not None and guard.intact() for guard in self._guards)
-        )
+        # A cursor asks at each push, and generators would take most of the time.
+        for get, value in self._variables:
+            if get() is not value:
+                return False
+        for space, before in self._namespaces:
+            if not _same(space, before):
+                return False
+        return not self._guards or all(g is not None and g.intact() for g in self._guards)
 
 
 def _has_variables(obj: Any) -> bool:

@@ -16,12 +16,13 @@ from worldfork._live.state import NUMBER, SCALAR, Form, decode, encode
 from worldfork._live.turn import NotResumable
 from worldfork._options import Engine
 from worldfork.errors import RecordingError, UnsupportedError
+from worldfork.particles import _set_moves
 from worldfork.posterior import Posterior, deliver
 
 _LANE = dist.Delta(0)
 Carried = list[tuple[Any, bool]]
 """Each value of a state on the graph engine, and whether all lanes share it."""
-_NO_ITEM: Item = ("list",), [], None, None
+NO_ITEM: Item = ("list",), [], None, None
 _SCALAR_ITEMS: dict[type, Form] = {float: ("list", NUMBER), np.float64: ("list", SCALAR)}
 
 
@@ -39,12 +40,17 @@ class Settings(NamedTuple):
     lag: int
     engine: Engine
     limits: _core.Limits
+    threads: int | None = None
+    policy: _core.Policy | None = None
+    moves: dict[str, Any] | None = None
+    """`rejuvenate` and `anchors`."""
 
     def options(self) -> _core.SmcOptions:
         options = _core.SmcOptions()
         for name in self._fields:
-            if name not in ("names", "lag", "engine"):
+            if name not in ("names", "lag", "engine", "moves") and getattr(self, name) is not None:
                 setattr(options, name, getattr(self, name))
+        _set_moves(options, self.moves or {})
         return options
 
     def offspring(self, pushes: int, forks: int) -> int:
@@ -69,12 +75,33 @@ def item_of(form: Form, leaves: list[Any], opaque: str | None = None) -> Item:
     return form, leaves, opaque, (form, signature(leaves))
 
 
+class Runs(NamedTuple):
+    """Where the particles stand: in one form with these values, or else each in its own state."""
+
+    state: State | None
+    values: Carried
+    states: list[State | None]
+
+    def of(self, lanes: Any) -> Runs:
+        values = [(v, True) if shared else (v[lanes], False) for v, shared in self.values]
+        return Runs(self.state, values, [self.states[i] for i in lanes if self.states])
+
+    def each(self, size: int) -> list[State | None]:
+        if not (state := self.state):
+            return self.states
+        return [
+            state._replace(leaves=[v if shared else v[lane] for v, shared in self.values])
+            for lane in range(size)
+        ]
+
+
 class Filter:
     """On the graph engine all runs have one form of state. On the other, each has its own."""
 
     def __init__(self, script: Script, settings: Settings, live: _core.Legs | None = None) -> None:
         """`live` weighs and selects the runs: by default, as one filter."""
         self.script, self.settings = script, settings
+        script.moves = settings.moves is not None
         self.live: Any = live or _core.Live(settings.options(), settings.lag)
         self.pushes: int = self.live.legs - 1  # -1 until the first wait
         self.steps: Steps | None = None
@@ -91,21 +118,30 @@ class Filter:
 
     def begin(self, like: Filter | None = None) -> Filter:
         """Run every particle to its first wait: on the engine of `like`, with its recordings."""
-        if (like.engine if like else self.settings.engine) == "worlds":
+        if like and not like.steps:
             self.states = [START] * len(self.live.log_weights)
         else:
-            self.carry(START, [], like and like.steps)
-        self._run(_NO_ITEM, 0)
+            self.adopt(Runs(START, [], []), like.steps if like else None)
+        self._run(NO_ITEM, 0)
         self._settle()
         return self
 
-    def carry(self, state: State, values: Carried, recorded: Steps | None = None) -> None:
-        """Put the particles on the graph engine, with these values in the form of `state`."""
-        self.live.assign(values)
+    def runs(self) -> Runs:
+        if not self.steps:
+            return Runs(None, [], self.states)
+        return Runs(State(self.steps.node.form, [], self.done, streams=False), self._carried(), [])
+
+    def adopt(self, runs: Runs, recorded: Steps | None = None) -> Filter:
+        """Make these the runs of a new filter. It may share the recordings of another."""
+        if runs.state is None or self.settings.engine == "worlds":
+            self.states = runs.each(len(self.live.log_weights))
+            return self
+        self.live.assign(runs.values)
         if recorded:
-            self.steps = recorded.on(self.live, state)
+            self.steps = recorded.on(self.live, runs.state)
         else:
-            self.steps = Steps(self.script, self.live, self.settings.limits, state)
+            self.steps = Steps(self.script, self.live, self.settings.limits, runs.state)
+        return self
 
     def resume(self, weights: dict[str, Any]) -> Filter:
         """In place of `begin`. The caller gives the runs their states."""
@@ -149,7 +185,7 @@ class Filter:
             except RecordingError:
                 if self.settings.engine == "graph":
                     raise
-        self._run_worlds(self._each_state(), item, number)
+        self._run_worlds(self.each_state(), item, number)
 
     def _settle(self) -> None:
         """Catch up with the native filter, if that has run a leg."""
@@ -165,7 +201,7 @@ class Filter:
             self.live.assign([])
         self.pushes, self._forks = pushes, 0
 
-    def carried(self) -> Carried:
+    def _carried(self) -> Carried:
         """A lane that has no weight may hold anything, so it shows another's values."""
         log_weights = np.asarray(self.live.log_weights)
         best = self.live.values(int(log_weights.argmax()))
@@ -177,16 +213,11 @@ class Filter:
                     values[i] = whole, False
         return values
 
-    def _each_state(self) -> list[State | None]:
+    def each_state(self) -> list[State | None]:
         if not self.steps:
             return self.states
-        node, values = self.steps.node, self.carried()
-        return [
-            State(node.form, [v if shared else v[lane] for v, shared in values], node.done)
-            if log_weight > -np.inf
-            else None
-            for lane, log_weight in enumerate(np.asarray(self.live.log_weights))
-        ]
+        alive = self.live.log_weights > -np.inf
+        return [state if alive[i] else None for i, state in enumerate(self.runs().each(len(alive)))]
 
     def _run_worlds(self, states: list[State | None], item: Item, number: int) -> None:
         script, barrier_due = self.script, False
@@ -212,7 +243,7 @@ class Filter:
 
     def deliver(self, native: _core.Posterior, lanes: Iterable[int] | None = None) -> Posterior:
         """`lanes` are those of the draws; by default all."""
-        states = self._each_state() if self.done else []
+        states = self.each_state() if self.done else []
         if states and lanes is not None:
             states = [states[lane] for lane in lanes]
 
@@ -225,10 +256,8 @@ class Filter:
         return deliver(native, returns)
 
     def copy_runs(self, source: Filter) -> Filter:
-        self.states = [state and state.forked() for state in source.states]
-        if source.steps:
-            self.carry(State(source.steps.node.form, [], source.done), source.carried())
-        return self
+        states = [state and state.forked() for state in source.states]
+        return self.adopt(source.runs()._replace(states=states))
 
     def fork(self, seed: int | None) -> Filter:
         """An independent copy."""
@@ -244,13 +273,16 @@ class Filter:
         script.forecasts = True
         settings = self.settings._replace(particles=size, seed=seed, resample_threshold=0, lag=0)
         settings = settings._replace(
-            keep=defaults.keep, filtered=defaults.filtered, resampling=defaults.resampling
+            moves=None,
+            keep=defaults.keep,
+            filtered=defaults.filtered,
+            resampling=defaults.resampling,
         )
         weights = {
             **{"legs": self.pushes + 1, "missing": 0, "least_ess": float(size)},
             **{"log_evidence": log_evidence, "log_weights": log_weights},
             "log_normaliser": log_evidence - np.logaddexp.reduce(log_weights) + np.log(size),
-            **{"paths": [(size, np.zeros(0), [])], "recent": [], "filter": []},
+            **{"paths": [(size, np.zeros(0), [])], "recent": [], "filter": [], "resampled": False},
         }
         return Filter(script, settings).resume(weights).copy_runs(self)
 
@@ -263,16 +295,12 @@ class Filter:
         size, sources = self.settings.particles, [self, other] if other else [self]
         lanes = (groups.astype(int)[:, None] * size + np.arange(size)).ravel()
         result = Filter(self.script, self.settings, live)
-        if self.steps and all(
-            s.steps and s.steps.node.form == self.steps.node.form for s in sources
-        ):
-            each = zip(*(source.carried() for source in sources), strict=True)
-            values = [_chosen(parts, lanes) for parts in each]
-            result.carry(State(self.steps.node.form, [], self.done), values, self.steps)
-        else:
-            states = [state for source in sources for state in source._each_state()]
-            result.states = _descendants([(states[lane], lane) for lane in lanes])
-        return result
+        each = [source.runs() for source in sources]
+        if (state := each[0].state) and all(runs.state == state for runs in each):
+            columns = zip(*(runs.values for runs in each), strict=True)
+            return result.adopt(Runs(state, [_chosen(c, lanes) for c in columns], []), self.steps)
+        states = [state for source in sources for state in source.each_state()]
+        return result.adopt(Runs(None, [], _descendants([(states[i], i) for i in lanes])))
 
 
 def _chosen(parts: Sequence[tuple[Any, bool]], lanes: Any) -> tuple[Any, bool]:

@@ -44,6 +44,8 @@ class Script:
         self.from_top = from_top
         """Why each push runs the model from the top; None if it goes on from the last wait."""
         self.forecasts = False
+        self.moves = False
+        """Whether its runs will be made again from their samples."""
 
     def look_outside(self) -> None:
         objects = Catalogue(self.model, self.args).objects.values()
@@ -66,6 +68,7 @@ class Script:
             values = _core.slot_values()
             assert values is not None
             values.update(own_slots)
+        tap.moves = self.moves
         turn = self._turn(tap, place, items, keep)
         token = current.set(turn)
         try:

@@ -9,51 +9,62 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
-from worldfork._live.filter import Filter, Item, Settings, item_of
+from worldfork._live.filter import Filter, Item, Runs, Settings, item_of
 from worldfork._live.fingerprint import fingerprint
 from worldfork._live.graph import signature
+from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.notation import Notation, tuples
 from worldfork._live.script import Script, State
 from worldfork.errors import ModelError, OptionError
-from worldfork.select import Sites, to_selector
+from worldfork.select import to_selector
 
 _PLAIN_SETTINGS = ("particles", "seed", "resample_threshold", "lag", "engine")
 _OUTER_SETTINGS = ("parameter_particles", "parameter_threshold", "moves", "step_size")
+_MOVE_COUNTS = ("proposed", "accepted", "idle")
 _LIMITS = ("sites", "graph_nodes", "fibers", "memory")
 
 
-def contents_of(running: Filter | NestedFilter) -> dict[str, Any]:
+Running = Filter | MovingFilter | NestedFilter
+
+
+def contents_of(running: Running) -> dict[str, Any]:
     script, settings = running.script, running.settings
     catalogue = Catalogue(script.model, script.args)
     notation = Notation(catalogue)
+
+    def written(runs: Runs) -> list[dict[str, Any]]:
+        groups = [(runs.state, {"values": runs.values})] if runs.state else _grouped(runs.states)
+        waiting = "replay" if script.from_top else "frames"
+        return [notation.write(s.form, "returned" if s.done else waiting) | g for s, g in groups]
+
+    def data(items: list[Item]) -> list[dict[str, Any]]:
+        groups = _grouped([State(form, leaves, False) for form, leaves, *_ in items])
+        return [notation.write(state.form, "item") | group for state, group in groups]
+
     options = {name: getattr(settings, name) for name in _PLAIN_SETTINGS}
     options |= {"resampling": settings.resampling.name, **settings.names}
     options["limits"] = {name: getattr(settings.limits, name) for name in _LIMITS}
-    contents: dict[str, Any] = {"model": fingerprint(catalogue), "settings": options}
-    contents |= {"from_top": script.from_top, "engine": running.engine}
-    if isinstance(running, Filter):
-        runs, weights = _runs(running, notation), running.live.save()
-        return {"kind": "cursor", **contents, "runs": runs, "weights": weights}
-    options |= {name: getattr(running.outer, name) for name in _OUTER_SETTINGS}
-    data = _grouped([State(form, leaves, False) for form, leaves, *_ in running.items])
-    return {
-        "kind": "smc2",
-        **contents,
-        "runs": _runs(running.filter, notation),
-        "weights": running.native.save(),
-        "data": [notation.write(state.form, "item") | group for state, group in data],
+    particles = running if isinstance(running, Filter) else running.filter
+    contents: dict[str, Any] = {
+        "kind": "cursor",
+        "model": fingerprint(catalogue),
+        "settings": options,
     }
-
-
-def _runs(running: Filter, notation: Notation) -> list[dict[str, Any]]:
-    if running.steps:
-        node = running.steps.node
-        groups = [(State(node.form, [], node.done), {"values": running.carried()})]
-    else:
-        groups = _grouped(running.states)
-    waiting = "replay" if running.script.from_top else "frames"
-    return [notation.write(s.form, "returned" if s.done else waiting) | g for s, g in groups]
+    contents |= {"from_top": script.from_top, "runs": written(particles.runs())}
+    if isinstance(running, NestedFilter):
+        options |= {name: getattr(running.outer, name) for name in _OUTER_SETTINGS}
+        return contents | {
+            "kind": "smc2",
+            "weights": running.native.save(),
+            "data": data(running.items),
+        }
+    if isinstance(running, MovingFilter):
+        window = [number for number in running.window if number]
+        contents["data"] = data([running.items[number] for number in window])
+        contents["moves"] = {name: getattr(running, name) for name in _MOVE_COUNTS}
+        contents["before"] = [written(running.before[n]) for n in window if settings.lag]
+    return contents | {"weights": particles.live.save()}
 
 
 def _grouped(states: Sequence[State | None]) -> list[tuple[State, dict[str, Any]]]:
@@ -81,16 +92,29 @@ def _ungrouped(groups: list[Any], notation: Notation, count: int) -> list[State 
     return states
 
 
-def _selector(option: str, saved: Any, given: Sites | None) -> _core.Selector:
-    if (saved is None) == (given is None):
-        raise OptionError(
-            f"{option} was a selector, which a file cannot hold: pass it to load again"
-            if saved is None
-            else f"{option} would be ignored, since the file has it"
-        )
-    if given is not None:
-        return to_selector(given)
-    return to_selector(saved if isinstance(saved, bool) else list(map(tuples, saved)))
+def _runs(groups: list[Any], notation: Notation, count: int) -> Runs:
+    if "rows" in groups[0]:
+        return Runs(None, [], _ungrouped(groups, notation, count))
+    (group,) = groups
+    form, order = notation.read(group)
+    state = State(form, [], "returned" in group, streams=False)
+    return Runs(state, [group["values"][k] for k in order], [])
+
+
+def _options(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Those that may be code. The file has null for one that was, and lacks one that was unused."""
+    found = {}
+    for name, value in given.items():
+        lacking = name in saved and saved[name] is None
+        if lacking and value is None:
+            what = {"rejuvenate": "a kernel", "policy": "given"}.get(name, "a selector")
+            raise OptionError(f"{name} was {what}, which a file cannot hold: pass it to load again")
+        if value is not None and not lacking:
+            raise OptionError(f"{name} would be ignored, since the file has the options")
+        if name in saved:
+            own = saved[name]
+            found[name] = value if lacking else list(tuples(own)) if type(own) is list else own
+    return found
 
 
 def _addressed(weights: dict[str, Any]) -> dict[str, Any]:
@@ -104,8 +128,8 @@ def _addressed(weights: dict[str, Any]) -> dict[str, Any]:
     return weights | changed | {"recent": list(map(each, weights["recent"]))}
 
 
-def _items(contents: dict[str, Any], notation: Notation) -> list[Item]:
-    states = _ungrouped(contents["data"], notation, contents["weights"]["legs"] - 1)
+def _items(contents: dict[str, Any], notation: Notation, count: int) -> list[Item]:
+    states = _ungrouped(contents["data"], notation, count)
     if not all(states):
         raise ValueError("it lacks some of the data")
     return [item_of(state.form, state.leaves) for state in states if state]
@@ -115,8 +139,8 @@ def restore(
     contents: dict[str, Any],
     model: Callable[..., Any],
     args: tuple[Any, ...],
-    selectors: dict[str, Sites | None],
-) -> Filter | NestedFilter:
+    given: dict[str, Any],
+) -> Running:
     catalogue = Catalogue(model, args)
     if fingerprint(catalogue) != contents["model"]:
         raise ModelError(
@@ -124,31 +148,36 @@ def restore(
             "the same values of the globals that it uses"
         )
     notation, saved, weights = Notation(catalogue), contents["settings"], contents["weights"]
+    options = _options(saved, given)
     settings = Settings(
         **{name: saved[name] for name in _PLAIN_SETTINGS},
         resampling=_core.Resampling[saved["resampling"]],
-        keep=_selector("keep", saved["keep"], selectors["keep"]),
-        filtered=_selector("filtered", saved["filtered"], selectors["filtered"]),
-        names={option: saved[option] for option in selectors if option in saved},
+        keep=to_selector(options["keep"]),
+        filtered=to_selector(options["filtered"]),
+        names={name: saved[name] for name in options},
         limits=_core.Limits(**saved["limits"]),
+        policy=options.get("policy"),
+        moves={name: options[name] for name in ("rejuvenate", "anchors") if name in options}
+        or None,
     )
     script = Script(model, args, contents["from_top"])
-    running: Filter | NestedFilter
+    count = settings.particles * saved.get("parameter_particles", 1)
+    runs = _runs(contents["runs"], notation, count)
     if contents["kind"] == "smc2":
-        parameters = _selector("parameters", saved["parameters"], selectors["parameters"])
-        outer = Outer(parameters, *(saved[name] for name in _OUTER_SETTINGS))
-        running = NestedFilter(script, settings, outer)
+        outer = Outer(to_selector(options["parameters"]), *(saved[k] for k in _OUTER_SETTINGS))
+        nested = NestedFilter(script, settings, outer)
         weights["parameters"] = [(tuples(name), v) for name, v in weights["parameters"]]
         weights["filters"] = [each and _addressed(each) for each in weights["filters"]]
-        particles = running.resume(weights, _items(contents, notation))
-    elif selectors["parameters"] is not None:
-        raise OptionError("parameters would be ignored, since the file is not of smc2")
-    else:
-        running = particles = Filter(script, settings).resume(_addressed(weights))
-    if contents["engine"] == "graph":
-        (group,) = contents["runs"]
-        form, order = notation.read(group)
-        particles.carry(State(form, [], "returned" in group), [group["values"][k] for k in order])
-    else:
-        particles.states = _ungrouped(contents["runs"], notation, len(particles.live.log_weights))
-    return running
+        nested.resume(weights, _items(contents, notation, weights["legs"] - 1)).adopt(runs)
+        return nested
+    particles = Filter(script, settings).resume(_addressed(weights)).adopt(runs)
+    if not settings.moves:
+        return particles
+    moving = MovingFilter(particles)
+    window = [number for number in moving.window if number]
+    moving.items.update(zip(window, _items(contents, notation, len(window)), strict=True))
+    if settings.lag:
+        before = [_runs(groups, notation, count) for groups in contents["before"]]
+        moving.before.update(zip(window, before, strict=True))
+    vars(moving).update({name: contents["moves"][name] for name in _MOVE_COUNTS})
+    return moving
