@@ -8,7 +8,6 @@ again with the new samples, which gives the variables and the sites that go with
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -141,12 +140,11 @@ class MovingFilter:
         script, lanes = self.script, dist.DiscreteUniform(0, self.settings.particles - 1)
         pushes = [(number, self.items[number]) for number in self.window]
 
-        def run(state: State | None, slots: bool) -> State | None:
+        def run(state: State | None, slots: bool) -> None:
             for number, (form, leaves, *_) in pushes:
                 if state and not state.done:
                     place, items = decode(state.form, state.leaves), decode(form, leaves)
                     state = script.advance(_core.Tap(), place, items, number, slots=slots)
-            return state
 
         if base.state and self.filter.steps:
             form = base.state
@@ -161,33 +159,12 @@ class MovingFilter:
                 graph = record(recorded, arguments, self.settings.limits, rewrite=False).graph
                 if graph.movable:
                     return graph.model()
-        return self._on_worlds(base, lanes, run)
-
-    def _on_worlds(
-        self, base: Runs, lanes: object, run: Callable[[State | None, bool], State | None]
-    ) -> _core.Model:
-        size = self.settings.particles
-        states, expected = base.each(size), dict(enumerate(self.filter.each_state()))
+        states = base.each(self.settings.particles)
 
         def plain(model: object, args: object) -> None:
-            lane = _core.sample(_LANE, lanes)
-            reached = run(states[lane], True)
-            first = expected.pop(lane, None)  # the first run of a lane is the restored one
-            if first and not (reached and _alike(first, reached)):
-                raise UnsupportedError(
-                    "a run does not follow from its samples, so rejuvenate cannot move it: draw "
-                    "every random number with wf.sample"
-                )
+            run(states[_core.sample(_LANE, lanes)], slots=True)
 
-        return _core.worlds_model(plain, (self.script.model, self.script.args))
-
-
-def _alike(a: State, b: State) -> bool:
-    """The engines round differently."""
-    return len(a.leaves) == len(b.leaves) and all(
-        np.shape(x) == np.shape(y) and np.allclose(x, y, equal_nan=True)
-        for x, y in zip(a.leaves, b.leaves, strict=True)
-    )
+        return _core.worlds_model(plain, (script.model, script.args))
 
 
 def _flattened(pushes: list[list[Any]], size: int) -> tuple[list[Any], Any]:

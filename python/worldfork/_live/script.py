@@ -10,7 +10,7 @@ from worldfork._live.catalogue import Catalogue
 from worldfork._live.frames import Frames, support
 from worldfork._live.state import Form, decode, encode, reseeded
 from worldfork._live.turn import Turn, Wait, current
-from worldfork.errors import ModelError
+from worldfork.errors import ModelError, UnsupportedError
 
 
 class State(NamedTuple):
@@ -61,6 +61,10 @@ class Script:
             values = _core.slot_values() if slots and not (self.from_top or done) else None
             own = {slot: value for slot, value in (values or {}).items() if slot is not None}
             form, leaves, opaque, streams = encode((place, own or None), self.outside)
+            if streams and self.moves:
+                raise UnsupportedError(
+                    "a live model with rejuvenate cannot keep a generator: draw with wf.sample"
+                )
             reached.append(State(form, leaves, done, opaque, streams))
 
         place, own_slots = state or (None, None)
