@@ -52,7 +52,10 @@ foreach(isa IN LISTS isas)
   worldfork_configure(worldfork_${isa})
   target_compile_definitions(worldfork_${isa} PRIVATE WORLDFORK_ISA=${isa})
   # Always optimised: an inline function left out of line could be linked into baseline code.
-  target_compile_options(worldfork_${isa} PRIVATE -O3 -fno-sanitize=all ${${isa}_flags})
+  target_compile_options(worldfork_${isa} PRIVATE -O3 ${${isa}_flags})
+  if(NOT (isa STREQUAL "baseline" AND WORLDFORK_SANITIZE STREQUAL "thread"))
+    target_compile_options(worldfork_${isa} PRIVATE -fno-sanitize=all)
+  endif()
   # GCC 12 warns about its own AVX-512 headers.
   target_compile_options(worldfork_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
   target_link_libraries(worldfork_${isa} PRIVATE xsimd)

@@ -42,6 +42,7 @@ void bind_hamiltonian(nb::module_& m) {
       .def_rw("resume", &Options::resume)
       .def_rw("first_chain", &Options::first_chain)
       .def_rw("seed", &Options::seed, nullable)
+      .def_rw("reports_standing", &Options::reports_standing)
       .def_rw("threads", &Options::threads, nullable)
       .def_rw("keep", &Options::keep)
       .def_rw("max_depth", &Options::max_depth, nullable)

@@ -175,7 +175,8 @@ void bind_kernels(nb::module_& m) {
         return names;
       });
   const auto optional = nb::arg().none();
-  nb::class_<Kernel>(m, "Kernel", "A Markov transition that leaves the posterior invariant.")
+  nb::class_<Kernel>(m, "Kernel", "A Markov transition that leaves the posterior invariant.",
+                     nb::dynamic_attr())
       .def_static("automatic", kernels::automatic)
       .def_static("prior", kernels::prior)
       .def_static("random_walk", kernels::random_walk, nb::arg(), optional, nb::arg())

@@ -24,6 +24,7 @@ void bind_model(nb::module_& m) {
 
   nb::class_<Model>(m, "Model")
       .def_prop_ro("engine", &Model::engine)
+      .def_prop_ro("concurrent", &Model::concurrent)
       .def("density", &Model::density);
 
   nb::class_<Returns>(m, "Returns")

@@ -9,6 +9,26 @@
 #include "worldfork/infer/smc2.hpp"
 
 namespace worldfork::bindings {
+namespace {
+
+/// `run(tasks, poll)` is borrowed, so that the options can be copied without the interpreter lock.
+void send_nodes(IpmcmcOptions& options, nb::handle run) {
+  options.run_nodes = [run](const std::vector<ChainState>& tasks, Monitor& monitor) {
+    const nb::gil_scoped_acquire lock;
+    const nb::object poll = nb::cpp_function([&monitor] {
+      constexpr std::size_t kWait = 1'000'000;
+      monitor.poll(kWait);
+    });
+    return nb::cast<std::vector<ChainState>>(run(nb::cast(tasks, nb::rv_policy::copy), poll));
+  };
+}
+
+/// The node's result is the only chain state.
+Posterior run_node(const Model& model, const SmcOptions& filter, const ChainState& task) {
+  return {.draws = Draws(Ancestry(1)), .chain_states = {ipmcmc_node(model, filter, task)}};
+}
+
+}  // namespace
 
 void bind_particle_mcmc(nb::module_& m) {
   const auto nullable = nb::for_setter(nb::arg().none());
@@ -67,7 +87,9 @@ void bind_particle_mcmc(nb::module_& m) {
   nb::class_<IpmcmcOptions>(m, "IpmcmcOptions")
       .def(nb::init<>())
       .def_rw("nodes", &IpmcmcOptions::nodes)
+      .def("send_nodes", send_nodes, nb::keep_alive<1, 2>())
       .def_rw("conditional", &IpmcmcOptions::conditional, nullable);
+  def_particle_method<ChainState>(m, "ipmcmc_node", run_node);
   using Gibbs = Posterior (*)(const Model&, const SmcOptions&, const ParticleChains&);
   def_particle_method<ParticleChains>(m, "particle_gibbs", static_cast<Gibbs>(particle_gibbs));
   def_particle_method<ParticleChains>(m, "pgas", static_cast<Gibbs>(pgas));

@@ -4,6 +4,8 @@
 
 #include "bindings/convert.hpp"
 #include "bindings/draws_state.hpp"
+#include "infer/chains.hpp"
+#include "infer/joining.hpp"
 #include "worldfork/infer/posterior.hpp"
 #include "worldfork/infer/resampling.hpp"
 
@@ -74,6 +76,9 @@ nb::class_<Class> bind_named(nb::module_& m, const char* name) {
 }  // namespace
 
 void bind_posterior(nb::module_& m) {
+  m.def("available_processors", [] { return available_processors(); });
+  m.def("disagreement", disagreement_of);
+  m.attr("NOT_CONVERGED") = kNotConverged;
   bind_named<Filtered>(m, "Filtered")
       .def("__getstate__",
            [](const Filtered& self) {
@@ -90,6 +95,8 @@ void bind_posterior(nb::module_& m) {
                   [](nb::handle name, nb::handle values, nb::handle weights) {
                     return Draws::of(to_address(name), to_array(values), to_vector(weights));
                   })
+      .def_static("join", [](const std::vector<const Draws*>& parts,
+                             const std::vector<double>& shares) { return join(parts, shares); })
       .def("__len__", &Draws::size)
       .def_prop_ro("weights", [](const Draws& self) { return from_array(Array(self.weights())); })
       .def_prop_ro("nbytes", [](const Draws& self) { return self.ancestry().bytes(); })

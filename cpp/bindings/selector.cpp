@@ -37,6 +37,15 @@ Selector predicate(nb::callable function) {
   });
 }
 
+/// Notes how it was made, as `_recipes.py` does.
+template <class... Operands>
+nb::object combined(Selector result, const char* op, const Operands&... operands) {
+  nb::object made = nb::cast(std::move(result));
+  made.attr("_recipe") = nb::make_tuple(nb::object(nb::module_::import_("operator").attr(op)),
+                                        nb::make_tuple(nb::find(operands)...));
+  return made;
+}
+
 }  // namespace
 
 void bind_selector(nb::module_& m) {
@@ -46,7 +55,8 @@ void bind_selector(nb::module_& m) {
       .value("factor", SiteKind::Factor)
       .value("deterministic", SiteKind::Deterministic);
 
-  nb::class_<Selector>(m, "Selector", "A set of sites. Combine them with `|`, `&` and `~`.")
+  nb::class_<Selector>(m, "Selector", "A set of sites. Combine them with `|`, `&` and `~`.",
+                       nb::dynamic_attr())
       .def_static("all", &Selector::all)
       .def_static("none", &Selector::none)
       .def_static("names",
@@ -65,10 +75,16 @@ void bind_selector(nb::module_& m) {
           },
           nb::arg("address"), nb::arg("kind") = SiteKind::Sample)
       .def(
-          "__or__", [](const Selector& a, const Selector& b) { return a | b; }, nb::is_operator())
+          "__or__",
+          [](const Selector& a, const Selector& b) { return combined(a | b, "or_", a, b); },
+          nb::is_operator(), nb::sig("def __or__(self, other: Selector, /) -> Selector"))
       .def(
-          "__and__", [](const Selector& a, const Selector& b) { return a & b; }, nb::is_operator())
-      .def("__invert__", [](const Selector& a) { return ~a; });
+          "__and__",
+          [](const Selector& a, const Selector& b) { return combined(a & b, "and_", a, b); },
+          nb::is_operator(), nb::sig("def __and__(self, other: Selector, /) -> Selector"))
+      .def(
+          "__invert__", [](const Selector& a) { return combined(~a, "invert", a); },
+          nb::sig("def __invert__(self) -> Selector"));
 }
 
 }  // namespace worldfork::bindings

@@ -28,7 +28,7 @@ constexpr Clock::duration kMostCredit = 10ms, kLongestRest = 500ms;
 /// Whether `ready` came true soon. The processor goes to any thread that wants it meanwhile.
 template <class Ready>
 bool spin_until(const Ready& ready) {
-  constexpr int kTriesPerYield = 32;
+  constexpr int kTriesPerYield = 256;
   for (const auto end = Clock::now() + kSpin; Clock::now() < end; std::this_thread::yield()) {
     for (int tries = 0; tries < kTriesPerYield; ++tries) {
       if (ready()) return true;

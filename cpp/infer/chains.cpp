@@ -98,7 +98,7 @@ void warn_if_chains_disagree(Posterior& posterior, std::span<const double> posit
   if (const double r_hat = disagreement(positions, posterior.chains, draws);
       r_hat > kClearDisagreement) {
     posterior.warnings.push_back(
-        text("the chains have not converged (split R-hat reaches ", std::round(100 * r_hat) / 100,
+        text(kNotConverged, " (split R-hat reaches ", std::round(100 * r_hat) / 100,
              "), so the draws are not to be trusted: the summary names the sites"));
   }
 }

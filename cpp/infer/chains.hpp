@@ -49,6 +49,8 @@ void run_on_threads(std::size_t threads, const std::function<void(std::size_t)>&
 
 /// Of a result with fewer draws than were asked for.
 void warn_if_interrupted(Posterior& posterior, std::size_t chains, std::size_t draws);
+/// How the warning of the next function begins.
+constexpr const char* kNotConverged = "the chains have not converged";
 /// `positions` has some numbers for each draw.
 void warn_if_chains_disagree(Posterior& posterior, std::span<const double> positions);
 /// Counts the divergences in `draw_stats`, and warns of those and of exhausted trees. `cure` words

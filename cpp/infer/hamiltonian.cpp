@@ -107,14 +107,17 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& given) 
                                options.progress,
                                earlier};
   std::size_t rescued = 0;
+  std::optional<Array> place;
   try {
     // Only a metric fitted to gradients too measures a mode's volume. Stan's has a floor.
     const bool fitted =
         settings.schedule == Schedule::Overlapping && settings.metric != MetricKind::Unit;
-    if (fitted && earlier == 0 && options.init.empty() && options.chains > 1 &&
+    if (fitted && earlier == 0 && options.init.empty() &&
+        (options.chains > 1 || options.reports_standing) &&
         options.warmup >= kShortestRescueWarmup) {
       run_chains(density, records, plan, options.warmup / 4);
       rescued = rescue_stranded(records);
+      if (options.reports_standing) place = standing(records[0]);
     }
     run_chains(density, records, plan, plan.warmup + plan.draws);
   } catch (...) {
@@ -125,6 +128,7 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& given) 
     }
   }
   Posterior posterior = assemble(density, records, settings, options);
+  if (place) posterior.stats["standing"] = *place;
   posterior.stats["rescued"] = {static_cast<double>(rescued), DType::Int};
   return posterior;
 }

@@ -12,7 +12,6 @@ from worldfork.compiler import Compiled, compile, explain
 from worldfork.conditional import ipmcmc, particle_gibbs, pgas
 from worldfork.conditioning import condition, do, fix
 from worldfork.coresets import Coreset, coreset_smc
-from worldfork.tempering import parallel_tempering, tempered_smc
 from worldfork.cursors import Cursor, online
 from worldfork.enumeration import exact
 from worldfork.errors import (
@@ -39,18 +38,17 @@ from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.particles import importance, smc
 from worldfork.posterior import Posterior
 from worldfork.prediction import log_likelihood, predict
+from worldfork.replication import replicate
 from worldfork.saving import load
 from worldfork.steering import steer
+from worldfork.tempering import parallel_tempering, tempered_smc
 from worldfork.worlds._canon import spend
 
 __all__ = [
     "BudgetError",
-    "Coreset",
-    "coreset_smc",
-    "parallel_tempering",
-    "tempered_smc",
     "ChineseRestaurant",
     "Compiled",
+    "Coreset",
     "Cursor",
     "DataError",
     "Error",
@@ -71,6 +69,7 @@ __all__ = [
     "batched",
     "compile",
     "condition",
+    "coreset_smc",
     "deterministic",
     "dist",
     "do",
@@ -96,12 +95,14 @@ __all__ = [
     "observe",
     "odeint",
     "online",
+    "parallel_tempering",
     "particle_cascade",
     "particle_gibbs",
     "pgas",
     "pimh",
     "pmmh",
     "predict",
+    "replicate",
     "require",
     "rng",
     "sample",
@@ -116,5 +117,6 @@ __all__ = [
     "spend",
     "steer",
     "stream",
+    "tempered_smc",
     "worlds",
 ]

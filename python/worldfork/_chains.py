@@ -1,6 +1,7 @@
 """What the methods that run Markov chains share."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -21,6 +22,7 @@ class LengthOptions(Options, total=False):
     warmup: int
     chains: int
     resume: Posterior | None
+    executor: Executor | None
 
 
 class CommonOptions(LengthOptions, total=False):

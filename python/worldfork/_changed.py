@@ -33,5 +33,8 @@ class Changed:
             self._assignment.check(functools.partial(self, *args, **kwargs))
         return result
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Changed, (self.__wrapped__, self.how, self.values, self._allow_unreached)
+
     def __repr__(self) -> str:
         return f"<{self.__name__}, with some sites given values>"

@@ -15,6 +15,9 @@ from worldfork.select import Sites, to_selector
 from worldfork.worlds import World
 from worldfork.worlds._canon import Canon, Grant
 
+NATIVE = "_native"
+"""The option through which a job of an executor gets its part: fields of the native options."""
+
 
 class Options(TypedDict, total=False):
     """The options that every algorithm takes."""
@@ -52,7 +55,7 @@ class Inference(contextlib.ExitStack):
         unit: str = "step",
     ) -> None:
         super().__init__()
-        for unknown in options.keys() - allowed.__optional_keys__:
+        for unknown in options.keys() - allowed.__optional_keys__ - {NATIVE}:
             raise OptionError(
                 f"{method} has no option {unknown!r}; "
                 "keywords for the model go through functools.partial"
@@ -81,6 +84,9 @@ class Inference(contextlib.ExitStack):
         """Copies the common options into those fields that a native options struct has."""
         for name in ("seed", "threads", "keep", "limits"):
             if (value := getattr(self, name)) is not None and hasattr(native, name):
+                setattr(native, name, value)
+        for name, value in self.options.get(NATIVE, {}).items():
+            if hasattr(native, name):
                 setattr(native, name, value)
 
     def prepare(self, engine: Engine | None = None, *, moves: bool = False) -> Prepared:

@@ -118,3 +118,17 @@ def stack(values: Sequence[Any]) -> Any:
         values = [np.ma.asarray(value, float).filled(np.nan) for value in values]
     array = np.array(values)
     return np.array(array.tolist()) if array.dtype == object else array
+
+
+def _run(stacked: Any, index: int) -> Any:
+    leaves, structure = flatten(stacked)
+    return unflatten(structure, [leaf[index] for leaf in leaves])
+
+
+def join(parts: Sequence[Any], sizes: Sequence[int]) -> Any:
+    """The return values of several results, with these numbers of runs, as those of one."""
+    leaves, structures = zip(*map(flatten, parts), strict=True)
+    forms = {tuple((leaf.shape[1:], leaf.dtype == object) for leaf in own) for own in leaves}
+    if len(forms) == 1 and all(structure == structures[0] for structure in structures):
+        return unflatten(structures[0], list(map(np.concatenate, zip(*leaves, strict=True))))
+    return stack([_run(part, i) for part, n in zip(parts, sizes, strict=True) for i in range(n)])

@@ -1,14 +1,17 @@
 """Markov chains whose every step is a particle filter that contains the chain's last run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._inference import NATIVE
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._resuming import resumable
+from worldfork._spread.chains import spreads_chains
 from worldfork.particle_mcmc import ParticleChainOptions, run_chains
-from worldfork.particles import MoveOptions
+from worldfork.particles import MoveOptions, run_filters
 from worldfork.posterior import Posterior
 
 
@@ -18,6 +21,7 @@ class GibbsOptions(ParticleChainOptions, MoveOptions):
 
 @algorithm
 @resumable
+@spreads_chains
 def particle_gibbs(
     model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]
 ) -> Posterior:
@@ -42,6 +46,7 @@ def particle_gibbs(
 
 @algorithm
 @resumable
+@spreads_chains
 def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOptions]) -> Posterior:
     """Samples `model(*args)` by particle Gibbs with ancestor sampling.
 
@@ -56,6 +61,7 @@ def pgas(model: Callable[..., Any], /, *args: Any, **options: Unpack[GibbsOption
 
 @algorithm
 @resumable
+@spreads_chains
 def ipmcmc(
     model: Callable[..., Any],
     /,
@@ -75,9 +81,16 @@ def ipmcmc(
         *args: Its arguments, which it must not change.
         nodes: The filters in each step, each with `particles` particles.
         conditional: How many of them contain a retained run; by default half.
-        **options: Those of `particle_gibbs`.
+        **options: Those of `particle_gibbs`. With `chains=1`, threads or an executor share nodes.
     """
     native = _core.IpmcmcOptions()
     native.nodes = count("nodes", nodes, least=2)
     native.conditional = None if conditional is None else count("conditional", conditional)
+    given: Mapping[str, Any] = options
+    part = given.get(NATIVE, {})
+    if "node" in part:
+        node = run_filters(_core.ipmcmc_node, model, args, options, GibbsOptions, part["node"])
+        return replace(node, _returns=tuple)  # it holds only a chain state
+    if "run_nodes" in part:
+        native.send_nodes(part["run_nodes"])
     return run_chains(_core.ipmcmc, model, args, options, GibbsOptions, native)

@@ -10,6 +10,7 @@ from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import choice, count
 from worldfork._resuming import resumable
+from worldfork._spread.chains import spreads_chains
 from worldfork.errors import OptionError, RecordingError, UnsupportedError
 from worldfork.posterior import Posterior
 
@@ -25,6 +26,7 @@ class ChainOptions(CommonOptions, total=False):
 
 @algorithm
 @resumable
+@spreads_chains
 def nuts(
     model: Callable[..., Any],
     /,
@@ -63,6 +65,7 @@ def nuts(
             Stan.
         seed: Whatever `numpy.random.default_rng` takes.
         threads: An upper limit, by default the processors available. It never changes the draws.
+        executor: A `concurrent.futures` executor for the chains. It never changes the draws.
         progress: True or False for a bar on stderr, by default shown on long runs; or a function
             of the transitions done and their total.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
@@ -76,6 +79,7 @@ def nuts(
 
 @algorithm
 @resumable
+@spreads_chains
 def hmc(
     model: Callable[..., Any],
     /,

@@ -13,6 +13,7 @@ import numpy as np
 from worldfork import _core
 from worldfork._core import Kernel
 from worldfork._options import choice, count, number
+from worldfork._recipes import with_recipe
 from worldfork.dist import Distribution
 from worldfork.errors import OptionError
 from worldfork.select import Name, Sites, to_selector
@@ -87,16 +88,19 @@ class _Unscored(Distribution):
         return self._sample(rng, shape)
 
 
+@with_recipe
 def automatic(sites: Sites = True) -> Kernel:
     """The kernel of `wf.mh`: it chooses an update for each site, and tunes it in warm-up."""
     return Kernel.automatic(to_selector(sites))
 
 
+@with_recipe
 def prior(sites: Sites = True, *, scan: Scan = "sweep") -> Kernel:
     """Propose each site from its own distribution."""
     return Kernel.prior(to_selector(sites), _scan(scan))
 
 
+@with_recipe
 def random_walk(sites: Sites = True, *, scale: float | None = None, scan: Scan = "sweep") -> Kernel:
     """Take Gaussian steps on continuous sites, and propose others from their priors.
 
@@ -105,6 +109,7 @@ def random_walk(sites: Sites = True, *, scale: float | None = None, scan: Scan =
     return Kernel.random_walk(to_selector(sites), _number("scale", scale), _scan(scan))
 
 
+@with_recipe
 def gibbs(sites: Sites = True, *, scan: Scan = "sweep") -> Kernel:
     """Draw each site from its full conditional, by trying every value of a finite support.
 
@@ -113,6 +118,7 @@ def gibbs(sites: Sites = True, *, scan: Scan = "sweep") -> Kernel:
     return Kernel.gibbs(to_selector(sites), _scan(scan))
 
 
+@with_recipe
 def slice(sites: Sites = True, *, width: float | None = None, scan: Scan = "sweep") -> Kernel:
     """Slice-sample continuous sites in unconstrained space. `width` is tuned unless given.
 
@@ -121,11 +127,13 @@ def slice(sites: Sites = True, *, width: float | None = None, scan: Scan = "swee
     return Kernel.slice(to_selector(sites), _number("width", width), _scan(scan))
 
 
+@with_recipe
 def conjugate(sites: Sites = True, *, scan: Scan = "sweep") -> Kernel:
     """Draw each site from a full conditional found in the graph. Any other site is refused."""
     return Kernel.conjugate(to_selector(sites), _scan(scan))
 
 
+@with_recipe
 def block_gibbs(*groups: Sites, scale: float | None = None, scan: Scan = "sweep") -> Kernel:
     """Propose all the sites of a group at once: from their priors, or by steps of `scale`.
 
@@ -135,6 +143,7 @@ def block_gibbs(*groups: Sites, scale: float | None = None, scan: Scan = "sweep"
     return Kernel.block_gibbs(selectors, _number("scale", scale), _scan(scan))
 
 
+@with_recipe
 def block_random_walk(
     sites: Sites = True, *, scale: float | None = None, steps: int | None = None
 ) -> Kernel:
@@ -145,6 +154,7 @@ def block_random_walk(
     return Kernel.block_random_walk(to_selector(sites), _number("scale", scale), _steps(steps))
 
 
+@with_recipe
 def delayed_acceptance(
     sites: Sites,
     cheap: Callable[[dict[Name, Any]], float],
@@ -163,6 +173,7 @@ def delayed_acceptance(
     )
 
 
+@with_recipe
 def custom(
     sites: Sites,
     propose: Callable[[Any, Latents], object],
@@ -196,6 +207,7 @@ def custom(
     return Kernel.custom(to_selector(sites), law, bool(symmetric), _scan(scan), name)
 
 
+@with_recipe
 def involutive(
     auxiliary: Callable[[Latents], object],
     involution: Callable[[Latents, dict[Name, Any]], Jump | tuple[Any, Any, float]],
@@ -213,6 +225,7 @@ def involutive(
     return Kernel.involutive(lambda view: auxiliary(Latents(view)), jump, bool(check), None)
 
 
+@with_recipe
 def smcp3(
     forward: Callable[[Latents], object],
     backward: Callable[[Latents], object],
@@ -253,6 +266,7 @@ def _jumps(option: str, involution: Callable[..., Any]) -> Callable[..., tuple[A
     return jump
 
 
+@with_recipe
 def nuts(
     sites: Sites = True,
     *,
@@ -270,6 +284,7 @@ def nuts(
     return _hamiltonian(sites, 0, depth, step_size, target_accept, metric)
 
 
+@with_recipe
 def hmc(
     sites: Sites = True,
     *,
@@ -282,11 +297,13 @@ def hmc(
     return _hamiltonian(sites, count("steps", steps), 1, step_size, target_accept, metric)
 
 
+@with_recipe
 def cycle(*kernels: Kernel) -> Kernel:
     """Apply each kernel in turn."""
     return Kernel.cycle(_kernels("cycle", kernels))
 
 
+@with_recipe
 def mixture(*kernels: Kernel, weights: Sequence[float] | None = None) -> Kernel:
     """Apply one kernel, drawn in proportion to `weights`; uniformly by default."""
     shares = [1.0] * len(kernels) if weights is None else [number("a weight", w) for w in weights]
@@ -295,6 +312,7 @@ def mixture(*kernels: Kernel, weights: Sequence[float] | None = None) -> Kernel:
     return Kernel.mixture(_kernels("mixture", kernels), shares)
 
 
+@with_recipe
 def repeat(kernel: Kernel, times: int) -> Kernel:
     """Apply one kernel several times."""
     return Kernel.repeat(_kernels("repeat", [kernel])[0], count("times", times))

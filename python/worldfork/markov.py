@@ -9,6 +9,7 @@ from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._resuming import resumable
+from worldfork._spread.chains import spreads_chains
 from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior
@@ -16,6 +17,7 @@ from worldfork.posterior import Posterior
 
 @algorithm
 @resumable
+@spreads_chains
 def mh(
     model: Callable[..., Any], /, *args: Any, thin: int = 1, **options: Unpack[CommonOptions]
 ) -> Posterior:
@@ -40,6 +42,7 @@ def mh(
         keep: The sites that the result holds, as names or a selector; all by default.
         seed: Whatever `numpy.random.default_rng` takes.
         threads: An upper limit, by default the processors available. It never changes the draws.
+        executor: A `concurrent.futures` executor for the chains. It never changes the draws.
         progress: True or False for a bar on stderr, by default shown on long runs; or a function
             of the steps done and their total.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
@@ -52,6 +55,7 @@ def mh(
 
 @algorithm
 @resumable
+@spreads_chains
 def mcmc(
     model: Callable[..., Any],
     /,

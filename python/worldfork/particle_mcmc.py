@@ -9,6 +9,7 @@ from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import number
 from worldfork._resuming import resumable
+from worldfork._spread.chains import spreads_chains
 from worldfork.particles import ResamplingOptions, RunOptions, run_native
 from worldfork.posterior import Posterior
 from worldfork.select import Sites, to_selector
@@ -24,6 +25,7 @@ class MarginalOptions(ParticleChainOptions, ResamplingOptions):
 
 @algorithm
 @resumable
+@spreads_chains
 def pmmh(
     model: Callable[..., Any],
     /,
@@ -59,6 +61,7 @@ def pmmh(
         chains: 4 by default.
         resume: An earlier result, or one from `load`, whose chains go on with their options.
         threads: An upper limit, by default the processors available. It never changes the draws.
+        executor: A `concurrent.futures` executor for the chains. It never changes the draws.
         progress: As for `smc`, counting the steps of all chains.
 
     The other options are those of `smc`.
@@ -74,6 +77,7 @@ def pmmh(
 
 @algorithm
 @resumable
+@spreads_chains
 def pimh(model: Callable[..., Any], /, *args: Any, **options: Unpack[MarginalOptions]) -> Posterior:
     """Samples `model(*args)` by particle independent Metropolis-Hastings.
 

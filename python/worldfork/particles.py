@@ -1,6 +1,7 @@
 """Sequential Monte Carlo and importance sampling."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from numbers import Integral
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -10,6 +11,7 @@ from worldfork._nesting import algorithm
 from worldfork._options import choice, count, number
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior
+from worldfork.replication import spreads_islands
 from worldfork.savepoint import Kernel, Policy
 from worldfork.select import Name, Sites, to_selector
 
@@ -29,6 +31,8 @@ class ParticleOptions(RunOptions, total=False):
 
     filtered: Sites
     kernel: Kernel
+    islands: int
+    executor: Executor | None
 
 
 class ResamplingOptions(TypedDict, total=False):
@@ -52,6 +56,7 @@ class _SmcOptions(ParticleOptions, ResamplingOptions, MoveOptions, total=False):
 
 
 @algorithm
+@spreads_islands
 def smc(
     model: Callable[..., Any],
     /,
@@ -94,7 +99,10 @@ def smc(
         kernel: `kernel(site, trace, rng)` gives a latent's value and its log p - log q, or None to
             leave it alone. It needs the worlds engine.
         seed: Whatever `numpy.random.default_rng` takes.
-        threads: An upper limit. A filter uses one.
+        threads: An upper limit, by default the processors available. It never changes the result.
+        islands: Run this many independent filters, each of `particles`, and weight them by their
+            evidence. The combined estimate is unbiased too.
+        executor: A `concurrent.futures` executor for the islands. It never changes the result.
         progress: True or False for a bar on stderr, by default shown on long runs; or a function
             of the barriers passed and their total.
         engine: "graph", "worlds", or by default the graph if the model can be recorded.
@@ -109,6 +117,7 @@ def smc(
 
 
 @algorithm
+@spreads_islands
 def importance(
     model: Callable[..., Any], /, *args: Any, **options: Unpack[ParticleOptions]
 ) -> Posterior:

@@ -2,10 +2,11 @@
 
 import difflib
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import operator
 import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -89,8 +90,7 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {
-            "returns": self.returns,
-            "_returns": None,
+            "_returns": partial(operator.getitem, [self.returns], 0),
             "_diagnosed": {},
             "_keep": False if isinstance(self._keep, _core.Selector) else self._keep,
         }
@@ -244,7 +244,12 @@ class Posterior:
         chosen: Any = self.names if names is None else [names] if is_name(names) else names
         chosen = [_known(self._draws, name, "keep") for name in chosen]
         blocks = [
-            summarise(self._draws, name, self._diagnosis(name) if self._mixes else None, self._labels(name))
+            summarise(
+                self._draws,
+                name,
+                self._diagnosis(name) if self._mixes else None,
+                self._labels(name),
+            )
             for name in chosen
         ]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
@@ -275,7 +280,9 @@ class Posterior:
     @cached_property
     def _fingerprint(self) -> bytes:
         """Tells these draws from others, and from the same in another order."""
-        firsts = [np.ma.filled(self[name], 0).reshape(len(self), -1)[:, :1] for name in self.names[:1]]
+        firsts = [
+            np.ma.filled(self[name], 0).reshape(len(self), -1)[:, :1] for name in self.names[:1]
+        ]
         return hashlib.sha256(np.column_stack([self.weights > 0, *firsts]).tobytes()).digest()
 
     def _labels(self, name: Name) -> list[str]:

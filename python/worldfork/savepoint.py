@@ -6,6 +6,7 @@ abandons it, or keeps it for later. A policy decides sites without stopping.
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 import warnings
@@ -75,6 +76,9 @@ class Policy(_core.Policy):
             raise OptionError(f"kernel must be a function of (site, trace, rng), not {kernel!r}")
         super().__init__(kernel, temperature)
         self._has_kernel = kernel is not None
+        made: dict[str, Any] = {"intervene": intervene, "predict": predict, "constrain": constrain}
+        made |= {"propose": propose, "symmetric": symmetric, "keep": keep, "initial": initial}
+        self._recipe = functools.partial(Policy, kernel=kernel, temperature=temperature, **made), ()
         for action, rules, is_symmetric in (
             (_core.Action.intervene, intervene, False),
             (_core.Action.predict, None if predict is None else {predict: None}, False),

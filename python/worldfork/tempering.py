@@ -1,6 +1,7 @@
 """Methods that go from the prior to the posterior by raising the likelihood to a power."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
@@ -10,6 +11,7 @@ from worldfork import _core
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import choice, count, number
+from worldfork._spread.chains import spreads_chains
 from worldfork.compiler import Prepared
 from worldfork.errors import OptionError, UnsupportedError
 from worldfork.kernels import Kernel
@@ -87,6 +89,7 @@ def tempered_smc(
 
 
 @algorithm
+@spreads_chains
 def parallel_tempering(
     model: Callable[..., Any],
     /,
@@ -97,6 +100,7 @@ def parallel_tempering(
     temperatures: int | None = None,
     moves: Moves = "auto",
     steps: int = 1,
+    executor: Executor | None = None,
     **options: Unpack[Options],
 ) -> Posterior:
     """Samples `model(*args)` by non-reversible parallel tempering, and estimates the evidence.
@@ -116,6 +120,7 @@ def parallel_tempering(
         temperatures: The rungs of each; by default, as many as the model is found to need.
         moves: As for `tempered_smc`.
         steps: Rounds of moves in each scan.
+        executor: A `concurrent.futures` executor for the chains. It never changes the draws.
         **options: `keep`, `seed`, `threads`, `progress`, `engine` and `limits`.
     """
     with Inference("parallel_tempering", model, args, options, unit="scan") as run:

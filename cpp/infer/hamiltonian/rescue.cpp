@@ -13,13 +13,20 @@ double log_density(const Record& record) { return record.chain.last_transition()
 double log_mass(const Record& record) {
   return log_density(record) + record.chain.metric().log_volume();
 }
+// The log densities of two draws of one Gaussian differ with a standard deviation of √d.
+double margin_of(const Record& record) {
+  return 10 + 3 * std::sqrt(static_cast<double>(record.chain.position().size()));
+}
 
 }  // namespace
 
+Array standing(const Record& record) {
+  return Array(std::vector{log_mass(record), log_density(record), margin_of(record)});
+}
+
 std::size_t rescue_stranded(std::deque<Record>& records) {
   const Record& best = *std::ranges::max_element(records, {}, log_mass);
-  // The log densities of two draws of one Gaussian differ with a standard deviation of √d.
-  const double margin = 10 + 3 * std::sqrt(static_cast<double>(best.chain.position().size()));
+  const double margin = margin_of(best);
   std::size_t moved = 0;
   for (Record& record : records) {
     if (log_mass(record) < log_mass(best) - margin &&

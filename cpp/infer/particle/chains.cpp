@@ -21,6 +21,7 @@ struct Stopped : std::exception {};
 struct Record {
   explicit Record(OnProgress callback) : monitor(std::move(callback)) {}
 
+  std::optional<ThreadPool> pool;
   Monitor monitor;
   std::unique_ptr<Chain> chain;
   Key key;
@@ -34,10 +35,13 @@ class Driver {
   Driver(const SmcOptions& filter, const ParticleChains& options)
       : filter_(filter), options_(options) {}
 
-  void start(const StartChain& start_chain) {
+  /// Each chain has `threads` for its filters; with none, it cannot leave the calling thread.
+  void start(const StartChain& start_chain, std::size_t threads) {
     const Key key = Key::from_seed(filter_.seed);
     for (std::size_t index = 0; index < options_.chains; ++index) {
       Record& record = records_.emplace_back([this](const Progress&) { pause(); });
+      if (threads > 0) record.monitor.executor = filter_.executor;
+      if (threads > 1) record.monitor.executor = &record.pool.emplace(threads);
       const Key own = key.split(options_.first_chain + index);
       const ChainState* saved = options_.resume.empty() ? nullptr : &options_.resume[index];
       record.key = saved != nullptr ? saved->key : own.split(1);
@@ -153,7 +157,7 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
                      const ParticleChains& given, const StartChain& start) {
   ParticleChains options = as_resumed(given);
   if (!options.resume.empty()) options.warmup = 0;
-  if (options.draws == 0 || options.chains == 0 || options.threads == 0) {
+  if (options.draws == 0 || options.chains == 0 || options.threads == 0 || filter.threads == 0) {
     fail(Cause::Option, "draws, chains and threads must be at least 1");
   }
   if (!filter.filtered.is_none())
@@ -165,9 +169,11 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
   }
   const bool concurrent =
       model.concurrent() && filter.rejuvenate.concurrent && filter.smcp3.concurrent;
-  const std::size_t threads = concurrent ? options.threads.value_or(available_processors()) : 1;
+  const std::optional<std::size_t> most = options.threads ? options.threads : filter.threads;
+  const std::size_t threads =
+      concurrent && filter.executor == nullptr ? most.value_or(available_processors()) : 1;
   Driver driver(filter, options);
-  driver.start(start);
+  driver.start(start, concurrent ? std::max<std::size_t>(threads / options.chains, 1) : 0);
   try {
     driver.run(std::min(threads, options.chains));
   } catch (...) {

@@ -1,14 +1,14 @@
-// Conditional SMC and the chains that are built on it. The retained run has no fixed slot: it takes
-// its place among the sorted ancestors, which changes nothing, since lanes are exchangeable.
-// With moves, the chain's state is a record of latents and noise (see trajectory.cpp); or, with a
-// reversible kernel and no ancestor sampling, the run alone, which is unwound before each filter.
+// The chains that are built on conditional SMC.
 // IPMCMC departs from its paper in giving one retained run as each draw, not every particle.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <deque>
 #include <numeric>
 
+#include "infer/chains.hpp"
 #include "infer/particle/chains.hpp"
-#include "infer/particle/unwinding.hpp"
+#include "infer/particle/node.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
 
@@ -16,7 +16,8 @@ namespace worldfork {
 namespace particle {
 namespace {
 
-constexpr std::size_t kMostStarts = 100;
+constexpr std::size_t kStageWork = 300, kLaneWork = 5;  // nanoseconds
+constexpr const char* kEvidence = "log_evidence";
 constexpr double kPoorUpdateRate = 0.02;
 constexpr std::size_t kFewestDrawsToJudge = 100;
 
@@ -25,6 +26,7 @@ struct Scheme {
   bool samples_ancestors = false;
   std::size_t nodes = 1;
   std::size_t conditional = 1;
+  RunNodes run_nodes{};
 };
 
 using Latents = std::span<const std::pair<Address, Array>>;
@@ -35,48 +37,53 @@ bool same_values(Latents a, Latents b) {
   });
 }
 
-SmcOptions without_moves(SmcOptions options) {
-  options.rejuvenate = {};
-  options.anchors = Selector::all();
-  options.lag = 0;
-  return options;
-}
+/// Unwinds a helper's filter once another thread has failed.
+struct Stopped : std::exception {};
+
+/// The node of another thread.
+struct Helper {
+  Helper(const Scheme& scheme, const Model& model, const SmcOptions& options,
+         const std::atomic<bool>& stopped)
+      : monitor([&stopped](const Progress&) {
+          if (stopped) throw Stopped{};
+        }),
+        node(scheme.method, scheme.samples_ancestors, model, options, monitor) {
+    node.trust_names();
+  }
+
+  Monitor monitor;
+  Node node;
+};
 
 class Gibbs final : public Chain {
  public:
   Gibbs(const Scheme& scheme, const Model& model, const SmcOptions& options, const Origin& origin)
       : scheme_(scheme),
         model_(model),
-        options_(with_names_checked(options)),
-        filter_(for_stages(scheme.method, options)),
+        options_(options),
         monitor_(origin.monitor),
-        unwinds_(options.rejuvenate.reversible && !scheme.samples_ancestors),
-        replayed_(unwinds_ ? without_moves(options_) : options_),
         chance_(origin.key),
-        follower_(scheme.method, model, replayed_, monitor_),
-        unwinder_(model, options_, monitor_),
+        node_(scheme.method, scheme.samples_ancestors, model, options, monitor_),
         retained_(scheme.conditional),
         drawn_(scheme.nodes),
         log_evidences_(scheme.nodes) {
     if (origin.saved != nullptr) {
       retained_ = saved_trajectories(*origin.saved, retained_.size());
     } else {
-      for (Trajectory& trajectory : retained_) start(trajectory);
+      for (Trajectory& trajectory : retained_) node_.start(chance_.key(), trajectory);
     }
-    path_ = std::make_shared<const Path>(follower_.replay(retained_[0], chance_.key(), nullptr));
+    path_ =
+        std::make_shared<const Path>(node_.follower().replay(retained_[0], chance_.key(), nullptr));
   }
 
   void save(ChainState& state) const override { save_trajectories(retained_, state); }
 
   void step(Key key, bool warming) override {
     chance_ = Chance(key);
-    for (Trajectory& trajectory : retained_) trajectory.padding = chance_.key();
-    for (std::size_t node = 0; node < scheme_.nodes; ++node) {
-      const Trajectory* retained = node < retained_.size() ? &retained_[node] : nullptr;
-      Trajectory unwound;
-      if (retained != nullptr && unwinds_)
-        retained = &(unwound = unwinder_.unwind(*retained, chance_));
-      log_evidences_[node] = filter(retained, drawn_[node]);
+    if (scheme_.run_nodes) {
+      send_nodes(chance_.key());
+    } else {
+      run_nodes(chance_.key());
     }
     const std::vector<std::size_t> held = choose_nodes();
     const std::size_t shown = chance_.index(held.size());
@@ -84,14 +91,14 @@ class Gibbs final : public Chain {
     for (std::size_t j = 0; j < held.size(); ++j) std::swap(retained_[j], drawn_[held[j]]);
     if (warming) return;
     path_ = std::make_shared<const Path>(
-        follower_.replay(retained_[shown], chance_.key(), path_.get()));
+        node_.follower().replay(retained_[shown], chance_.key(), path_.get()));
   }
 
   std::shared_ptr<const Path> path() const override { return path_; }
   std::vector<Figure> figures() const override { return {{"update_rate", update_rate_}}; }
 
   void report(Posterior& posterior) const override {
-    PopulationStats runs = runs_;
+    PopulationStats runs = node_.runs();
     if (judged_ >= kFewestDrawsToJudge &&
         static_cast<double>(first_updates_) < kPoorUpdateRate * static_cast<double>(judged_)) {
       runs.warnings.push_back(
@@ -100,87 +107,49 @@ class Gibbs final : public Chain {
                "; for fixed parameters of a long series, use pmmh"));
     }
     report_runs(posterior, runs);
-    if (ancestors_drawn_ == 0) return;
+    if (node_.ancestors_drawn() == 0) return;
     Array& lookahead = posterior.stats["lookahead"];
-    lookahead = lookahead.item() + static_cast<double>(follower_.stages_scored()) /
-                                       static_cast<double>(ancestors_drawn_ * posterior.chains);
+    lookahead =
+        lookahead.item() + static_cast<double>(node_.stages_scored()) /
+                               static_cast<double>(node_.ancestors_drawn() * posterior.chains);
   }
 
  private:
-  void start(Trajectory& trajectory) {
-    for (std::size_t attempt = 0; attempt < kMostStarts; ++attempt) {
-      if (filter(nullptr, trajectory) > -kInfinity) return;
-    }
-    fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ",
-         filter_.particles, " particles; the last lost its weight at ", last_zero_,
-         ". Use more particles");
-  }
-
-  /// One filter, conditional unless `retained` is null. Returns its log evidence, and unless that
-  /// is -inf draws one of its runs.
-  double filter(const Trajectory* retained, Trajectory& drawn) {
-    Sweep sweep(model_, filter_, chance_.key(), monitor_, Sweep::Purpose::Stages);
-    Pins pins{.lane = 0};
-    if (retained != nullptr) sweep.pin(pins);
-    for (std::size_t stage = 0;; ++stage) {
-      if (retained != nullptr) pins.values = retained->latents(stage);
-      const bool at_barrier = sweep.try_advance();
-      if (retained != nullptr && sweep.log_weights()[*pins.lane] == -kInfinity)
-        follower_.fail_to_repeat();
-      if (!at_barrier) break;
-      if (retained == nullptr) {
-        sweep.resample(sweep.draw_ancestors(Resampling::Multinomial, filter_.particles));
-      } else {
-        pins.lane = resample_around(sweep, static_cast<Lane>(*pins.lane), *retained, stage + 1);
+  void run_nodes(Key key) {
+    const std::size_t work =
+        retained_[0].stages.size() * (kStageWork + options_.particles * kLaneWork);
+    const std::size_t workers =
+        std::min(workers_for(monitor_.executor, work * scheme_.nodes), scheme_.nodes);
+    while (helpers_.size() + 1 < workers)
+      helpers_.emplace_back(scheme_, model_, options_, stopped_);
+    const auto run = [&](std::size_t index, std::size_t worker) {
+      Node& node = worker == 0 ? node_ : helpers_[worker - 1].node;
+      Trajectory* retained = index < retained_.size() ? &retained_[index] : nullptr;
+      try {
+        if (!stopped_) log_evidences_[index] = node.run(key.split(index), retained, drawn_[index]);
+      } catch (const Stopped&) {
+        return;
+      } catch (...) {
+        stopped_ = true;
+        throw;
       }
-      if (filter_.rejuvenate.bind) move(sweep, retained, static_cast<Lane>(*pins.lane), stage + 1);
-    }
-    if (sweep.extinct()) {
-      if (!started_) last_zero_ = sweep.population().last_zero_weight();
-      return -kInfinity;
-    }
-    if (!started_) sweep.check_names();
-    if (unwinds_) sweep.settle_paths();
-    read_trajectory(sweep.paths(), static_cast<Lane>(chance_.pick(sweep.weights())), drawn);
-    if (unwinds_) drawn = unwinder_.divide(drawn.stages[0].latents, chance_.key());
-    runs_ = sweep.population().stats();
-    if (!std::exchange(started_, true)) {
-      filter_ = options_;
-      filter_.keep = Selector::kind(SiteKind::Sample);
-    }
-    return sweep.log_evidence();
+    };
+    for_each_part(monitor_.executor, workers, scheme_.nodes, run);
   }
 
-  /// The moves before `stage`. If there is a retained run, it is in `lane`.
-  void move(Sweep& sweep, const Trajectory* retained, Lane lane, std::size_t stage) {
-    if (!unwinds_) {
-      std::optional<std::pair<std::size_t, Key>> kept;
-      if (retained != nullptr) kept.emplace(lane, retained->noise(stage));
-      return move_and_record(sweep, chance_, kept);
+  void send_nodes(Key key) {
+    std::vector<ChainState> tasks(scheme_.nodes);
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
+      tasks[index].key = key.split(index);
+      if (index < retained_.size()) save_trajectories({&retained_[index], 1}, tasks[index]);
     }
-    std::vector<Lane> others(filter_.particles);
-    std::iota(others.begin(), others.end(), 0);
-    if (retained != nullptr) others.erase(others.begin() + lane);
-    sweep.rejuvenate([this](Lane /*lane*/) { return chance_.key(); }, others);
-    if (retained == nullptr || stage >= retained->stages.size()) return;
-    unwinder_.land(sweep.population(), lane, retained->stages[stage], chance_);
-  }
-
-  /// The other lanes draw their ancestors from all. Returns the retained run's new lane.
-  std::size_t resample_around(Sweep& sweep, Lane parent, const Trajectory& future,
-                              std::size_t first) {
-    if (scheme_.samples_ancestors) {
-      parent =
-          follower_.draw_ancestor(sweep.population(), sweep.log_weights(), future, first, chance_);
-      ++ancestors_drawn_;
+    const std::vector<ChainState> results = scheme_.run_nodes(tasks, monitor_);
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
+      const ChainState& result = results.at(index);
+      log_evidences_[index] =
+          result.runs.empty() ? -kInfinity : saved_numbers(result.tuning, kEvidence, 1)[0];
+      if (!result.runs.empty()) drawn_[index] = std::move(saved_trajectories(result, 1)[0]);
     }
-    const std::span<const Lane> others =
-        sweep.draw_ancestors(Resampling::Multinomial, filter_.particles - 1);
-    const auto place = std::ranges::lower_bound(others, parent) - others.begin();
-    ancestors_.assign(others.begin(), others.end());
-    ancestors_.insert(ancestors_.begin() + place, parent);
-    sweep.resample(ancestors_);
-    return static_cast<std::size_t>(place);
   }
 
   /// Each retained run in turn moves to a node that no other holds, in proportion to its evidence.
@@ -218,26 +187,20 @@ class Gibbs final : public Chain {
 
   const Scheme& scheme_;
   const Model& model_;
-  SmcOptions options_;  // the user's
-  SmcOptions filter_;
+  const SmcOptions& options_;
   Monitor& monitor_;
-  bool unwinds_;
-  SmcOptions replayed_;  // under which a retained trajectory gives its run
   Chance chance_;
-  Follower follower_;
-  Unwinder unwinder_;
+  Node node_;
+  std::atomic<bool> stopped_ = false;
+  std::deque<Helper> helpers_;
 
   std::vector<Trajectory> retained_;
   std::vector<Trajectory> drawn_;  // by node, as is the next
   std::vector<double> log_evidences_;
-  std::vector<Lane> ancestors_;
   std::shared_ptr<const Path> path_;
 
-  bool started_ = false;  // whether a filter has checked the names in the options
-  std::string last_zero_;
-  PopulationStats runs_;
   double update_rate_ = 0;
-  std::size_t judged_ = 0, first_updates_ = 0, ancestors_drawn_ = 0;
+  std::size_t judged_ = 0, first_updates_ = 0;
 };
 
 Posterior run(const Scheme& scheme, const Model& model, const SmcOptions& filter,
@@ -281,8 +244,27 @@ Posterior ipmcmc(const Model& model, const IpmcmcOptions& options, const SmcOpti
     fail(Cause::Limit, options.nodes, " nodes do not fit in ", filter.limits.memory,
          " bytes: use fewer, or raise the limit memory");
   }
-  return particle::run({.method = "ipmcmc", .nodes = options.nodes, .conditional = conditional},
+  return particle::run({.method = "ipmcmc",
+                        .nodes = options.nodes,
+                        .conditional = conditional,
+                        .run_nodes = options.run_nodes},
                        model, filter, chains);
+}
+
+ChainState ipmcmc_node(const Model& model, const SmcOptions& filter, const ChainState& task) {
+  ThreadedMonitor monitor(filter);
+  particle::Node node("ipmcmc", false, model, filter, monitor);
+  node.trust_names();
+  std::vector<particle::Trajectory> retained;
+  if (!task.runs.empty()) retained = particle::saved_trajectories(task, 1);
+  particle::Trajectory drawn;
+  const double log_evidence =
+      node.run(task.key, retained.empty() ? nullptr : retained.data(), drawn);
+  ChainState result;
+  if (log_evidence == -kInfinity) return result;
+  particle::save_trajectories({&drawn, 1}, result);
+  result.tuning[particle::kEvidence] = {log_evidence};
+  return result;
 }
 
 }  // namespace worldfork

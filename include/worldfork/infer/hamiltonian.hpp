@@ -28,6 +28,9 @@ struct HamiltonianOptions {
   std::vector<ChainState> resume{};
   /// The number of the first new chain, so that some of a seed's chains can run without the rest.
   std::size_t first_chain = 0;
+  /// For a chain that runs without the rest: adds the statistic standing, which tells whether it
+  /// would have been rescued among them.
+  bool reports_standing = false;
   Selector keep = Selector::all();  ///< The sites whose values the result holds.
 
   std::optional<int> max_depth{};         ///< Of NUTS's trees; 10 by default.

@@ -17,14 +17,22 @@ Posterior particle_gibbs(const Model& model, const SmcOptions& filter = {},
 Posterior pgas(const Model& model, const SmcOptions& filter = {},
                const ParticleChains& chains = {});
 
+/// Gives `ipmcmc_node` of each task, in order. While it waits it should poll the monitor.
+using RunNodes = std::function<std::vector<ChainState>(const std::vector<ChainState>&, Monitor&)>;
+
 struct IpmcmcOptions {
   std::size_t nodes = 8;                     ///< The filters in each step.
   std::optional<std::size_t> conditional{};  ///< How many hold a run; by default half.
+  /// Runs the filters of each step elsewhere, such as in other processes, for the same draws.
+  RunNodes run_nodes{};
 };
 
 /// Interacting particle MCMC (Rainforth et al. 2016). Each draw is one of the retained runs.
 Posterior ipmcmc(const Model& model, const IpmcmcOptions& options = {},
                  const SmcOptions& filter = {}, const ParticleChains& chains = {});
+/// One filter of a step, under that call's model and options. A task holds a key and the retained
+/// run if there is one; the result holds a drawn run and the evidence, unless that is zero.
+ChainState ipmcmc_node(const Model& model, const SmcOptions& filter, const ChainState& task);
 
 template <FunctionModel F>
 Posterior particle_gibbs(F model, const SmcOptions& filter = {},

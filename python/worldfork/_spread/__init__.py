@@ -1,0 +1,1 @@
+"""Running parts of an inference elsewhere: `executor=`, islands and replicates."""
