@@ -11,9 +11,20 @@
 #include "bindings/program.hpp"
 #include "bindings/recording.hpp"
 #include "worldfork/graph/parents.hpp"
+#include "worldfork/trace/guard.hpp"
 
 namespace worldfork::bindings {
 namespace {
+
+/// The address and kind of each site that the model wrote.
+nb::list graph_sites(const SharedGraph& recorded) {
+  nb::list pairs;
+  for (const Site& site : recorded.graph->sites) {
+    if (is_guard(site)) continue;
+    pairs.append(nb::make_tuple(from_address(site.address), nb::cast(site.kind).attr("name")));
+  }
+  return pairs;
+}
 
 /// Each site's address, with those of its parents.
 nb::list graph_parents(const SharedGraph& recorded) {
@@ -70,6 +81,7 @@ void bind_gfi(nb::module_& m) {
                        options);
   });
   m.def("gfi_regenerate", gfi::regenerate);
+  m.def("graph_sites", graph_sites);
   m.def("graph_parents", graph_parents);
 }
 

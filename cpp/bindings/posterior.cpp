@@ -17,6 +17,19 @@ std::vector<double> to_vector(nb::handle values) {
   return {array.elements().begin(), array.elements().end()};
 }
 
+/// For each cell of a name's stack, how many distinct ancestors of the draws hold its site.
+std::vector<std::size_t> count_ancestors(const Draws& draws, nb::handle name) {
+  std::unordered_map<Address, std::size_t> counts;
+  for (const Generation& generation : draws.ancestry().generations()) {
+    for (const Column& column : generation.columns)
+      counts[column.address] += column.count(generation.rows);
+  }
+  std::vector<std::size_t> result;
+  for (const Address& address : draws.addresses(to_address(name)))
+    result.push_back(counts[address]);
+  return result;
+}
+
 nb::dict from_stats(const std::map<std::string, Array>& stats) {
   nb::dict result;
   for (const auto& [name, value] : stats) result[name.c_str()] = from_array(value);
@@ -132,6 +145,7 @@ void bind_posterior(nb::module_& m) {
            [](const Draws& self, nb::handle name) {
              return from_shape(self.site_shape(to_address(name)));
            })
+      .def("ancestors", count_ancestors)
       .def("quantiles", [](const Draws& self, nb::handle name, nb::handle levels) {
         return from_array(self.quantiles(to_address(name), to_vector(levels)));
       });

@@ -2,6 +2,7 @@
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/trace/guard.hpp"
 
 namespace worldfork {
 namespace {
@@ -82,7 +83,7 @@ Decision decide(const Site& site, const Rule* rule, const Expr& given, const Exp
     const Expr log_likelihood = log_density(site, site.value);
     return {.value = site.value,
             .log_likelihood = log_likelihood,
-            .log_weight = tempered(log_likelihood, temperature),
+            .log_weight = is_guard(site) ? log_likelihood : tempered(log_likelihood, temperature),
             .flags = {.observed = site.kind == SiteKind::Observe,
                       .factor = site.kind == SiteKind::Factor}};
   }

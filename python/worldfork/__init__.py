@@ -1,17 +1,19 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import aio, dist, gfi, kernels, math, savepoint, select, worlds
+from worldfork import aio, dist, gfi, kernels, math, plot, savepoint, select, worlds
 from worldfork._batched import batched
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
 from worldfork._live.turn import feed, stream
 from worldfork._scan import scan
 from worldfork._state import Slot, effect, shared, slot
+from worldfork.calibration import Calibration, calibrate
 from worldfork.cascade import particle_cascade
 from worldfork.compiler import Compiled, compile, explain
 from worldfork.conditional import ipmcmc, particle_gibbs, pgas
 from worldfork.conditioning import condition, do, fix
 from worldfork.coresets import Coreset, coreset_smc
+from worldfork.counterfactuals import Counterfactual, Mechanism, Replace, Shift, counterfactual
 from worldfork.cursors import Cursor, online
 from worldfork.enumeration import exact
 from worldfork.errors import (
@@ -46,20 +48,25 @@ from worldfork.worlds._canon import spend
 
 __all__ = [
     "BudgetError",
+    "Calibration",
     "ChineseRestaurant",
     "Compiled",
     "Coreset",
+    "Counterfactual",
     "Cursor",
     "DataError",
     "Error",
     "InferenceWarning",
     "LimitError",
     "Limits",
+    "Mechanism",
     "ModelError",
     "NumericalError",
     "OptionError",
     "Posterior",
     "RecordingError",
+    "Replace",
+    "Shift",
     "Slot",
     "StateError",
     "UnknownSiteError",
@@ -67,9 +74,11 @@ __all__ = [
     "ZeroWeightError",
     "aio",
     "batched",
+    "calibrate",
     "compile",
     "condition",
     "coreset_smc",
+    "counterfactual",
     "deterministic",
     "dist",
     "do",
@@ -100,6 +109,7 @@ __all__ = [
     "particle_gibbs",
     "pgas",
     "pimh",
+    "plot",
     "pmmh",
     "predict",
     "replicate",

@@ -12,6 +12,15 @@ Progress: TypeAlias = bool | Callback | None
 
 _LONG_RUN = 1.0  # seconds
 _LOG_INTERVAL = 10.0  # seconds between updates when stderr is not a terminal
+_LOG_FORMAT = "{desc}: {n_fmt} of {total_fmt} [{elapsed}, {rate_fmt}]"
+
+
+class _Lines:
+    """Writes each state of a bar to stderr as a line of its own."""
+
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            print(line, file=sys.stderr, flush=True)
 
 
 class ProgressBar:
@@ -42,13 +51,18 @@ class ProgressBar:
     def _open(self, done: int, total: int) -> None:
         from tqdm import tqdm
 
+        # A notebook's stream is no terminal, but it does redraw a line after a carriage return.
+        redraws = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         self._bar = tqdm(
             desc=self._label,
             unit=self._unit,
             initial=done,
             total=total or None,
             leave=False,
-            mininterval=0.1 if sys.stderr.isatty() else _LOG_INTERVAL,
+            file=sys.stderr if redraws else _Lines(),
+            mininterval=0.1 if redraws else _LOG_INTERVAL,
+            miniters=0,
+            bar_format=None if redraws else _LOG_FORMAT,
         )
 
     def _update(self, done: int, total: int) -> None:

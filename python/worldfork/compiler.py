@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 from worldfork import _core, _returns
+from worldfork._advice import advise
 from worldfork._frames.outside import Outside
 from worldfork._guard import Guard
 from worldfork._options import Engine
@@ -173,7 +174,7 @@ class Explanation(str):
 
 
 def explain(model: Callable[..., Any], *args: Any) -> Explanation:
-    """Say how `model(*args)` will run, why, and what would make it faster."""
+    """Say how `model(*args)` will run and why, what would be faster, and what algorithms suit it."""
     prepared = prepare(model, args)
     try:
         with prepared.guard():
@@ -181,9 +182,23 @@ def explain(model: Callable[..., Any], *args: Any) -> Explanation:
     except Exception as error:  # the explanation stands even if the model fails
         moves = f"Markov moves: unknown, since a run from the prior raised {error!r}"
     if prepared.recorded:
-        return Explanation(f"{prepared.recorded.graph.explain()}\n{moves}")
+        return Explanation(f"{prepared.recorded.graph.explain()}\n{moves}\n{_advice(prepared)}")
     reason = prepared.refusal or "it was compiled for this engine"
     if prepared.exported:
-        return Explanation(f"{_core.explain_unrecorded(prepared.native, reason)}\n{moves}")
-    engine = _core.explain_worlds(reason)
-    return Explanation(f"{engine}\nForks: {explain_forks(prepared.model, prepared.args)}\n{moves}")
+        engine = _core.explain_unrecorded(prepared.native, reason)
+    else:
+        forks = explain_forks(prepared.model, prepared.args)
+        engine = f"{_core.explain_worlds(reason)}\nForks: {forks}"
+    return Explanation(f"{engine}\n{moves}\n{_advice(prepared)}")
+
+
+def _advice(prepared: Prepared) -> str:
+    if prepared.recorded:
+        return advise(_core.survey_graph(prepared.recorded.graph), recorded=True)
+    try:
+        if prepared.exported:
+            return advise(_core.survey_model(prepared.native), recorded=False)
+        with prepared.guard():
+            return advise(_core.survey_run(prepared.model, prepared.args), recorded=False)
+    except Exception as error:  # the explanation stands even if the model fails
+        return f"Algorithms that suit it: unknown, since a simulated run raised {error!r}"

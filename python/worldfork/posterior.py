@@ -169,17 +169,7 @@ class Posterior:
 
     def resample(self, n: int | None = None, *, seed: Seed = None) -> "Posterior":
         """`n` equally weighted draws, in random order; by default as many as there are now."""
-        lanes = self._resampled(len(self) if n is None else count("n", n), seed)
-        return replace(
-            self,
-            chains=0,
-            stats={
-                name: value[lanes] if name in self._draw_stats else value
-                for name, value in self.stats.items()
-            },
-            _draws=self._draws.select(lanes.tolist()),
-            _returns=lambda: self._each_returned(lambda values: values[lanes]),
-        )
+        return self._select(self._resampled(len(self) if n is None else count("n", n), seed))
 
     def label(self, dims: Dims, coords: Coords | None = None) -> "Posterior":
         """The same draws with named dimensions, which reach summaries, plots and exports.
@@ -287,6 +277,19 @@ class Posterior:
 
     def _labels(self, name: Name) -> list[str]:
         return entry_labels(self._draws, name, self._axes.get(name))
+
+    def _select(self, lanes: NDArray[np.intp]) -> "Posterior":
+        """These draws, equally weighted."""
+        return replace(
+            self,
+            chains=0,
+            stats={
+                name: value[lanes] if name in self._draw_stats else value
+                for name, value in self.stats.items()
+            },
+            _draws=self._draws.select(lanes.tolist()),
+            _returns=lambda: self._each_returned(lambda values: values[lanes]),
+        )
 
     def _resampled(self, size: int, seed: Seed) -> NDArray[np.intp]:
         rng = np.random.default_rng(native_seed(seed) if seed is None else seed)

@@ -10,6 +10,7 @@ import numpy as np
 from worldfork import _core
 from worldfork._changed import Changed
 from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.compiler import Compiled, prepare
 from worldfork.errors import OptionError, UnsupportedError
@@ -19,6 +20,7 @@ from worldfork.select import Sites, to_selector
 Model = Callable[..., Any]
 
 
+@algorithm
 def predict(
     model: Model,
     /,
@@ -54,6 +56,7 @@ def predict(
         return _rerun(_core.predict, run, native, posterior, factual)
 
 
+@algorithm
 def log_likelihood(
     model: Model,
     /,

@@ -26,7 +26,7 @@ Table table_of(const Draws& draws) {
 }
 
 Array resized(const Array& values, const Shape& shape) {
-  const Shape own = values.shape().slice(1, values.shape().rank());
+  const Shape own = row_shape(values);
   if (own == shape) return values;
   Array result = Array::full(Shape{values.shape()[0]} + shape, kNaN);
   for (std::size_t entry = 0; entry < shape.size(); ++entry) {

@@ -7,7 +7,14 @@
 
 namespace worldfork {
 
-struct PredictOptions {
+struct RerunOptions {
+  std::optional<std::uint64_t> seed;
+  std::optional<std::size_t> threads;  ///< An upper limit; by default the processors available.
+  Limits limits;
+  OnProgress progress;
+};
+
+struct PredictOptions : RerunOptions {
   /// Each run takes its latents from one of these draws. With none, all come from their priors.
   const Draws* posterior = nullptr;
   /// The sites that the fit kept. One of these that `posterior` lacks is new, and is drawn from its
@@ -18,10 +25,6 @@ struct PredictOptions {
   const Model* factual = nullptr;
   std::size_t draws = 1000;  ///< With no posterior.
   Selector keep = Selector::all();
-  std::optional<std::uint64_t> seed;
-  std::optional<std::size_t> threads;  ///< An upper limit; by default the processors available.
-  Limits limits;
-  OnProgress progress;
 };
 
 struct Prediction {
