@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-set(WORLDFORK_TESTS "*_test.cpp" CACHE STRING "The test files to build")
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${WORLDFORK_TESTS})
+set(WORLDFORK_TEST_FILES "*_test.cpp" CACHE STRING "The test files to build")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${WORLDFORK_TEST_FILES})
 add_executable(worldfork_tests ${sources})
 worldfork_configure(worldfork_tests)
 worldfork_precompile(worldfork_tests <gtest/gtest.h>)
