@@ -29,7 +29,7 @@ from worldfork.errors import ModelError
 _IMMUTABLE = {int, float, complex, bool, str, bytes, range, type(None), np.float64, np.int64}
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot, Fixed)
 # Their objects change as a matter of course, or are covered as a whole.
-_OPAQUE_PACKAGES = {"logging", "threading", "pandas", "polars", "enum", "worldfork"}
+_OPAQUE_PACKAGES = {"asyncio", "_asyncio", "concurrent", "logging", "threading", "pandas", "polars", "enum", "worldfork"}
 _LONGEST_PATH = 120
 
 Children = Iterable[tuple[str, Any]]

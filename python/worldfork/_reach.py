@@ -36,6 +36,12 @@ def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
+def leads_to_tasks(obj: object) -> bool:
+    """Whether it is an event loop or a future, through which a whole application can be reached."""
+    asyncio = sys.modules.get("asyncio")
+    return asyncio is not None and isinstance(obj, (asyncio.AbstractEventLoop, asyncio.Future))
+
+
 def _is_library(obj: Any) -> bool:
     return is_library(obj.__name__ if isinstance(obj, types.ModuleType) else obj.__module__)
 
@@ -90,6 +96,8 @@ class Reach:
         if isinstance(obj, type):
             return [] if _is_library(obj) else [*vars(obj).values(), *obj.__bases__]
         if isinstance(obj, types.ModuleType | types.FrameType | Fixed):
+            return []
+        if leads_to_tasks(obj):
             return []
         if type(obj) is dict and "__builtins__" in obj:  # a module's globals
             return []

@@ -40,7 +40,7 @@ def test_the_loop_goes_on_and_runs_the_async_calls():
     together = wf.batched(note)
 
     def model():
-        assert wf.effect(released.wait, 5)
+        wf.require(wf.effect(released.wait, 5))
         return wf.effect(note, 1) + together(2)
 
     async def main():

@@ -10,6 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = ROOT / "docs" / "examples"
+# The language model has a shorter test of its own.
+SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "steer_language_model.py"})
 
 
 def run_script(path, monkeypatch, *arguments):
@@ -29,7 +31,7 @@ def test_page_runs_and_its_links_exist(page, tmp_path, monkeypatch):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("example", SCRIPTS, ids=lambda path: path.name)
 def test_example_prints_a_result(example, monkeypatch, capsys):
     run_script(example, monkeypatch)
     assert re.search(r"\d\.\d", capsys.readouterr().out)

@@ -181,6 +181,35 @@ def test_a_failed_async_step_joins_the_others():
     assert len(ended) == 4
 
 
+def test_a_budget_pays_for_each_step_once():
+    @wf.batched
+    def draw(states):
+        wf.spend(calls=1)
+        return [random.random() for _ in states]
+
+    def step(state):
+        wf.spend(tokens=1)
+        return draw(state)
+
+    options = {"max_steps": 4, "particles": 10, "resample_threshold": 1}
+    post = wf.steer(step, 0.0, abs, budget={"tokens": 40, "calls": 4}, **options)
+    assert (post.stats["spent_tokens"], post.stats["spent_calls"]) == (40, 4)
+    with pytest.raises(wf.BudgetError, match="tokens"):
+        wf.steer(step, 0.0, abs, budget={"tokens": 39, "calls": 4}, **options)
+
+
+def test_steps_write_to_worlds_of_their_own():
+    app = wf.worlds.World(log=wf.worlds.Mapping({"heads": 0}))
+
+    def step(heads):
+        app.log["heads"] += (bit := int(wf.rng().random() < 0.5))
+        assert app.log["heads"] == heads + bit
+        return heads + bit
+
+    post = wf.steer(step, 0, math.exp, max_steps=5, particles=20, resample_threshold=1, world=app)
+    assert (post.returns.max() > 0, app.log["heads"]) == (True, 0)
+
+
 def test_a_finished_start_takes_no_step():
     post = wf.steer(lambda _: 1 / 0, 7, reward=float, done=bool, particles=3)
     assert (post.log_evidence, list(post["steps"])) == (7, [0] * 3)

@@ -43,10 +43,10 @@ class Plan:
     call, reenter = support.call, support.reenter
 
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self._outside = Outside(model, args)
+        self.runs_once = isinstance(model, Process)
+        self._outside = Outside(model, args, watched=not self.runs_once)
         self.outside_objects = self._outside.objects
         self.outside_unchanged = self._outside.unchanged
-        self.runs_once = isinstance(model, Process)
         self.shared_objects = shared_objects()
         self.context = contextvars.copy_context()
         self._refusals: dict[object, str] = {}

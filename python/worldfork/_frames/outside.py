@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from worldfork._guard import Guard
-from worldfork._reach import Reach, is_library
+from worldfork._reach import Reach, is_library, leads_to_tasks
 from worldfork._state import Fixed, is_shared
 from worldfork.errors import ModelError
 
@@ -21,7 +21,10 @@ _CODE = (type, types.FunctionType, types.ModuleType)
 class Outside:
     """The objects that a model reaches through its arguments and the variables that it names."""
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], *, watched: bool = True
+    ) -> None:
+        """Unless they are `watched`, `unchanged` does not look inside the variables."""
         self._variables = Reach(model, args).variables
         if args:  # a search is bounded, and large arguments leave it no room for the helpers
             self._variables += Reach(model, ()).variables
@@ -31,7 +34,7 @@ class Outside:
         values = [value for _, value in self._variables]
         values += [v for space in namespaces for k, v in space.items() if not k.startswith("__")]
         data = {id(v): v for v in values if type(v) not in _ATOMS and not isinstance(v, _CODE)}
-        self._guards = [_guard(value) for value in data.values()]
+        self._guards = [_guard(value) for value in data.values() if watched]
 
     def unchanged(self) -> bool:
         """Whether the variables, and what they hold, are as they were, random generators apart."""
@@ -80,6 +83,8 @@ def _children(obj: Any) -> list[Any]:
     if isinstance(obj, types.ModuleType | types.FrameType | types.CodeType | Fixed) or is_shared(
         obj
     ):
+        return []
+    if leads_to_tasks(obj):
         return []
     if isinstance(obj, types.FunctionType):
         return [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, *vars(obj).values()]
