@@ -1,4 +1,4 @@
-"""The gain from threads and processes, as the best of some runs on one against the best on more."""
+"""The gain from threads and processes, as median times on one and on more."""
 
 import argparse
 import functools
@@ -53,14 +53,15 @@ def cases(largest: int) -> dict[str, Callable[..., object]]:
 def compare(
     name: str, alone: Callable[..., object], shared: Callable[..., object], runs: int
 ) -> None:
-    """Prints the best times of two calls that take turns."""
-    best = [np.inf, np.inf]
-    for _ in range(runs):
+    """Prints the median times of two calls that take turns."""
+    times = np.empty((runs, 2))
+    for run in range(runs):
         for k, call in enumerate((alone, shared)):
             start = time.perf_counter()
             call(seed=1, progress=False)
-            best[k] = min(best[k], time.perf_counter() - start)
-    print(f"{name:32} {best[0] * 1e3:8.1f} ms {best[1] * 1e3:8.1f} ms {best[0] / best[1]:5.2f}x")
+            times[run, k] = time.perf_counter() - start
+    one, more = np.median(times, axis=0)
+    print(f"{name:32} {one * 1e3:8.1f} ms {more * 1e3:8.1f} ms {one / more:5.2f}x")
 
 
 def main() -> None:

@@ -175,6 +175,17 @@ def test_islands_of_two_particles_are_unbiased_though_some_die(engine):
     assert abs(post.weights @ (post.returns == 7) - share) < 4 * error
 
 
+def test_many_replicates_give_few_warnings_and_share_an_iterator():
+    def model():
+        wf.observe("y", dist.Normal(wf.sample("x", dist.Normal(0.0, 1.0)), 0.01), 0.0)
+
+    with pytest.warns(wf.InferenceWarning) as caught:
+        runs = wf.replicate(wf.smc, model, replicates=40, particles=100, keep=iter(["x"]), seed=1)
+    assert [run.names for run in runs] == [["x"]] * 40
+    assert len(caught) == 9
+    assert str(caught[0].message).startswith("replicate 0")
+
+
 def test_errors_come_back_as_they_were_raised(processes):
     class Mine(Exception):
         pass

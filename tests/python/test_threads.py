@@ -90,12 +90,25 @@ def test_an_interruption_stops_every_thread(options):
         )
 
 
-def evidence():
-    return wf.smc(drifting, YS, particles=MANY, seed=1, threads=2).log_evidence
+def level(ys):
+    x = 0.0
+    for t, y in enumerate(ys):
+        x = wf.sample(("x", t), dist.Normal(x, 1.0))
+        wf.observe(("y", t), dist.Normal(x, 1.0), y)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_has_threads_of_its_own():
-    expected = evidence()
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(evidence).get(timeout=60) == expected
+def test_a_forked_child_goes_on_without_the_threads_of_its_parent():
+    cursor = wf.online(level, wf.feed(), particles=MANY, seed=1, threads=2).push(1.0)
+
+    def finish():
+        with cursor.push(2.0) as last:
+            batch = wf.smc(drifting, YS, particles=MANY, seed=1, threads=2)
+            return last.log_evidence, batch.log_evidence
+
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put(finish()), daemon=True)
+    child.start()
+    assert results.get(timeout=60) == finish()
+    child.join()

@@ -21,6 +21,7 @@ from worldfork.compiler import compile
 from worldfork.errors import Error, OptionError
 
 _PACE = 0.05  # seconds between reports of progress
+_MOST_SHOWN = 8  # warnings, and jobs in one
 
 Changes = Mapping[str, Any]
 
@@ -122,9 +123,13 @@ class Remote:
     def run(self, jobs: Sequence[Changes], progress: Callback | None) -> list[Outcome]:
         from worldfork._spread.shipping import pack, unpack
 
-        submit = functools.partial(self._executor.submit, run_job, self._token, self._packed)
+        futures = (
+            self._executor.submit(
+                run_job, self._token, self._packed, pack(job, "an option"), self._again
+            )
+            for job in jobs
+        )
         try:
-            futures = (submit(pack(job, "an option"), self._again) for job in jobs)
             return [unpack(result) for result in _gather(futures, progress)]
         except _Raised as raised:
             raise unpack(raised.args[0]) from None
@@ -178,6 +183,11 @@ def supervised(method: str, call: Call, unit: str) -> Inference:
     return Inference(method, call.model, call.args, options, unit=unit)
 
 
+def _some(numbers: Sequence[int]) -> str:
+    rest = len(numbers) - _MOST_SHOWN
+    return ", ".join(map(str, numbers[:_MOST_SHOWN])) + (f" and {rest} more" if rest > 0 else "")
+
+
 def reissue(outcomes: Sequence[Outcome], unit: str) -> tuple[str, ...]:
     """Issues each of the jobs' warnings once, with the numbers of its jobs unless all gave it."""
     sources: dict[str, list[int]] = {}
@@ -185,9 +195,12 @@ def reissue(outcomes: Sequence[Outcome], unit: str) -> tuple[str, ...]:
         for message in dict.fromkeys(outcome.warnings):
             sources.setdefault(message, []).append(index)
     messages = tuple(
-        text if len(jobs) == len(outcomes) else f"{unit} {', '.join(map(str, jobs))}: {text}"
+        text if len(jobs) == len(outcomes) else f"{unit} {_some(jobs)}: {text}"
         for text, jobs in sources.items()
     )
+    if len(messages) > _MOST_SHOWN + 1:
+        rest = f"the {unit}s gave {len(messages) - _MOST_SHOWN} more warnings"
+        messages = (*messages[:_MOST_SHOWN], rest)
     for message in messages:
         _warnings.warn(message)
     return messages
