@@ -18,12 +18,12 @@ TOLERANCE = 0.1
 UNREFERENCED = {"radon_mn", "wells_data"}
 
 
-def worst_error(summary, reference):
+def worst_error(summary, reference, statistics=("mean", "sd")):
     """The largest error in reference sds, and whose it is."""
     errors = []
     for label, exact in reference.items():
         row = summary[re.sub(r"\[(\d+)\]", lambda index: f"[{int(index[1]) - 1}]", label)]
-        errors += [(abs(row[s] - exact[s]) / exact["sd"], f"{s} of {label}") for s in exact]
+        errors += [(abs(row[s] - exact[s]) / exact["sd"], f"{s} of {label}") for s in statistics]
     return max(errors)
 
 

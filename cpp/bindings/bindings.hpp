@@ -14,6 +14,8 @@ void bind_recording(nb::module_& m);
 void bind_odeint(nb::module_& m);
 void bind_law(nb::module_& m);
 void bind_predict(nb::module_& m);
+void bind_approximate(nb::module_& m);
+void bind_batch(nb::module_& m);
 void bind_block(nb::module_& m);
 void bind_hamiltonian(nb::module_& m);
 void bind_selector(nb::module_& m);

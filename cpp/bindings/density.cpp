@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include <utility>
 
@@ -29,6 +30,7 @@ void bind_density(nb::module_& m) {
       .def_prop_ro("dimension", &Density::dimension)
       .def_prop_ro("preferred_batch", &Density::preferred_batch)
       .def_prop_ro("cost", &Density::cost)
+      .def("without_jacobians", &Density::without_jacobians)
       .def(
           "gradient",
           [](Density& self, nb::handle theta) {

@@ -37,6 +37,8 @@ NB_MODULE(_core, m) {
   bind_particle_mcmc(m);
   bind_hamiltonian(m);
   bind_tempering(m);
+  bind_approximate(m);
+  bind_batch(m);
   bind_block(m);
   bind_predict(m);
   bind_exported(m);

@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings/convert.hpp"
 #include "bindings/draws_state.hpp"
 #include "infer/chains.hpp"
@@ -65,6 +67,26 @@ ChainState to_chain_state(const nb::dict& state) {
   return chain;
 }
 
+nb::dict latents_of(const Draws& draws, Lane row) {
+  if (row >= draws.size()) throw nb::index_error();
+  nb::dict latents;
+  const auto& generations = draws.ancestry().generations();
+  for (std::size_t g = generations.size(); g-- > 0;) {
+    const Generation& generation = generations[g];
+    for (const Column& column : generation.columns) {
+      const auto found = std::ranges::find(column.rows, row);
+      if (column.kind != SiteKind::Sample || (!column.dense && found == column.rows.end()))
+        continue;
+      const std::size_t k = column.dense ? row : found - column.rows.begin();
+      Array value = Array::uninitialised(column.shape, column.dtype);
+      for (std::size_t e = 0; double& x : value.fill_span()) x = column.at(k, e++, generation.rows);
+      latents[from_address(column.address)] = from_array(value);
+    }
+    if (!generation.parents.empty()) row = generation.parents[row];
+  }
+  return latents;
+}
+
 template <class Class, Array (Class::*Method)(const Address&) const>
 nb::object by_name(const Class& self, nb::handle name) {
   return from_array((self.*Method)(to_address(name)));
@@ -121,6 +143,7 @@ void bind_posterior(nb::module_& m) {
              const auto lanes = resampler.systematic(self.weights(), 1, count, offset);
              return std::vector<Lane>(lanes.begin(), lanes.end());
            })
+      .def("latents", latents_of, "The samples of one run, by address.")
       .def("labels",
            [](const Draws& self, nb::handle name) { return self.labels(to_address(name)); })
       .def("values",
@@ -156,15 +179,19 @@ void bind_posterior(nb::module_& m) {
         new (&self) ChainState(to_chain_state(state));
       });
   nb::class_<Posterior>(m, "Posterior")
-      .def_ro("method", &Posterior::method)
-      .def_ro("engine", &Posterior::engine)
+      .def_rw("method", &Posterior::method)
+      .def_rw("engine", &Posterior::engine)
       .def_ro("draws", &Posterior::draws)
       .def_ro("returns", &Posterior::returns)
       .def_ro("chains", &Posterior::chains)
       .def_ro("chain_states", &Posterior::chain_states, nb::rv_policy::copy)
-      .def_ro("evidence_estimate", &Posterior::evidence_estimate)
+      .def_rw("evidence_estimate", &Posterior::evidence_estimate)
       .def_ro("filtered", &Posterior::filtered)
-      .def_ro("warnings", &Posterior::warnings)
+      .def_rw("warnings", &Posterior::warnings)
+      .def("add_stat",
+           [](Posterior& self, const std::string& name, nb::handle value, bool each_draw) {
+             (each_draw ? self.draw_stats : self.stats)[name] = to_array(value);
+           })
       .def_prop_ro("stats", [](const Posterior& self) { return from_stats(self.stats); })
       .def_prop_ro("draw_stats", [](const Posterior& self) { return from_stats(self.draw_stats); });
 }

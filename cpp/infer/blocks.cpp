@@ -3,6 +3,7 @@
 #include "worldfork/infer/blocks.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
@@ -16,11 +17,14 @@ constexpr double kScoreTolerance = 1e-6;
 
 std::unique_ptr<Density> density_of_sites(std::vector<Site> sites) {
   const auto tape = std::make_shared<Tape>();
-  for (Site& site : sites) site.value = Expr::input(tape, site.shape, DType::Real);
+  for (Site& site : sites) {
+    if (site.kind == SiteKind::Sample) site.value = Expr::input(tape, site.shape, DType::Real);
+  }
   return graph_density(std::make_shared<Graph>(Graph{tape, std::move(sites), {}}));
 }
 
-// The blocks of one run, at interior points; nothing if the run has any other latent.
+// The blocks of one run, at interior points, and then a factor for the constant that its other
+// sites add. Nothing if the run has any other latent.
 std::vector<Site> find_blocks(const Model& model, const Limits& limits) {
   struct OtherLatent : std::exception {};
   std::vector<Site> blocks;
@@ -37,6 +41,9 @@ std::vector<Site> find_blocks(const Model& model, const Limits& limits) {
   } catch (const OtherLatent&) {
     blocks.clear();
   }
+  if (!blocks.empty()) {
+    blocks.push_back(factor_site("rest", {}, std::isfinite(log_weight) ? log_weight : 0.0));
+  }
   return blocks;
 }
 
@@ -49,6 +56,9 @@ class ReplayedBlocks final : public Density {
   std::size_t dimension() const override { return target_->dimension(); }
   std::unique_ptr<Density> clone() const override {
     return std::make_unique<ReplayedBlocks>(model_, limits_, blocks_, target_->clone());
+  }
+  std::unique_ptr<Density> without_jacobians() const override {
+    return std::make_unique<ReplayedBlocks>(model_, limits_, blocks_, target_->without_jacobians());
   }
   bool concurrent() const override { return target_->concurrent(); }
   double cost() const override { return target_->cost(); }
@@ -157,6 +167,7 @@ std::unique_ptr<Density> differentiable_density(const Model& model, const Limits
     }
     if (blocks.empty()) throw;
     auto target = density_of_sites(blocks);
+    blocks.pop_back();
     return std::make_unique<ReplayedBlocks>(model, limits, std::move(blocks), std::move(target));
   }
 }

@@ -1,6 +1,7 @@
 #include "worldfork/trace/policy.hpp"
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/dist/transform.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/guard.hpp"
 
@@ -56,6 +57,26 @@ Decision decide_sample(const Site& site, const Rule* rule, const Expr& given, co
   return decision;
 }
 
+Decision predicted(const Site& site, const Noise& noise, bool densities) {
+  Decision decision{.value = draw(site, site.law, noise)};
+  if (!densities) return decision;
+  const Expr own = sum(site.law.log_prob(decision.value));
+  decision.log_proposal = site.reached ? where(*site.reached, own, 0.0) : own;
+  return decision;
+}
+
+Decision decide_transformed(const Site& site, const Expr& given) {
+  const Support support = site.law.support();
+  const auto size = static_cast<std::int64_t>(unconstrained_size(support, site.shape));
+  const Expr theta = slice(given.reshaped({static_cast<std::int64_t>(given.size())}), 0, size);
+  const auto [value, log_jacobian] = constrain(support, theta, site.shape);
+  Decision decision{.value = broadcast_to(value, site.shape).as(site.law.dtype())};
+  decision.log_prior = log_density(site, decision.value);
+  decision.log_weight =
+      decision.log_prior + (site.reached ? where(*site.reached, log_jacobian, 0.0) : log_jacobian);
+  return decision;
+}
+
 }  // namespace
 
 const Array* Pins::find(const Address& address, const Shape& shape, DType dtype) const {
@@ -90,8 +111,9 @@ Decision decide(const Site& site, const Rule* rule, const Expr& given, const Exp
   if (rule == nullptr || rule->action == Action::Propose) {
     return decide_sample(site, rule, given, pinned, noise, densities);
   }
-  if (rule->action == Action::Predict) return {.value = draw(site, site.law, noise)};
   if (rule->action == Action::Delegate) return rule->decider->decide(site, given, noise);
+  if (rule->action == Action::Predict) return predicted(site, noise, densities);
+  if (rule->action == Action::Transform) return decide_transformed(site, given);
 
   Decision decision{.value = given_value(site, given)};
   if (rule->action == Action::Intervene) {

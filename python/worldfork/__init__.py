@@ -1,6 +1,6 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import aio, dist, gfi, kernels, math, plot, savepoint, select, worlds
+from worldfork import aio, dist, gfi, kernels, learn, math, plot, savepoint, select, worlds
 from worldfork._batched import batched
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
@@ -33,17 +33,20 @@ from worldfork.errors import (
 )
 from worldfork.hamiltonian import hmc, nuts
 from worldfork.markov import mcmc, mh
+from worldfork.modes import find_map, laplace
 from worldfork.nested import smc2
 from worldfork.nonparametric import ChineseRestaurant, memo
 from worldfork.ode import odeint
 from worldfork.particle_mcmc import pimh, pmmh
 from worldfork.particles import importance, smc
+from worldfork.paths import pathfinder
 from worldfork.posterior import Posterior
 from worldfork.prediction import log_likelihood, predict
 from worldfork.replication import replicate
 from worldfork.saving import load
 from worldfork.steering import steer
 from worldfork.tempering import parallel_tempering, tempered_smc
+from worldfork.variational import bbvi
 from worldfork.worlds._canon import spend
 
 __all__ = [
@@ -74,6 +77,7 @@ __all__ = [
     "ZeroWeightError",
     "aio",
     "batched",
+    "bbvi",
     "calibrate",
     "compile",
     "condition",
@@ -87,6 +91,7 @@ __all__ = [
     "explain",
     "factor",
     "feed",
+    "find_map",
     "fix",
     "gfi",
     "hmc",
@@ -94,6 +99,8 @@ __all__ = [
     "independent",
     "ipmcmc",
     "kernels",
+    "laplace",
+    "learn",
     "load",
     "log_likelihood",
     "math",
@@ -107,6 +114,7 @@ __all__ = [
     "parallel_tempering",
     "particle_cascade",
     "particle_gibbs",
+    "pathfinder",
     "pgas",
     "pimh",
     "plot",

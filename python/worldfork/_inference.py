@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict
 from worldfork import _core
 from worldfork._awaiting import cancellable
 from worldfork._options import Engine, Seed, count, native_seed
-from worldfork._progress import Callback, Progress, ProgressBar
+from worldfork._progress import Callback, Progress, ProgressBar, Ticker
 from worldfork.compiler import Prepared, prepare
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior, deliver
@@ -78,6 +78,7 @@ class Inference(contextlib.ExitStack):
     def __enter__(self) -> Self:
         self.enter_context(self.canon.opened())
         self.progress = cancellable(self.enter_context(self._bar))
+        self.tick = Ticker(self.progress)
         return self
 
     def configure(self, native: object) -> None:

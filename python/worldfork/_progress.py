@@ -71,3 +71,19 @@ class ProgressBar:
             self._bar.update(done - self._bar.n)
         elif time.monotonic() >= self._due:
             self._open(done, total)
+
+
+class Ticker:
+    """Reports the steps of a loop in Python. Call it after each."""
+
+    def __init__(self, callback: Callback | None) -> None:
+        self._callback, self._done, self.total = callback, 0, 0
+
+    def __call__(self) -> None:
+        self._done += 1
+        self.repeat()
+
+    def repeat(self, *inner_progress: int) -> None:
+        """The callback for native work within one step."""
+        if self._callback:
+            self._callback(self._done, self.total)

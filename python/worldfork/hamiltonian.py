@@ -53,8 +53,8 @@ def nuts(
         warmup: Transitions that tune each chain before that; 1,000 by default.
         chains: 4 by default.
         resume: An earlier result, or one from `load`, whose chains go on with their options.
-        init: Starting values by name, or a list of them with one for each chain. Other latents
-            start at random.
+        init: Starting values by name, a list of them with one for each chain, or a `Posterior` to
+            draw them from. Other latents start at random.
         keep: The sites that the result holds, as names or a selector; all by default.
         target_accept: The mean acceptance that the step size is tuned to. By default it is 0.8,
             and higher where warm-up meets divergences or a far from Gaussian shape.

@@ -37,8 +37,8 @@ def mh(
         warmup: Steps that tune each chain before that; 1,000 by default.
         chains: 4 by default.
         resume: An earlier result, or one from `load`, whose chains go on with their options.
-        init: Starting values by name, or a list of them with one for each chain. Other latents
-            start from their priors.
+        init: Starting values by name, a list of them with one for each chain, or a `Posterior` to
+            draw them from. Other latents start from their priors.
         keep: The sites that the result holds, as names or a selector; all by default.
         seed: Whatever `numpy.random.default_rng` takes.
         threads: An upper limit, by default the processors available. It never changes the draws.

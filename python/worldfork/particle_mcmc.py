@@ -70,7 +70,9 @@ def pmmh(
     native.parameters = to_selector(parameters)
     native.step_size = None if step_size is None else number("step_size", step_size)
     if init is not None:
-        for start in starts(init, options.get("chains", _core.ParticleChains().chains)):
+        for start in starts(
+            init, options.get("chains", _core.ParticleChains().chains), options.get("seed")
+        ):
             native.add_start(dict(start))
     return run_chains(_core.pmmh, model, args, options, MarginalOptions, native)
 

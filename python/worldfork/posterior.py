@@ -39,6 +39,12 @@ def _known(holder: _core.Draws | _core.Filtered, name: Name, option: str) -> Nam
     )
 
 
+def values_of(draws: _core.Draws, name: Name) -> NDArray[Any]:
+    """Runs first, and masked where a run lacks a site."""
+    values, present = draws.values(name)
+    return values if present is True else np.ma.array(values, mask=~present)
+
+
 class Filtered:
     """Summaries given the data so far.
 
@@ -105,8 +111,7 @@ class Posterior:
         raise TypeError("a posterior is not iterable: loop over its `names`, or over post[name]")
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
-        values, present = self._draws.values(_known(self._draws, name, "keep"))
-        return values if present is True else np.ma.array(values, mask=~present)
+        return values_of(self._draws, _known(self._draws, name, "keep"))
 
     @property
     def names(self) -> list[Name]:

@@ -10,8 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = ROOT / "docs" / "examples"
-# The language model has a shorter test of its own.
-SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - {EXAMPLES / "steer_language_model.py"})
+# These need PyTorch, and have tests of their own.
+OPTIONAL = {EXAMPLES / "learned_proposal.py", EXAMPLES / "steer_language_model.py"}
+SCRIPTS = sorted(set(EXAMPLES.glob("*.py")) - OPTIONAL)
 
 
 def run_script(path, monkeypatch, *arguments):

@@ -84,6 +84,21 @@ class GraphDensity final : public Density {
 
   std::size_t dimension() const override { return layout_->dimension; }
   std::unique_ptr<Density> clone() const override { return std::make_unique<GraphDensity>(*this); }
+  std::unique_ptr<Density> without_jacobians() const override {
+    for (const Layout::Latent& latent : layout_->latents) {
+      if (!latent.site->reached) continue;
+      fail(Cause::Unsupported, describe(latent.site->address, latent.site->location),
+           " is a latent of some runs only, and densities over different latents have no common "
+           "mode: draw it before the branch");
+    }
+    auto layout = std::make_shared<Layout>(*layout_);
+    layout->jacobians = false;
+    auto plain = std::make_unique<GraphDensity>(*this);
+    plain->layout_ = std::move(layout);
+    plain->gradient_ = plain->compile_gradient(graph_->sites);
+    plain->split_ = plain->reference_gradient_ = {};
+    return plain;
+  }
   std::size_t preferred_batch() const override { return gradient_.lanes(); }
   double cost() const override { return gradient_.cost() / static_cast<double>(gradient_.lanes()); }
   bool concurrent() const override { return gradient_.concurrent(); }

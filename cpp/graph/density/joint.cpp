@@ -44,7 +44,7 @@ struct Reparameterised {
       if (site->reached) {
         log_jacobians.push_back(where(follows_law(map(*site, std::ref(copy))),
                                       constrained.log_jacobian, standard_normal(share)));
-      } else if (uniform_value(constrained.log_jacobian) != 0.0) {
+      } else if (layout.jacobians && uniform_value(constrained.log_jacobian) != 0.0) {
         log_jacobians.push_back(constrained.log_jacobian);
       }
     }

@@ -26,6 +26,7 @@ struct Layout {
 
   std::vector<Latent> latents;
   std::size_t dimension = 0;
+  bool jacobians = true;  ///< Whether `log_joint` has them.
 };
 
 /// Sets of sites with one event each and laws of one form; any other site is a set by itself.

@@ -66,6 +66,19 @@ std::string cure_for_divergences(Density& density, std::span<Record* const> chai
 
 }  // namespace
 
+Posterior posterior_at(Density& density, std::span<const double> positions,
+                       std::vector<double> weights, const Selector& keep, const Limits& limits) {
+  Mentions mentions;
+  Ancestry sites(positions.size() / density.dimension(), limits.memory);
+  Returns returns = density.write_back(positions, mentions.track(keep, "keep"), sites);
+  mentions.check();
+  Posterior posterior{.engine = "graph",
+                      .draws = Draws(std::move(sites), std::move(weights)),
+                      .returns = std::move(returns)};
+  posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
+  return posterior;
+}
+
 Posterior assemble(Density& density, std::deque<Record>& records,
                    const HamiltonianSettings& settings, const HamiltonianOptions& options) {
   std::vector<Record*> chains;
@@ -83,16 +96,9 @@ Posterior assemble(Density& density, std::deque<Record>& records,
     positions.insert(positions.end(), own.begin(), own.begin() + each);
   }
 
-  Mentions mentions;
-  Ancestry sites(chains.size() * draws, options.limits.memory);
-  Returns returns = density.write_back(positions, mentions.track(options.keep, "keep"), sites);
-  mentions.check();
-  Posterior posterior{.method = settings.steps == 0 ? "nuts" : "hmc",
-                      .engine = "graph",
-                      .draws = Draws(std::move(sites)),
-                      .returns = std::move(returns),
-                      .chains = chains.size()};
-  posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
+  Posterior posterior = posterior_at(density, positions, {}, options.keep, options.limits);
+  posterior.method = settings.steps == 0 ? "nuts" : "hmc";
+  posterior.chains = chains.size();
   add_statistics(posterior, chains, settings.steps == 0);
   for (std::size_t end = 0; const Record* record : chains) {
     const auto last = std::span(positions).first(end += each).last(density.dimension());

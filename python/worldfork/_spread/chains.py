@@ -64,7 +64,7 @@ def _job(options: Mapping[str, Any], chain: int, chains: int) -> dict[str, Any]:
     if (earlier := options.get("resume")) is not None:
         native["resume"] = [earlier._chain_states[chain]]
     if (init := options.get("init")) is not None:
-        each = starts(init, chains)
+        each = starts(init, chains, options.get("seed"))
         job["init"] = each[chain % len(each)]
     return job
 
@@ -83,7 +83,7 @@ def _run_chains(executor: object, call: Call, chains: int, run: Inference) -> Po
     seed = native_seed(np.random.default_rng()) if run.seed is None else run.seed
     shared = replace(call, options={**call.options, "seed": seed})
     remote = Remote(executor, _without(shared, "resume", "init"))
-    outcomes = remote.run([_job(call.options, k, chains) for k in range(chains)], run.progress)
+    outcomes = remote.run([_job(shared.options, k, chains) for k in range(chains)], run.progress)
     parts = [outcome.value for outcome in outcomes]
     if _any_stranded(parts):  # the chains must meet, so they run again as one job
         outcomes = remote.run([{}], run.progress)

@@ -1,0 +1,1 @@
+"""What the fast approximations and the learned proposals are made of."""

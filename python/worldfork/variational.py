@@ -1,0 +1,161 @@
+"""Black-box variational inference."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Unpack, get_args
+
+import numpy as np
+
+from worldfork import _core
+from worldfork._approximate import reparameterised
+from worldfork._approximate.runs import impossible, posterior_of
+from worldfork._approximate.score import RATES, Ascent, Guide, Optimizer
+from worldfork._approximate.target import Floats, Target
+from worldfork._approximate.weights import Weighing, normalised
+from worldfork._inference import Inference, Options
+from worldfork._nesting import algorithm
+from worldfork._options import count, number
+from worldfork.errors import ModelError, OptionError, UnsupportedError
+from worldfork.posterior import Posterior
+
+Gradient = Literal["auto", "reparameterised", "score"]
+
+_CHECKED_DRAWS = 1000
+
+
+@algorithm
+def bbvi(
+    model: Callable[..., Any],
+    /,
+    *args: Any,
+    draws: int = 1000,
+    gradient: Gradient = "auto",
+    particles: int | None = None,
+    iterations: int = 2000,
+    optimizer: Optimizer | None = None,
+    rate: float | None = None,
+    decay: float | None = None,
+    **options: Unpack[Options],
+) -> Posterior:
+    """Fits a mean-field guide to any `model(*args)`, and returns importance-weighted draws from it.
+
+    `post.stats` has the `elbo` at each iteration, the kind of `gradient`, whether it `converged`,
+    the fitted `guide`, and the draws' `log_weight`, `pareto_k` and `ess`. A poor fit warns.
+
+    Args:
+        model: A function, or the result of `compile`.
+        *args: Its arguments, which it must not change.
+        draws: How many the result holds.
+        gradient: "reparameterised" needs the model's gradient, as `nuts` does. "score" needs
+            nothing. By default the first is used where the density has a gradient and no jumps.
+        particles: Runs for each estimate of the gradient. By default they grow as the fit settles.
+        iterations: The most steps. It stops sooner once the ELBO is level.
+        optimizer: How to follow score gradients: "natural" (the default), "adagrad", "rmsprop" or
+            "sgd". This and the next two imply `gradient="score"`.
+        rate: The first step size.
+        decay: Step `t` has size `rate / t**decay`; 0 by default.
+        **options: Those of every algorithm, such as `seed`, `keep` and `engine`.
+    """
+    with Inference("bbvi", model, args, options) as run:
+        draws, iterations = count("draws", draws), count("iterations", iterations)
+        particles = None if particles is None else count("particles", particles, least=2)
+        if gradient not in get_args(Gradient):
+            raise OptionError(f"gradient must be one of {get_args(Gradient)}, not {gradient!r}")
+        stepping = _stepping(optimizer, rate, decay)
+        if (optimizer, rate, decay) != (None, None, None):
+            if gradient == "reparameterised":
+                raise OptionError("optimizer, rate and decay are for score gradients only")
+            gradient = "score"
+        run.enter_context(run.prepare().guard())
+
+        insist = gradient == "reparameterised"
+        if target := Target(run) if insist else _target(run) if gradient == "auto" else None:
+            target.reserve(draws, f"{draws:,} draws")
+            fit = reparameterised.fit(target, particles, iterations)
+            theta, log_target, log_q = fit.draw(target, _CHECKED_DRAWS)
+            smooth = reparameterised.is_stationary(fit, theta, log_target - log_q)
+            if insist or smooth or (not fit.converged and fit.elbos[-1] > -np.inf):
+                return _from_gaussian(target, fit, draws, smooth)
+        ascent = Ascent(Guide(run), *stepping, particles)
+        return _from_guide(ascent, ascent.run(iterations), draws)
+
+
+def _stepping(optimizer: Any, rate: object, decay: object) -> tuple[Optimizer, float, float]:
+    name: Any = "natural" if optimizer is None else optimizer
+    if name not in get_args(Optimizer):
+        raise OptionError(f"optimizer must be one of {get_args(Optimizer)}, not {optimizer!r}")
+    first = RATES[name] if rate is None else number("rate", rate)
+    power = 0.0 if decay is None else number("decay", decay)
+    if not (0 < first < np.inf and 0 <= power <= 1):
+        raise OptionError(f"rate must be positive, and decay from 0 to 1, not {first} and {power}")
+    return name, first, power
+
+
+def _target(run: Inference) -> Target | None:
+    """If the whole model has a gradient."""
+    try:
+        target = Target(run)
+        if not run.prepared.recorded:  # a replay shows whether the blocks hold every term
+            target.latents(*(target.start({}) for _ in range(8)))
+    except (UnsupportedError, ModelError):
+        return None
+    return target
+
+
+def _from_gaussian(target: Target, fit: reparameterised.Fit, draws: int, smooth: bool) -> Posterior:
+    theta, log_target, log_q = fit.draw(target, draws)
+    log_weights, warnings = target.log_weights(theta, log_target, log_q)
+    if fit.converged and not smooth:
+        warnings.append("the density has jumps, which reparameterised gradients miss: use 'score'")
+    if fit.converged and fit.rival is not None:
+        warnings.append(
+            "the approximation is poor: it covers one of several modes, which differ in "
+            f"{target.owner(fit.loc, fit.rival)}. Use wf.pathfinder or wf.tempered_smc"
+        )
+    weighing = Weighing.of(log_weights)
+    native = target.posterior(theta, weighing.weights)
+    _report(native, weighing, log_weights, fit.elbos, fit.converged, warnings)
+    post = target.run.deliver(native)
+    post.stats.update(gradient="reparameterised", guide={"loc": fit.loc, "scale": fit.scale})
+    return post
+
+
+def _from_guide(ascent: Ascent, converged: bool, draws: int) -> Posterior:
+    guide = ascent.guide
+    sample = guide.sample(draws, complete=True)
+    if sample.log_weights.max() == -np.inf:
+        raise impossible(sample.batch, "the guide")
+    weighing, warnings = Weighing.of(sample.log_weights), []
+    if _exceeds(guide.first.log_weights, sample.log_weights):
+        warnings.append(
+            "the approximation is poor: runs from the priors found more evidence, so the guide "
+            "misses part of the posterior. Use a particle method or wf.mh"
+        )
+    native = posterior_of(guide.run, sample.batch, weighing.weights)
+    _report(native, weighing, sample.log_weights, ascent.elbos, converged, warnings)
+    post = guide.run.deliver(native)
+    factors = {address: factor.describe() for address, factor in guide.factors.items()}
+    post.stats.update(gradient="score", guide=factors)
+    return post
+
+
+def _exceeds(first: Floats, second: Floats) -> bool:
+    """Whether the first weights' mean is higher than the second's, beyond chance."""
+    both = normalised(np.concatenate([first, second]))[0]
+    a, b = both[: len(first)], both[len(first) :]
+    return bool(a.mean() - 1.1 * b.mean() > 4 * np.sqrt(a.var() / len(a) + b.var() / len(b)))
+
+
+def _report(
+    native: _core.Posterior,
+    weighing: Weighing,
+    log_weights: Floats,
+    elbos: list[float],
+    converged: bool,
+    warnings: list[str],
+) -> None:
+    native.add_stat("elbo", np.array(elbos), False)
+    native.add_stat("converged", converged, False)
+    native.add_stat("log_weight", log_weights, True)
+    if not converged:
+        warnings.append(f"the ELBO had not settled after {len(elbos):,} steps: raise iterations")
+    weighing.report(native, warnings)
