@@ -84,7 +84,7 @@ class Calibration:
 
 def _symptom(ranks: NDArray[np.float64]) -> str:
     place, spread = ranks.mean() - 0.5, np.abs(2 * ranks - 1).mean() - 0.5
-    if abs(place) > abs(spread):
+    if abs(place) > 0.7 * abs(spread):  # a bias spreads the ranks too
         return "the draws are too low" if place > 0 else "the draws are too high"
     return "the posterior is too narrow" if spread > 0 else "the posterior is too wide"
 

@@ -39,6 +39,11 @@ def panels(count: int) -> list[Axes]:
     return axes
 
 
+def legend(ax: Axes) -> None:
+    """Above the axes, where it hides no point."""
+    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=5)
+
+
 def literal(text: object) -> str:
     """Keeps matplotlib from reading a user's dollar signs as mathematics."""
     return str(text).replace("$", r"\$")

@@ -23,7 +23,7 @@ Edges = set[tuple[Name, Name]]
 
 
 def graph(model: Callable[..., Any], /, *args: Any, ax: Axes | None = None) -> Axes:
-    """The sites of `model(*args)` and what each depends on. Observed sites are shaded.
+    """The sites of `model(*args)`, and the samples that each depends on. Data are shaded.
 
     A family such as `("x", t)` is one node, with a loop if its sites depend on one another. Of a
     model that cannot be recorded it shows one run, where a site that declares no `parents` has a
@@ -45,7 +45,7 @@ def graph(model: Callable[..., Any], /, *args: Any, ax: Axes | None = None) -> A
         shape = (
             "square,pad=0.4"
             if kind in ("deterministic", "factor")
-            else "round,pad=0.5,rounding_size=1"
+            else "round,pad=0.5,rounding_size=0.7"
         )
         face = "0.8" if kind in ("observe", "factor") else "white"
         box = {"boxstyle": shape, "facecolor": face, "edgecolor": INK}

@@ -12,6 +12,7 @@ from worldfork.plot._canvas import (
     INK,
     MAIN,
     canvas,
+    legend,
     literal,
     panels,
     series_axis,
@@ -37,7 +38,7 @@ def ess(post: Posterior, *, ax: Axes | None = None) -> Axes:
         ax.plot(resampled, sizes[resampled], ".", color=ACCENT, markersize=4, label="resampled")
     ax.set(xlabel="step", ylabel="particles", ylim=(0, 1.05 * post.stats["particles"]))
     ax.locator_params("x", integer=True)
-    ax.legend(frameon=False, fontsize="small", loc="lower left", ncols=2)
+    legend(ax)
     return ax
 
 

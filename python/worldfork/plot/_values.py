@@ -11,7 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from worldfork._axes import Axis
 from worldfork._data import clean
 from worldfork.errors import DataError, OptionError
-from worldfork.plot._canvas import ACCENT, INK, MAIN, canvas, literal, panels, series_axis, title_of
+from worldfork.plot._canvas import (
+    ACCENT,
+    INK,
+    MAIN,
+    canvas,
+    legend,
+    literal,
+    panels,
+    series_axis,
+    title_of,
+)
 from worldfork.posterior import Posterior
 from worldfork.select import Name, is_name
 
@@ -118,7 +128,7 @@ def _draw(
         if known[-1] + 1 < steps and places.dtype.kind != "U" and np.all(places[1:] > places[:-1]):
             ax.axvline(places[known[-1]], color=ACCENT, linestyle=":", label="forecast from here")
     ax.set(xlabel=literal(axis.name or "") if x is None else "", ylabel=title_of(name))
-    ax.legend(frameon=False, fontsize="small")
+    legend(ax)
     return ax
 
 
