@@ -76,6 +76,15 @@ def nested(data: Any, **options: Any) -> None:
     print(f"smc2 {options['particles']} particles: batch {batch:.3f} s, online {live:.3f} s")
 
 
+def moving(data: Any, **options: Any) -> None:
+    def push_all() -> None:
+        cursor = wf.online(volatility, wf.feed(), seed=1, threads=1, **options)
+        for y in data:
+            cursor = cursor.push(y)
+
+    print(f"{options!s:<60} {best(push_all, 1) / len(data) * 1e6:.0f} us a push")
+
+
 def memory(data: Any, pushes: int, **options: Any) -> None:
     cursor, peaks = wf.online(volatility, wf.feed(), **options), []
     for t in range(1, pushes + 1):
@@ -104,6 +113,8 @@ def main() -> None:
     compare(volatility, data[:40], 2, particles=200, keep=(), engine="worlds")
     for particles in (20, 500):
         nested(data[:300], particles=particles)
+    moving(data[:300], particles=1000, rejuvenate=1, lag=5)
+    moving(data[:300], particles=1000, rejuvenate=wf.kernels.random_walk("mu", scale=0.1))
 
 
 if __name__ == "__main__":

@@ -178,9 +178,9 @@ class LiveNested final : private particle::Filters {
         rerun_(new_bank(nested_, proposals, lag_, is_first ? key_ : key, !is_first));
     const Bank& tried = bank_of(trial);
     const std::vector<double> log_evidences = tried.log_evidences();
-    std::vector<std::size_t> sources;  // those of the trial come after the others
+    std::vector<std::size_t> sources(proposals.size());  // the trial's come after the others
     for (std::size_t i = 0; i < proposals.size(); ++i)
-      sources.push_back(proposals[i] && judge(i, log_evidences[i]) ? proposals.size() + i : i);
+      sources[i] = proposals[i] && judge(i, log_evidences[i]) ? proposals.size() + i : i;
     if (is_first) {
       filter = trial;
     } else if (std::ranges::max(sources) >= proposals.size()) {

@@ -21,11 +21,11 @@ class Smc2Options(RunOptions, ResamplingOptions):
 
 
 @overload
-def smc2(  # type: ignore[overload-overlap]
+def smc2(
     model: Callable[..., Any], data: Feed, /, *args: Any, parameters: Sites, **options: Any
 ) -> Cursor: ...
 @overload
-def smc2(  # type: ignore[overload-overlap]
+def smc2(
     model: Callable[..., Any],
     /,
     *args: Any,

@@ -51,6 +51,18 @@ def test_a_lag_moves_the_last_pushes_given_what_came_before(engine):
     assert len(cursor._lease.resource.items) <= 3
 
 
+def test_moved_pushes_start_from_their_own_ancestors(engine):
+    def model(ys):
+        mean = wf.sample("mean", dist.Normal(0.0, 1.0))
+        for t, y in enumerate(ys):
+            x = wf.sample(("x", t), dist.Normal(wf.deterministic(("used", t), mean), 1.0))
+            wf.observe(("y", t), dist.Normal(x, 0.5), y)
+
+    post = pushed(start(model, engine, 20, rejuvenate=1, lag=2), DATA[:4]).posterior
+    assert len(set(post["mean"])) > 1
+    assert np.array_equal(post["used"].T, [post["mean"]] * 2)
+
+
 def test_moves_may_change_which_sites_a_run_has(engine):
     def model(ys):
         shift = (

@@ -17,7 +17,7 @@ constexpr std::size_t kBytesPerParticle = 32;
 /// Each stage has a stream for each. Those of the moves count up from the last.
 enum Purpose : std::uint64_t { kDraw, kStart, kResult, kResample, kMove };
 
-const Smc2Options& checked(const Smc2Options& options, const SmcOptions& filter) {
+Smc2Options checked(const Smc2Options& options, const SmcOptions& filter) {
   check_step_size(options.step_size);
   if (options.parameter_particles == 0)
     fail(Cause::Option, "parameter_particles must be at least 1");

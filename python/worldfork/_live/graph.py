@@ -20,7 +20,7 @@ from worldfork.errors import DataError, NumericalError, RecordingError, ZeroWeig
 _MOST_KEPT = 32  # forms of the state, forms of the item at each, and recordings for each of those
 _CHECKED = 8  # recordings in a row that are compared with the function, before the rest are not
 
-Item = tuple[Form, list[Any], str | None, Hashable]
+Item = tuple[Form, list[Any], str | None, Any]
 """A pushed value: its form, leaves and opaque type, and a key that tells its form from others."""
 
 

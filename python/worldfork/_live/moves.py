@@ -14,7 +14,8 @@ import numpy as np
 
 from worldfork import _core, dist, math
 from worldfork._frames import replay_only
-from worldfork._live.filter import NO_ITEM, Filter, Item, Runs, encode_item
+from worldfork._live.filter import NO_ITEM, Filter, Runs, encode_item
+from worldfork._live.graph import Item
 from worldfork._live.script import START, State
 from worldfork._live.state import decode
 from worldfork._recording import record
@@ -104,7 +105,7 @@ class MovingFilter:
         with replay_only():
             moved, proposed, accepted = _core.move_runs(self._chained(base), options, level)
 
-        settled = [*saved["paths"], (size, origins, [])]
+        settled: list[Any] = [*saved["paths"], (size, origins, [])]
         start = saved | {"legs": self.window.start, "log_weights": level, "paths": settled}
         again, before = self._rerun(base, start, _samples(moved[0][2], size))
         redone = again.live.save()

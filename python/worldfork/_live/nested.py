@@ -9,7 +9,8 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._frames import replay_only
-from worldfork._live.filter import Filter, Item, Settings, encode_item
+from worldfork._live.filter import Filter, Settings, encode_item
+from worldfork._live.graph import Item
 from worldfork._live.script import Script
 from worldfork._live.turn import NotResumable
 from worldfork.errors import OptionError, ZeroWeightError
@@ -120,7 +121,8 @@ class NestedFilter:
     def resume(self, weights: dict[str, Any], items: list[Item]) -> Filter:
         """In place of `start`. The caller gives the filter's runs their states."""
         self._items = items
-        self.native.filter = Filter(self.script, self.settings, self.native.load(weights))
+        bank: Any = self.native.load(weights)
+        self.native.filter = Filter(self.script, self.settings, bank)
         return self.filter
 
     def fork(self, seed: int | None) -> NestedFilter:

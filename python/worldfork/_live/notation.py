@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from worldfork._live import frames, iterators
 from worldfork._live.catalogue import Catalogue
 from worldfork._live.functions import SCAN, Definition, Functions
-from worldfork._live.state import CELL, NONE, Form, Ref
+from worldfork._live.state import CELL, NO_DEFAULTS, Form, Ref
 from worldfork._live.transform import HELPERS
 from worldfork.errors import UnsupportedError
 
@@ -236,7 +236,7 @@ class _Reader:
             position, labels = _labels(name, body, point)
             if position == written["position"]:
                 given = {v: variables[label] for v, label in labels.items() if label in variables}
-                function = (*self._function(body, given), ("tuple", NONE, NONE))
+                function = (*self._function(body, given), NO_DEFAULTS)
                 return ("tuple", function, ("constant", str(point)))
         raise LookupError(f"{name} cannot wait at {written['position']}")
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
-from worldfork._live.filter import Filter, Item, Runs, Settings, item_of
+from worldfork._live.filter import Filter, Runs, Settings, item_of
 from worldfork._live.fingerprint import fingerprint
-from worldfork._live.graph import signature
+from worldfork._live.graph import Item, signature
 from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.notation import Notation, tuples

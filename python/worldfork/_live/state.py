@@ -30,7 +30,7 @@ Form: TypeAlias = tuple[Any, ...]
 
 NUMBER, SCALAR, ARRAY = ("number",), ("scalar",), ("array",)
 NONE, _MISSING, _UNKNOWN = ("constant", None), ("float", "nan"), ("unknown",)
-CELL = ("cell",)
+CELL, NO_DEFAULTS = ("cell",), ("tuple", NONE, NONE)
 _EXACT = 2**53
 _DTYPES = (np.float64, np.int64, np.bool_)
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -107,9 +107,13 @@ class _Encoder:
         if kind is float or kind is np.float64:
             if self._is_item and x - x != 0:
                 return _UNKNOWN if x is UNKNOWN else ("float", str(x))
-            return self._leaf(x, NUMBER if kind is float else SCALAR)
+            self.leaves.append(x)
+            return NUMBER if kind is float else SCALAR
         if kind is int or kind is bool:
-            return self._leaf(x, NUMBER) if abs(x) < _EXACT else ("constant", x)
+            if not -_EXACT < x < _EXACT:
+                return ("constant", x)
+            self.leaves.append(x)
+            return NUMBER
         if kind is str:
             return ("constant", x)
         if kind is tuple:
@@ -231,7 +235,8 @@ class _Encoder:
                 cells.append(CELL)
                 fresh.append(cell)
         contents = tuple(map(self._contents, fresh))
-        defaults = self.form((x.__defaults__, x.__kwdefaults__))
+        given = x.__defaults__, x.__kwdefaults__
+        defaults = self.form(given) if any(given) else NO_DEFAULTS
         return ("function", Ref(x.__code__), Ref(x.__globals__), tuple(cells), contents, defaults)
 
     def _contents(self, cell: CellType) -> Form:
@@ -287,11 +292,11 @@ class _Decoder:
         return x
 
     def _all(self, forms: Sequence[Form]) -> list[Any]:
-        return [_DECODERS[form[0]](self, form) for form in forms]
+        return [None if form is NONE else _DECODERS[form[0]](self, form) for form in forms]
 
     def _number(self, form: Form) -> Any:
         x = self._next()
-        return x.item() if isinstance(x, np.generic) else x
+        return x if type(x) in (float, int) or not isinstance(x, np.generic) else x.item()
 
     def _scalar(self, form: Form) -> Any:
         x = self._next()
@@ -335,7 +340,8 @@ class _Decoder:
         self._seen[index] = function = FunctionType(code.target, namespace.target, closure=closure)
         for cell, value in zip(fresh, self._all(contents), strict=True):
             cell.cell_contents = value
-        function.__defaults__, function.__kwdefaults__ = self.value(defaults)
+        if defaults != NO_DEFAULTS:
+            function.__defaults__, function.__kwdefaults__ = self.value(defaults)
         return function
 
     def _object(self, form: Form) -> Any:
