@@ -14,6 +14,7 @@
 
 #include "bindings/execution.hpp"
 #include "bindings/in_run.hpp"
+#include "bindings/tap.hpp"
 #include "worldfork/world/paged_array.hpp"
 
 namespace worldfork::bindings {
@@ -35,7 +36,17 @@ void by_part(const Starts& starts, std::span<Byte> bytes, const Move& move) {
 void bind_pages(nb::module_& m) {
   nb::class_<Pages>(m, "Pages")
       .def(nb::init<std::size_t>())
-      .def("fork", [](const Pages& self) { return self; })
+      .def("__deepcopy__", [](const Pages& self, nb::handle /*memo*/) { return self; }, nb::arg().none())
+      .def("read_float",
+           [](const Pages& self, std::size_t offset) {
+             double value = 0;
+             self.read(offset, std::as_writable_bytes(std::span(&value, 1)));
+             return value;
+           })
+      .def("write_float",
+           [](Pages& self, std::size_t offset, double value) {
+             self.write(offset, std::as_bytes(std::span(&value, 1)));
+           })
       .def_prop_ro("live_pages", &Pages::live_pages)
       .def("read",
            [](const Pages& self, std::size_t offset, std::size_t count) {
@@ -43,10 +54,6 @@ void bind_pages(nb::module_& m) {
              self.read(offset,
                        {reinterpret_cast<std::byte*>(PyBytes_AS_STRING(bytes.ptr())), count});
              return bytes;
-           })
-      .def("write",
-           [](Pages& self, std::size_t offset, const nb::bytes& from) {
-             self.write(offset, {static_cast<const std::byte*>(from.data()), from.size()});
            })
       .def("gather",
            [](const Pages& self, const Starts& starts, const Bytes& into) {
@@ -102,8 +109,15 @@ void bind_budget(nb::module_& m) {
 
   m.def("spend_in_run", [](const nb::dict& amounts) {
     Runtime* const engine = engine_for("spend");
-    if (engine != nullptr) engine->spend(amounts_of(amounts));
-    return engine != nullptr;
+    if (engine == nullptr) return false;
+    const auto charge = [&] {
+      engine->spend(amounts_of(amounts));
+      return nb::none();
+    };
+    // A live model may run again from the top, which the engine does not know for a replay.
+    const Run& run = *Run::current();
+    run.tap != nullptr && run.busy_with == nullptr ? run.tap->once(charge) : nb::object(charge());
+    return true;
   });
   m.def("balance_in_run", [](std::string_view currency) {
     Runtime* const engine = engine_for("worlds.balance");

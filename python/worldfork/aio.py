@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from worldfork._awaiting import Caller, current_caller
 from worldfork._nesting import ALGORITHMS
+from worldfork.worlds._canon import Canon
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,7 +48,9 @@ def __getattr__(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
 
     @functools.wraps(ALGORITHMS[name], ("__name__", "__qualname__", "__doc__"))
     async def awaitable(*args: Any, **options: Any) -> Any:
-        return await run(ALGORITHMS[name], *args, **options)
+        # Frozen on the loop, the world is seen between two steps of the application's tasks.
+        with Canon(options.get("world"), ahead=True).opened():
+            return await run(ALGORITHMS[name], *args, **options)
 
     return awaitable
 

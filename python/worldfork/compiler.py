@@ -16,6 +16,7 @@ from worldfork._recording import Recorded, record
 from worldfork._worlds import explain_forks, worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
 from worldfork.native import exported
+from worldfork.worlds import World, canonical
 
 
 class Prepared:
@@ -173,9 +174,16 @@ class Explanation(str):
         return str(self)
 
 
-def explain(model: Callable[..., Any], *args: Any) -> Explanation:
-    """Say how `model(*args)` will run and why, what would be faster, and what algorithms suit it."""
-    prepared = prepare(model, args)
+def explain(model: Callable[..., Any], *args: Any, world: World | None = None) -> Explanation:
+    """Say how `model(*args)` will run and why, what would be faster, and what algorithms suit it.
+
+    `world` holds the systems that it uses, if any.
+    """
+    with canonical(world):
+        return _explain(prepare(model, args))
+
+
+def _explain(prepared: Prepared) -> Explanation:
     try:
         with prepared.guard():
             moves = _core.explain_moves(prepared.native, _core.Limits())

@@ -61,7 +61,7 @@ def rule_for(kind: type) -> Rule:
     """How to copy the instances of `kind`."""
     module = str(kind.__module__)
     if kind is _core.Pages:
-        return _by("fork")
+        return _core.Pages.__deepcopy__
     if (module, kind.__name__) == ("sqlite3", "Row"):
         return SHARE
     if kind is object or kind.__name__ == "PyCapsule" or _is_value(kind, module):

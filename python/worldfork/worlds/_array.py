@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -13,8 +12,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from worldfork import _core
 from worldfork.errors import DataError
 from worldfork.worlds._system import System
-
-_FLOAT = struct.Struct("d")
 
 
 class Part(np.ndarray[Any, Any]):
@@ -69,6 +66,7 @@ class Array(System[_core.Pages]):
         self.shape, self.dtype, self.ndim, self.size = shape, dtype, len(shape), math.prod(shape)
         self._strides = [dtype.itemsize * math.prod(shape[i + 1 :]) for i in range(len(shape))]
         self._floats = dtype == np.float64
+        self._row = self.size if self._floats and self.ndim == 1 else 0  # for the commonest index
         super().__init__(_core.Pages(self.size * dtype.itemsize))
 
     @property
@@ -78,29 +76,27 @@ class Array(System[_core.Pages]):
 
     def copy(self, state: _core.Pages) -> _core.Pages:
         """Shares every page."""
-        return state.fork()
+        return state.__deepcopy__(None)
 
     def describe(self) -> NDArray[Any]:
         """A NumPy array."""
         return self._read(np.zeros(1, np.int64), self.shape)
 
     def __getitem__(self, key: Any) -> Any:
-        if (offset := self._offset(key)) is not None:
-            raw = self._home.get().read(offset, self.dtype.itemsize)
-            return (
-                np.float64(*_FLOAT.unpack(raw))
-                if self._floats
-                else np.frombuffer(raw, self.dtype)[0]
-            )
+        offset = key * 8 if type(key) is int and 0 <= key < self._row else self._offset(key)
+        if offset is not None:
+            if self._floats:
+                return np.float64(self._home.get().read_float(offset))
+            return np.frombuffer(self._home.get().read(offset, self.dtype.itemsize), self.dtype)[0]
         part = self._read(*self._locate(key)).view(Part)
         part.flags.writeable = False
         return part if part.ndim else part[()]
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        if self._floats and isinstance(value, float) and (offset := self._offset(key)) is not None:
-            self._home.get().write(offset, _FLOAT.pack(value))
+        offset = key * 8 if type(key) is int and 0 <= key < self._row else self._offset(key)
+        if offset is not None and self._floats and isinstance(value, float):
+            self._home.get().write_float(offset, value)
             return
-        offset = self._offset(key)
         starts, shape = self._locate(key) if offset is None else (np.array([offset]), ())
         data = np.empty(shape, self.dtype)
         data[...] = value
@@ -131,8 +127,6 @@ class Array(System[_core.Pages]):
 
     def _offset(self, key: Any) -> int | None:
         """Where the element lies, if `key` is an integer in range for each axis."""
-        if type(key) is int and self.ndim == 1:
-            return key % self.size * self._strides[0] if -self.size <= key < self.size else None
         key = key if type(key) is tuple else (key,)
         if len(key) != self.ndim:
             return None
@@ -165,7 +159,8 @@ class Array(System[_core.Pages]):
             run, first = (len(span), *run), span.start * self._strides[axis]  # type: ignore[assignment]
             if len(span) != self.shape[axis]:
                 break
-        positions, reduced = [], []
+        positions: list[Any] = []
+        reduced: list[Any] = []
         for index in indices:
             if index is None or index is Ellipsis or type(index) is bool:
                 reduced.append(index)

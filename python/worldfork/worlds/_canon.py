@@ -27,19 +27,26 @@ Grant: TypeAlias = Budget | collections.abc.Mapping[str, float]
 class Canon(Fixed):
     """What the runs of one inference derive from. The engine finds it in `current`.
 
-    One inside another keeps the outer one's systems and budget, and has a scope of its own.
+    One inside another keeps the outer one's systems and budget, and has a scope of its own. With
+    `ahead` it freezes a world for an inference that is about to start on another thread.
     """
 
-    def __init__(self, world: World | None = None, budget: Grant | None = None) -> None:
+    def __init__(
+        self, world: World | None = None, budget: Grant | None = None, *, ahead: bool = False
+    ) -> None:
         if not isinstance(world, World | None):
             raise OptionError(f"world must be a wf.worlds.World, not a {type(world).__name__}")
         outer = current.get()
-        self._world = world or World()
+        if outer and outer.scope.status != "open":  # a task keeps the context that it began in
+            outer = None
+        self._world, self._ahead = world or World(), ahead
+        self._worlds: list[World] = [*(outer._worlds if outer else ()), self._world]
+        self._inherits = outer is not None and (outer._ahead or _core.in_run())
         self.frozen: dict[Slot[Any], Any] = dict(outer.frozen) if outer else {}
         self.budget: Budget | None = _authority(budget, outer.budget if outer else None)
         self._spent_before = self.budget.spent if self.budget else {}
         self.native = _core.Canon(self.budget._native if self.budget else None)
-        self.scope = Scope()
+        self.scope: Scope = Scope()
         self.opaque: dict[int, str] = dict(outer.opaque) if outer else {}
         """The names of the systems and resources, by identity. No result may hold one."""
 
@@ -64,11 +71,12 @@ class Canon(Fixed):
 
     def freeze(self) -> None:
         check_grades(self._world)
-        self._world._canons.add(self)
+        for world in self._worlds:
+            world._canons.add(self)
         for name, system in self._world.items():
             self.opaque[id(system)] = name
-            if system._home in self.frozen and _core.in_run():
-                continue  # a nested inference starts from the state of the run around it
+            if self._inherits and system._home in self.frozen:
+                continue
             start = functools.partial(system.freeze, system._home._outside)
             try:
                 (entry,) = self.scope._acquire([start], system.release, at_once=False)
@@ -133,7 +141,8 @@ def spend(**amounts: float) -> None:
     """Charge the budget, as in `spend(tokens=1)`, before doing what costs that much.
 
     A replay is not charged again. If the budget cannot cover the amounts, nothing is charged and
-    the inference ends with a `BudgetError`, even if the model catches it. With no budget it is free.
+    the inference ends with a `BudgetError`, even if the model catches it. With no budget, it is
+    free.
     """
     if _core.spend_in_run(amounts):
         return

@@ -89,8 +89,8 @@ class Scope(Fixed):
     def acquire_all(self, starts: Iterable[Start[T]], release: Callable[[T], object]) -> list[T]:
         """As `acquire`, with a thread for each start.
 
-        The first failure is raised at once, as a `ScopeError`. The scope joins the other starts, and
-        releases what they give.
+        The first failure is raised at once, as a `ScopeError`. The scope joins the other starts,
+        and releases what they give.
         """
         return [entry.value for entry in self._acquire(list(starts), release, at_once=True)]
 

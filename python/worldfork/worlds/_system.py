@@ -46,7 +46,8 @@ class _Home(Slot[Any]):
         if canon is None or self not in canon.frozen:
             raise ModelError(
                 f"the model uses a wf.worlds system ({type(system).__name__}) that is not in the "
-                "world of this inference; put it in a wf.worlds.World, and pass that as world="
+                "world of this inference; put it in a wf.worlds.World, and pass that as world=, "
+                "or run inside `with wf.worlds.canonical(world):`"
             )
         return system.copy(canon.frozen[self])
 
@@ -94,7 +95,7 @@ class System(Fixed, Generic[S]):
 
 
 class World(Fixed, collections.abc.Mapping[str, System[Any]]):
-    """An application's systems, by name: `world["stock"]`, or `world.stock`. Pass it as `world=`."""
+    """An application's systems, by name: `world["stock"]` or `world.stock`. It is for `world=`."""
 
     def __init__(self, **systems: System[Any]) -> None:
         self._systems: dict[str, System[Any]] = {}

@@ -1,3 +1,6 @@
+import asyncio
+import contextlib
+import sqlite3
 import threading
 from functools import partial
 
@@ -155,3 +158,58 @@ def test_results_hold_plain_values(forks):
 
     post = wf.exact(lambda: app.stock, world=app)
     assert post.returns["count"].tolist() == [5]
+
+
+@pytest.mark.parametrize("from_top", [False, True])
+def test_a_cursor_carries_its_worlds_from_push_to_push(from_top):
+    app = worlds.World(stock=worlds.Mapping(count=5), grid=worlds.Array.zeros(1000))
+    budget = worlds.Budget(tokens=100)
+
+    def steps(ys):
+        total = 0
+        for t, y in enumerate(ys):
+            total += (bit := wf.sample(("bit", t), dist.Bernoulli(0.5)))
+            app.stock["count"] += bit
+            app.grid[999] += bit
+            wf.spend(tokens=1)
+            wf.observe(("y", t), dist.Normal(total, 1.0), y)
+            wf.deterministic(("counts", t), [total, app.stock["count"] - 5, app.grid[999]])
+
+    def through_map(ys):
+        list(map(steps, [ys]))
+
+    with worlds.canonical(app, budget):
+        cursor = wf.online(through_map if from_top else steps, wf.feed(), particles=20, seed=1)
+        for y in (1.0, 2.0, 2.0):
+            cursor = cursor.push(y)
+        counts = cursor.posterior["counts", 2]
+    assert counts.max() > 1 and np.all(counts == counts[:, :1])
+    assert budget.spent == {"tokens": 60} and app.stock["count"] == 5
+
+
+def test_explain_runs_the_model_in_its_world():
+    app = counter()
+    assert "nothing runs twice" in wf.explain(two_bits, app, world=app)
+    assert app.stock["count"] == 5
+
+
+def test_an_awaited_inference_freezes_the_world_on_the_callers_thread():
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("CREATE TABLE t AS SELECT 5")
+        app = worlds.World(db=worlds.Database(connection))
+
+        def model():
+            return app.db.execute("SELECT * FROM t").fetchone()[0]
+
+        assert asyncio.run(wf.aio.exact(model, world=app)).mean() == 5
+
+
+def test_live_runs_are_counted():
+    app, points = counter(), []
+    with worlds.canonical(app), wf.savepoint.Session(two_bits, app) as session:
+        session.start(Handlers().on("b", points.append))
+        session.run()
+        points[0].copy(3)
+        assert app.live_runs == 3
+        session.close()
+        assert app.live_runs == 0

@@ -13,6 +13,7 @@ import pytest
 import worldfork as wf
 from worldfork import _core, dist, kernels, worlds
 from worldfork._frames import replay_only
+from worldfork.worlds._system import current
 
 
 def nested(model, *args, **options):
@@ -72,6 +73,7 @@ class Application:
         self.target, self.failure = (site, visit), failure
         self.visits = collections.Counter()
         self.started, self.released = [], []
+        self.canons = set()
         self.paid, self.failed = 0, False
 
     def start(self):
@@ -94,6 +96,7 @@ class Application:
         np.testing.assert_(rows == world.stock["log"] == SITES[: world.stock["count"] - 5])
         np.testing.assert_(np.sum(world.grid[:] < 0) == len(rows))
         self.visits[site] += 1
+        self.canons.add(current.get().native)
         if (site, self.visits[site]) == self.target:
             self.failed = True
             self.failure()
@@ -103,7 +106,7 @@ class Application:
         assert self.world.stock == {"count": 5, "log": []}
         np.testing.assert_array_equal(self.world.grid, np.arange(2048.0))
         assert self.connection.execute("SELECT * FROM log").fetchall() == []
-        assert self.world.live_runs == _core.live_fibers() == 0
+        assert {canon.live for canon in self.canons} == {0} and _core.live_fibers() == 0
         assert self.world.grid.live_pages == 4
         assert collections.Counter(self.released) == collections.Counter(self.started)
         assert self.budget.spent == {"tokens": self.paid}
