@@ -99,5 +99,5 @@ class Inference(contextlib.ExitStack):
     def deliver(self, native: _core.Posterior) -> Posterior:
         """The public form of a native result."""
         posterior = deliver(native, self.prepared.unpack_returns, self._kept)
-        posterior.stats.update({f"spent_{name}": x for name, x in self.canon.spent().items()})
+        posterior.stats.update(self.canon.spent())
         return posterior

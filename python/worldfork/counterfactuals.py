@@ -122,7 +122,9 @@ def counterfactual(
             replace(deliver(world, prepared.unpack_returns, options.get("keep")), **shared)  # type: ignore[arg-type]
             for world, prepared in ((found.factual, before), (found.twin, after))
         )
-        result.stats.update(unaligned=found.unaligned, ess=1 / np.sum(fit.weights**2))
+        result.stats.update(
+            run.canon.spent(), unaligned=found.unaligned, ess=1 / np.sum(fit.weights**2)
+        )
         own = {field.name: getattr(result, field.name) for field in fields(result) if field.init}
         return Counterfactual(**own, factual=factual)
 

@@ -19,6 +19,7 @@ from worldfork._inference import Inference
 from worldfork._progress import Callback
 from worldfork.compiler import compile
 from worldfork.errors import Error, OptionError
+from worldfork.worlds._canon import Canon
 
 _PACE = 0.05  # seconds between reports of progress
 _MOST_SHOWN = 8  # warnings, and jobs in one
@@ -169,8 +170,9 @@ def run_here(call: Call, jobs: Sequence[Changes], run: Inference) -> list[Outcom
 
 def supervised(method: str, call: Call, unit: str) -> Inference:
     """The caller's side of a call whose jobs do the work."""
-    for name in ("world", "budget"):
-        if call.options.get(name) is not None:
+    around = Canon()  # what a call with neither option inherits
+    for name, inherited in (("world", around.frozen), ("budget", around.budget)):
+        if inherited or call.options.get(name) is not None:
             raise OptionError(
                 f"{name} belongs to one run in one process, so it cannot be combined with "
                 "executor, islands or replicate"

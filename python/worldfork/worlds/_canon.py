@@ -85,9 +85,9 @@ class Canon(Fixed):
             entry.name, self.frozen[system._home] = name, entry.value
 
     def spent(self) -> dict[str, float]:
-        """Since it was made."""
+        """Since it was made, under the names that a result's `stats` has."""
         now = self.budget.spent if self.budget else {}
-        return {name: amount - self._spent_before[name] for name, amount in now.items()}
+        return {f"spent_{name}": x - self._spent_before[name] for name, x in now.items()}
 
     def plain(self, result: Any) -> Any:
         """What a run returned, with plain values in place of systems and resources."""

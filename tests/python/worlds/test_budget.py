@@ -141,3 +141,10 @@ def test_spending_is_free_without_a_budget():
 def test_bad_amounts_are_named(budget, amounts, error, words):
     with pytest.raises(error, match=words):
         wf.smc(lambda: wf.spend(**amounts), particles=2, budget=budget)
+
+
+def test_jobs_cannot_escape_a_budget():
+    with pytest.raises(wf.OptionError, match="budget belongs to one run"):
+        wf.smc(steps, 1, islands=2, budget={"tokens": 5})
+    with worlds.canonical(budget={"tokens": 5}), pytest.raises(wf.OptionError, match="budget"):
+        wf.smc(steps, 1, islands=2)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import worldfork as wf
-from transitions import transition_matrix
+from transitions import assert_mean, transition_matrix
 from worldfork import dist, kernels, worlds
 from worldfork.savepoint import Handlers, handle
 
@@ -213,3 +213,19 @@ def test_live_runs_are_counted():
         assert app.live_runs == 3
         session.close()
         assert app.live_runs == 0
+
+
+@pytest.mark.parametrize("kind", ["mapping", "array"])
+def test_ancestor_sampling_sees_a_past_that_is_only_in_the_world(kind):
+    system = worlds.Mapping({0: 0}) if kind == "mapping" else worlds.Array([0])
+
+    def model():
+        system[0] += wf.sample("first", dist.Bernoulli(0.5))
+        for t in range(2):
+            wf.factor(("wait", t), 0.0, barrier=True)
+        wf.factor("late", np.log(1 + 8 * system[0]), barrier=True)
+        return system[0]
+
+    options = {"particles": 2, "draws": 800, "warmup": 10, "chains": 1, "seed": 1}
+    post = wf.pgas(model, world=worlds.World(system=system), **options)
+    assert_mean(post, post.returns, 0.9)

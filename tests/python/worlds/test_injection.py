@@ -51,6 +51,7 @@ ALGORITHMS = {
     "exact": wf.exact,
     "tempered_smc": partial(wf.tempered_smc, particles=8, steps=1, betas=[0.5, 1]),
     "predict": partial(wf.predict, draws=6),
+    "counterfactual": partial(wf.counterfactual, interventions={"a": 0.5}, particles=4),
     "nested": nested,
     "steer": steer,
 }
