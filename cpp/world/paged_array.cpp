@@ -10,14 +10,21 @@
 namespace worldfork {
 namespace {
 
-struct Page {
-  explicit Page(Store::Census& counter) : census(counter), bytes{} { ++census; }
-  Page(const Page& other) : census(other.census), bytes(other.bytes) { ++census; }
-  Page& operator=(const Page&) = delete;
-  ~Page() { --census; }
+/// Counts itself in a census for as long as it lives.
+class Counted {
+ public:
+  explicit Counted(Store::Census& census) : census_(census) { ++census_; }
+  Counted(const Counted& other) : Counted(other.census_) {}
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --census_; }
 
-  Store::Census& census;
-  std::array<std::byte, Pages::kPageBytes> bytes;
+ private:
+  Store::Census& census_;
+};
+
+struct Page {
+  Counted counted;
+  std::array<std::byte, Pages::kPageBytes> bytes{};
 };
 
 /// Calls `visit(page, offset in it, part of bytes)` for each page under `bytes` put at `offset`.
@@ -36,7 +43,7 @@ void by_page(std::size_t offset, std::span<Byte> bytes, const Visit& visit) {
 
 Pages::Pages(std::size_t size) : census_(std::make_shared<Store::Census>(0)), size_(size) {
   if (size == 0) return;
-  const Handle<Page> zeros = pages_.add(Page(*census_));
+  const Handle<Page> zeros = pages_.add(Page{Counted(*census_)});
   while (pages_.size() * kPageBytes < size) pages_.add_copy(zeros);
 }
 
