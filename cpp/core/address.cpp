@@ -1,5 +1,6 @@
 #include "worldfork/core/address.hpp"
 
+#include <cstring>
 #include <limits>
 #include <ostream>
 
@@ -77,6 +78,13 @@ Address Address::family() const {
 
 bool Address::belongs_to(const Address& name) const {
   std::string_view wanted = name.bytes_;
+  // Most first words differ in their length or their first letter.
+  constexpr std::size_t kHead = 1 + sizeof(WordLength) + 1;
+  if (bytes_.size() >= kHead && wanted.size() >= kHead && bytes_[0] == kWord &&
+      wanted[0] == kWord && std::memcmp(bytes_.data(), wanted.data(), kHead) != 0 &&
+      wanted[1] != 0) {
+    return false;
+  }
   for (std::string_view rest = bytes_; !rest.empty();) {
     const Part part = next_part(rest);
     std::string_view after = wanted;

@@ -55,6 +55,8 @@ void NativeCoroutine::enter(boost::context::detail::transfer_t from) {
 
 void NativeCoroutine::start() {
   top_ = track_.lend_stack();
+  // What the last run left in the gaps of frames would keep `same_state` from seeing equal ones.
+  if constexpr (kSharedStack) std::memset(top_ - track_.deepest, 0, track_.deepest);
   context_ = boost::context::detail::make_fcontext(top_, kStackBytes, &enter);
 }
 
@@ -130,7 +132,23 @@ std::unique_ptr<Coroutine> NativeCoroutine::copy(std::unique_ptr<Coroutine> spar
   return spare;
 }
 
+/// Equal stacks are one state. Dead words that differ only delay the answer, and a coroutine's own
+/// address is always dead, or the stack could not be copied.
+bool NativeCoroutine::same_state(const Coroutine& other) const {
+  const auto& twin = static_cast<const NativeCoroutine&>(other);
+  if (!can_copy() || !twin.can_copy() || context_ != twin.context_) return false;
+  for (std::size_t at = 0; at < used_bytes(); at += sizeof(void*)) {
+    const void* own = nullptr;
+    const void* theirs = nullptr;
+    std::memcpy(static_cast<void*>(&own), &image_[at], sizeof own);
+    std::memcpy(static_cast<void*>(&theirs), &twin.image_[at], sizeof theirs);
+    if (own != theirs && (own != this || theirs != &twin)) return false;
+  }
+  return true;
+}
+
 void NativeCoroutine::reserve(std::size_t bytes) {
+  track_.deepest = std::max(track_.deepest, bytes);
   if (capacity_ != 0) bytes += bytes / 2;
   if (track_.saved_bytes - capacity_ + bytes > track_.limits.memory) {
     fail(Cause::Limit, "the saved stacks of the runs, of ", bytes, " bytes each, need more than ",

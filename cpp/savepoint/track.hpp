@@ -43,6 +43,7 @@ struct Track {
   std::vector<std::unique_ptr<NativeStack>> stacks;
   std::vector<std::byte*> idle;
   std::size_t saved_bytes = 0;
+  std::size_t deepest = 0;  ///< The most bytes that a stack has held at a stop, roughly.
 };
 
 class NativeCoroutine final : public Coroutine {
@@ -77,6 +78,7 @@ class NativeCoroutine final : public Coroutine {
   }
   bool can_copy() const override { return kSharedStack && frames_ == Frames::Flat; }
   std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> spare) const override;
+  bool same_state(const Coroutine& other) const override;
 
   /// The outermost frame of every coroutine.
   static void enter(boost::context::detail::transfer_t from);

@@ -11,7 +11,7 @@ namespace worldfork {
 namespace {
 
 /// Pruning waits for this many new bytes, and for a multiple of those that it left last time.
-constexpr std::size_t kLeastBytesToPrune = std::size_t{1} << 18;
+constexpr std::size_t kLeastBytesToPrune = std::size_t{1} << 20;
 constexpr std::size_t kGrowthToPrune = 3;
 
 std::size_t bytes_of(const Generation& generation) {
@@ -144,7 +144,8 @@ void Ancestry::select(std::span<const Lane> ancestors, Executor* executor) {
   for_each_range(executor, ancestors.size(), [&](std::size_t first, std::size_t count) {
     const std::span<const Lane> some = ancestors.subspan(first, count);
     if (merged) {  // nothing was kept since the last selection, so the two are one
-      std::ranges::transform(some, parents.data() + first, [&](Lane lane) { return last.parents[lane]; });
+      std::ranges::transform(some, parents.data() + first,
+                             [&](Lane lane) { return last.parents[lane]; });
     } else {
       std::ranges::copy(some, parents.data() + first);
     }

@@ -38,6 +38,15 @@ Selector Selector::name(Address name) {
 
 Selector Selector::names(const std::vector<Address>& names) {
   if (names.empty()) return none();
+  constexpr std::size_t kFewNames = 8;  // quicker to try than to look up
+  if (names.size() <= kFewNames) {
+    return Selector(
+        [names](const Address& address, SiteKind) {
+          return std::ranges::any_of(names,
+                                     [&](const Address& name) { return address.belongs_to(name); });
+        },
+        names);
+  }
   std::unordered_map<Address, std::vector<Address>> by_family;
   for (const Address& name : names) by_family[name.family()].push_back(name);
   return Selector(

@@ -1,5 +1,7 @@
 """PMMH and PIMH against exact answers, with very few particles, on both engines."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -185,6 +187,35 @@ def test_init_and_a_fixed_step(engine):
     assert post.names == ["noise"]
     assert np.allclose(post["noise"].reshape(2, -1), [[2], [1]], atol=1e-4)
     assert np.ptp(post["noise"][:20]) > 0
+
+
+def test_new_parameters_neither_record_nor_lower_the_model_again():
+    calls = Counter()
+    count = wf.shared(lambda what: calls.update([what]))
+
+    class Noise(dist.Distribution):
+        def __init__(self, x):
+            self.x = x
+
+        def log_prob(self, y):
+            count("lowered")
+            return -0.5 * (y - self.x) ** 2
+
+    def model():
+        count("ran")
+        x, scale = 0.0, wf.sample("scale", dist.LogNormal(0.0, 1.0))
+        for t, y in enumerate(LEVELS):
+            x = wf.sample(("x", t), dist.Normal(x, scale))
+            wf.observe(("y", t), Noise(x), y)
+
+    def work(steps):
+        calls.clear()
+        options = BRIEF | {"draws": steps, "warmup": steps, "chains": 1, "engine": "graph"}
+        return len(set(wf.pmmh(model, parameters="scale", **options)["scale"])), dict(calls)
+
+    (_, little), (values, much) = work(1), work(200)
+    assert values > 20
+    assert little == much
 
 
 def test_threads_change_nothing():

@@ -27,6 +27,18 @@ class Assembler {
     code_.weight_in = code_.weight_out = add_place({Home::Weight});
   }
 
+  /// Before anything is emitted: the comparisons that only a requirement needs become part of it.
+  void absorb_condition(NodeId id) {
+    const auto operands = tape_.operands(id);
+    if (absorb(id, Op::And)) {
+      for (const NodeId operand : operands) absorb_condition(operand);
+    } else if (absorb(id, Op::Less)) {
+      absorb(operands[0], Op::Abs);
+    } else {
+      absorb(id, Op::LessEqual);
+    }
+  }
+
   void apply(const Effect& effect, NodeId root) {
     const bool constant = tape_[root].op == Op::Constant && tape_[root].size == 1;
     const double value = constant ? tape_.constant(root)[0] : kNaN;
@@ -35,7 +47,7 @@ class Assembler {
     std::uint32_t& weight = code_.weight_out;
     switch (effect.kind) {
       case Effect::Kind::Require:
-        if (value != 1) weight = emit_fused(Fused::Require, {weight, root});
+        if (value != 1) require(root);
         return;
       case Effect::Kind::Weigh:
         if (value != 0) weight = emit_fused(Fused::Weigh, {weight, root});
@@ -94,6 +106,31 @@ class Assembler {
     return {same ? Home::Scratch : Home::Register, node.size};
   }
 
+  bool absorb(NodeId id, Op op) {
+    if (tape_[id].op != op || nodes_[id].uses != 1 || code_.places[id] != Place{}) return false;
+    nodes_[id].done = true;
+    return true;
+  }
+  bool absorbed(NodeId id, Op op) const { return tape_[id].op == op && nodes_[id].done; }
+
+  void require(NodeId id) {
+    std::uint32_t& weight = code_.weight_out;
+    const auto x = tape_.operands(id);
+    if (absorbed(id, Op::And)) {  // a shared condition costs least where the weight is a register
+      const std::size_t first = code_.places[x[0]].shared() ? 1 : 0;
+      require(x[first]);
+      require(x[1 - first]);
+    } else if (absorbed(id, Op::LessEqual)) {
+      weight = emit_fused(Fused::RequireAtMost, {weight, x[0], x[1]});
+    } else if (!absorbed(id, Op::Less)) {
+      weight = emit_fused(Fused::Require, {weight, id});
+    } else if (absorbed(x[0], Op::Abs)) {
+      weight = emit_fused(Fused::RequireSmaller, {weight, tape_.operands(x[0])[0], x[1]});
+    } else {
+      weight = emit_fused(Fused::RequireLess, {weight, x[0], x[1]});
+    }
+  }
+
   /// Whether `id` is a product that `user` alone needs, and can compute at no extra cost.
   bool absorbable(NodeId id, NodeId user) const {
     return tape_[id].op == Op::Multiply && nodes_[id].uses == 1 &&
@@ -116,9 +153,9 @@ class Assembler {
                     : side == 0   ? Fused::MultiplySubtract
                                   : Fused::SubtractProduct;
       nodes_[product].done = true;
-      if (op == Op::Add && absorbable(factors[0], id) &&
+      if (state.fused != Fused::SubtractProduct && absorbable(factors[0], id) &&
           tape_.operands(factors[0])[0] == tape_.operands(factors[0])[1]) {
-        state.fused = Fused::SquareAdd;
+        state.fused = op == Op::Add ? Fused::SquareAdd : Fused::SquareSubtract;
         state.operands[0] = tape_.operands(factors[0])[0];
         nodes_[factors[0]].done = true;
       }
@@ -164,8 +201,19 @@ class Assembler {
     instruction.first_operand = static_cast<std::uint32_t>(code_.operands.size());
     instruction.operand_count = static_cast<std::uint32_t>(operands.size());
     code_.operands.insert(code_.operands.end(), operands.begin(), operands.end());
+    note_if_scalar(instruction, operands);
     const bool once = instruction.kind == Kind::Plain && code_.places[instruction.result].shared();
     (once ? code_.prelude : code_.body).push_back(instruction);
+  }
+
+  void note_if_scalar(Instruction& instruction, std::span<const std::uint32_t> operands) const {
+    const bool elementwise = instruction.kind == Kind::Fused ||
+                             (instruction.kind == Kind::Plain && is_elementwise(instruction.op));
+    instruction.scalar = elementwise && code_.places[instruction.result].size == 1;
+    for (std::size_t k = 0; instruction.scalar && k < instruction.places.size(); ++k) {
+      instruction.places[k] = k < operands.size() ? operands[k] : instruction.result;
+      instruction.shared[k] = code_.places[instruction.places[k]].shared();
+    }
   }
 
   std::uint32_t emit_fused(Fused fused, std::initializer_list<std::uint32_t> operands) {
@@ -212,6 +260,9 @@ class Assembler {
 Assembled assemble(const Simplified& source, std::span<const Effect> effects,
                    const std::vector<bool>& shared, std::size_t outputs) {
   Assembler assembler(source, shared, outputs);
+  for (std::size_t i = 0; i < effects.size(); ++i) {
+    if (effects[i].kind == Effect::Kind::Require) assembler.absorb_condition(source.roots[i]);
+  }
   for (std::size_t i = 0; i < effects.size(); ++i) assembler.apply(effects[i], source.roots[i]);
   return std::move(assembler).finish();
 }

@@ -1,6 +1,7 @@
 // A tape as instructions over registers.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -47,6 +48,12 @@ struct Instruction {
   std::uint32_t result = 0;  ///< Like the operands, an index into `Code::places`.
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
+
+  /// Whether it is elementwise on single numbers, as most of a filter's step is. The next two then
+  /// repeat what its operands' places say, with the result for those that it lacks.
+  bool scalar = false;
+  std::array<bool, 3> shared{};
+  std::array<std::uint32_t, 3> places{};
 
   bool operator==(const Instruction&) const = default;
 };

@@ -15,6 +15,9 @@ constexpr lanes::Kernel kernel_of(Function /*function*/) {
 }
 
 WORLDFORK_INLINE Mask is_dead(Batch log_weight) { return log_weight == Batch(-kInfinity); }
+WORLDFORK_INLINE Batch required(Batch log_weight, Mask holds) {
+  return xsimd::select(is_dead(log_weight) | holds, log_weight, Batch(kNaN));
+}
 
 WORLDFORK_KERNEL lanes::Fate fate(const double* before, const double* after, std::size_t count) {
   Batch probe(0.);
@@ -47,10 +50,12 @@ constexpr lanes::ElementwiseKernels kKernels{
         kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a, b, negate(c)); }),
         kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(negate(a), b, c); }),
         kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a * a, b, c); }),
+        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a * a, b, negate(c)); }),
         kernel_of<2>([](Batch a, Batch b) { return xsimd::select(is_dead(a), a, a + b); }),
-        kernel_of<2>([](Batch a, Batch b) {
-          return xsimd::select(is_dead(a) | nonzero(b), a, Batch(kNaN));
-        }),
+        kernel_of<2>([](Batch a, Batch b) { return required(a, nonzero(b)); }),
+        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, b < c); }),
+        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, b <= c); }),
+        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, abs(b) < c); }),
         kernel_of<3>([](Batch a, Batch b, Batch c) { return xsimd::select(is_dead(c), a, a + b); }),
     },
     fate};

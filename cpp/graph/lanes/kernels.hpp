@@ -43,8 +43,12 @@ enum class Fused : std::uint8_t {
   MultiplySubtract,  ///< a b - c
   SubtractProduct,   ///< c - a b
   SquareAdd,         ///< a² b + c
+  SquareSubtract,    ///< a² b - c
   Weigh,             ///< The log weight a plus b, unless a is -inf.
   Require,           ///< The log weight a, or NaN if b is false and a is not -inf.
+  RequireLess,       ///< The same, of b < c.
+  RequireAtMost,     ///< Of b ≤ c.
+  RequireSmaller,    ///< Of |b| < c.
   Tally,             ///< a plus b, unless the log weight c is -inf.
 };
 

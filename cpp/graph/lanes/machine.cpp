@@ -5,6 +5,7 @@
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/core/executor.hpp"
+#include "worldfork/expr/scalar.hpp"
 
 namespace worldfork::lanes {
 namespace {
@@ -19,6 +20,18 @@ constexpr std::size_t kCallCost = 500, kPartCost = 5000;  // nanoseconds
 void keep_least(std::optional<std::size_t>& lane, std::optional<std::size_t> other) {
   if (other && (!lane || other < lane)) lane = other;
 }
+
+#define WORLDFORK_ON_NUMBERS(function, ...)                                                 \
+  [](const double* a, [[maybe_unused]] const double* b, [[maybe_unused]] const double* c) { \
+    return static_cast<double>(worldfork::function(__VA_ARGS__));                           \
+  },
+#define WORLDFORK_UNARY(Name, function, result) WORLDFORK_ON_NUMBERS(function, *a)
+#define WORLDFORK_BINARY(Name, function, result) WORLDFORK_ON_NUMBERS(function, *a, *b)
+#define WORLDFORK_TERNARY(Name, function, result) WORLDFORK_ON_NUMBERS(function, *a, *b, *c)
+/// The elementwise operations, by `Op`.
+constexpr double (*kOnNumbers[])(const double*, const double*, const double*) = {
+    WORLDFORK_UNARY_OPS(WORLDFORK_UNARY) WORLDFORK_BINARY_OPS(WORLDFORK_BINARY)
+        WORLDFORK_TERNARY_OPS(WORLDFORK_TERNARY)};
 
 bool is_pointwise(const Instruction& instruction) {
   return instruction.kind == Kind::Fused || is_elementwise(instruction.op) ||
@@ -66,24 +79,14 @@ void Machine::locate(std::size_t tile) {
   double* registers = registers_.reserve(code.rows * tile);
   double* scratch = scratch_.reserve(code.scratch);
   if (at_.size() < code.places.size()) at_.resize(code.places.size());
-  for (std::size_t i = 0; const Place& place : code.places) {
-    const double*& at = at_[i++];
-    switch (place.home) {
-      case Home::Number:
-        at = &job_->pool.numbers[place.offset];
-        break;
-      case Home::Table:
-        at = job_->pool.tables[place.offset].data();
-        break;
-      case Home::SharedInput:
-        at = job_->inputs[place.offset].data;
-        break;
-      case Home::Scratch:
-        at = scratch + place.offset;
-        break;
-      default:
-        at = registers + (place.home == Home::Register ? place.offset * tile : 0);
-    }
+  const double* const numbers = job_->pool.numbers.data();
+  for (const double** at = at_.data(); const Place& place : code.places) {
+    *at++ = place.home >= Home::LaneInput
+                ? registers + (place.home == Home::Register ? place.offset * tile : 0)
+            : place.home == Home::Number  ? numbers + place.offset
+            : place.home == Home::Scratch ? scratch + place.offset
+            : place.home == Home::Table   ? job_->pool.tables[place.offset].data()
+                                          : job_->inputs[place.offset].data;
   }
 }
 
@@ -112,7 +115,15 @@ void Machine::begin(const Job& job, std::size_t tile) {
   job_ = &job;
   outcome_ = {};
   locate(tile);
-  for (const Instruction& instruction : job.code.prelude) within_lane(instruction);
+  for (const Instruction& instruction : job.code.prelude) {
+    if (!instruction.scalar) {
+      within_lane(instruction);
+      continue;
+    }
+    const auto [a, b, c] = instruction.places;
+    *result_of(instruction) =
+        kOnNumbers[static_cast<std::size_t>(instruction.op)](at_[a], at_[b], at_[c]);
+  }
 }
 
 void Machine::run_tiles(std::size_t first, std::size_t end, std::size_t tile) {
@@ -161,7 +172,9 @@ void Machine::run_tile(Outcome& outcome) {
     at_[code.weight_in] = std::copy_n(log_weight, count_, weights_.data()) - count_;
   }
   for (const Instruction& instruction : code.body) {
-    if (instruction.kind == Kind::Load) {
+    if (instruction.scalar && width_ > 1) {
+      scalar_across_lanes(instruction);
+    } else if (instruction.kind == Kind::Load) {
       load(instruction);
     } else if (instruction.kind == Kind::Store) {
       store(instruction);
@@ -259,6 +272,22 @@ void Machine::seed(Sweep& sweep, const Instruction& instruction) const {
   sweep.counter = job_->noise.first + first_;
   sweep.row_count = job_->noise.lanes;
   sweep.lane_count = 1;
+}
+
+[[gnu::always_inline]] inline void Machine::scalar_across_lanes(const Instruction& instruction) {
+  if (instruction.fused == Fused::Require && instruction.shared[1] &&
+      *at_[instruction.places[1]] != 0 && at_[instruction.places[0]] == result_of(instruction)) {
+    return;  // it holds in every lane, and the weights are in place
+  }
+  Sweep sweep;  // as in `across_lanes`
+  sweep.result = result_of(instruction);
+  sweep.rows = 1;
+  sweep.lanes = width_;
+  for (std::size_t k = 0; k < instruction.places.size(); ++k)
+    sweep.operands[k] = {at_[instruction.places[k]], 0, instruction.shared[k]};
+  (instruction.kind == Kind::Fused
+       ? elementwise_.fused[static_cast<std::size_t>(instruction.fused)]
+       : elementwise_.plain[static_cast<std::size_t>(instruction.op)])(sweep);
 }
 
 void Machine::across_lanes(const Instruction& instruction) {

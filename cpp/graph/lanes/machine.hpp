@@ -50,8 +50,8 @@ struct Outcome {
   void merge(const Outcome& other);
 };
 
-/// It holds scratch memory, and serves one thread. It shares a large job's tiles with the threads of
-/// its monitor's executor, each of which has a machine of its own.
+/// It holds scratch memory, and serves one thread. It shares a large job's tiles with the threads
+/// of its monitor's executor, each of which has a machine of its own.
 class alignas(64) Machine {
  public:
   Machine(std::size_t memory_limit, Monitor* monitor, Isa isa = active_isa());
@@ -69,6 +69,7 @@ class alignas(64) Machine {
   void load(const Instruction& instruction);
   void store(const Instruction& instruction);
   Kernel kernel(const Instruction& instruction) const;
+  void scalar_across_lanes(const Instruction& instruction);
   void across_lanes(const Instruction& instruction);
   void within_lane(const Instruction& instruction);
   void call(const Instruction& instruction, std::size_t width);

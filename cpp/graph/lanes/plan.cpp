@@ -43,11 +43,37 @@ void Plan::intern(Array& table) {
   if (bytes(known) == bytes(table)) table = known;
 }
 
+/// A long series has more routines than the nearer caches hold, and each is three pointers away.
+/// The next stages' are mostly at the same place in their lists.
+void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
+  if (stage + 3 >= routines_.size()) return;
+  const auto ahead = [&](std::size_t stages) {
+    const auto& kept = routines_[stage + stages];
+    return place < kept.size() ? kept[place].get() : nullptr;
+  };
+  __builtin_prefetch(routines_[stage + 3].data());
+  if (const Routine* later = ahead(2)) {
+    __builtin_prefetch(later);
+    __builtin_prefetch(&later->code);
+    __builtin_prefetch(&later->writes);
+  }
+  if (const Routine* next = ahead(1)) {
+    __builtin_prefetch(next->situation.reads.data());
+    for (const Known& read : next->situation.reads) __builtin_prefetch(&read.shared);
+    __builtin_prefetch(next->situation.directives.data());
+    __builtin_prefetch(next->pool.numbers.data());
+    __builtin_prefetch(next->writes.data());
+  }
+}
+
 std::shared_ptr<const Routine> Plan::routine(std::size_t stage, const Situation& situation,
                                              Monitor* monitor) {
   std::unique_lock lock(mutex_);
-  for (const std::shared_ptr<const Routine>& routine : routines_[stage]) {
-    if (routine->situation == situation) return routine;
+  const auto& kept = routines_[stage];
+  for (std::size_t place = kept.size(); place-- > 0;) {
+    if (kept[place]->situation != situation) continue;
+    prefetch_after(stage, place);
+    return kept[place];
   }
   const Stage sites = schedule_.stage(stage);
   Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_);

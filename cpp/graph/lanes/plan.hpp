@@ -40,6 +40,7 @@ class Plan {
  private:
   std::shared_ptr<const Code> intern(Code code);
   void intern(Array& table);
+  void prefetch_after(std::size_t stage, std::size_t place) const;
 
   std::shared_ptr<const Graph> graph_;
   Needs needs_;

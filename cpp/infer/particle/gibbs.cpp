@@ -9,6 +9,7 @@
 #include "infer/chains.hpp"
 #include "infer/particle/chains.hpp"
 #include "infer/particle/node.hpp"
+#include "infer/particle/interaction.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
 
@@ -85,7 +86,7 @@ class Gibbs final : public Chain {
     } else {
       run_nodes(chance_.key());
     }
-    const std::vector<std::size_t> held = choose_nodes();
+    const std::vector<std::size_t> held = choose_nodes(log_evidences_, retained_.size(), chance_);
     const std::size_t shown = chance_.index(held.size());
     if (!warming) compare(retained_[shown], drawn_[held[shown]]);
     for (std::size_t j = 0; j < held.size(); ++j) std::swap(retained_[j], drawn_[held[j]]);
@@ -152,22 +153,6 @@ class Gibbs final : public Chain {
     }
   }
 
-  /// Each retained run in turn moves to a node that no other holds, in proportion to its evidence.
-  std::vector<std::size_t> choose_nodes() {
-    std::vector<std::size_t> held(retained_.size());
-    std::iota(held.begin(), held.end(), 0);
-    std::vector<double> weights(scheme_.nodes);
-    for (std::size_t& node : held) {
-      std::vector<double> open = log_evidences_;
-      for (const std::size_t other : held) {
-        if (other != node) open[other] = -kInfinity;
-      }
-      weight_kernels().exponentiate(open.data(), weights.data(), open.size());
-      node = chance_.pick(weights);
-    }
-    return held;
-  }
-
   void compare(const Trajectory& before, const Trajectory& after) {
     double stages = 0, changed = 0;
     for (std::size_t index = 0; index < std::max(before.stages.size(), after.stages.size());
@@ -229,7 +214,14 @@ Posterior particle_gibbs(const Model& model, const SmcOptions& filter,
 }
 
 Posterior pgas(const Model& model, const SmcOptions& filter, const ParticleChains& chains) {
-  return particle::run({.method = "pgas", .samples_ancestors = true}, model, filter, chains);
+  // Samples then leave a C++ model's stack as they do when a future is scored, where they are
+  // witnessed too. An inlined draw would leave words behind that keep the candidates apart.
+  SmcOptions witnessed = filter;
+  if (witnessed.policy.witnessed.is_none()) {
+    witnessed.policy.witnessed = Selector::kind(SiteKind::Sample);
+    witnessed.policy.witness = [](const Site& /*site*/, std::size_t /*lane*/) {};
+  }
+  return particle::run({.method = "pgas", .samples_ancestors = true}, model, witnessed, chains);
 }
 
 Posterior ipmcmc(const Model& model, const IpmcmcOptions& options, const SmcOptions& filter,

@@ -16,10 +16,11 @@ from worldfork._changed import Changed
 from worldfork._guard import attributes
 from worldfork._reach import is_library
 from worldfork._state import is_shared
-from worldfork.rewrite.source import nested_code
+from worldfork.rewrite.source import CodeTable, nested_code
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 Children = Iterator[tuple[str, Any]]
+_names: CodeTable[tuple[set[str], list[str]]] = CodeTable()
 
 
 class Catalogue:
@@ -97,6 +98,15 @@ def _children(obj: Any) -> Children:
         yield from ((f".{k}", v) for k, v in sorted(vars(obj).items()))
 
 
+def _loaded_names(code: CodeType) -> tuple[set[str], list[str]]:
+    """The globals and the attributes."""
+    steps = [step for c in (code, *nested_code(code)) for step in dis.get_instructions(c)]
+    return (
+        {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")},
+        sorted({step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}),
+    )
+
+
 def _named_by(function: FunctionType) -> Children:
     yield ":defaults", function.__defaults__
     yield ":keywords", function.__kwdefaults__
@@ -106,11 +116,10 @@ def _named_by(function: FunctionType) -> Children:
         yield f":cell {name}", cell
         if cell != CellType():
             variables[name] = cell.cell_contents
-    steps = [step for c in (code, *nested_code(code)) for step in dis.get_instructions(c)]
-    for name in {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}:
+    global_names, attribute_names = _names.get(code) or _names.put(code, _loaded_names(code))
+    for name in global_names:
         if name in function.__globals__ or name in vars(builtins):
             variables[name] = function.__globals__.get(name, vars(builtins).get(name))
-    attribute_names = sorted({s.argval for s in steps if s.opname in ("LOAD_ATTR", "LOAD_METHOD")})
     pending, modules = sorted(variables.items()), set()
     for name, value in pending:  # it grows on the way
         if isinstance(value, ModuleType) and value not in modules:

@@ -21,10 +21,11 @@ from worldfork._live.catalogue import ATOMS, Catalogue, is_users, plain
 from worldfork._state import is_shared
 from worldfork.dist._base import Native
 from worldfork.rewrite import NotRewritable
-from worldfork.rewrite.source import nested_code, source_of
+from worldfork.rewrite.source import CodeTable, nested_code, source_of
 
 _PRINTED = (datetime.date, datetime.time, datetime.timedelta, numbers.Number, pathlib.PurePath)
 _NAMED = (type, FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
+_sources: CodeTable[bytes] = CodeTable()
 
 
 def fingerprint(catalogue: Catalogue) -> str:
@@ -53,7 +54,7 @@ def _library_name(path: str, obj: Any, modules: set[str]) -> bytes | None:
 
 def _contents(obj: Any) -> bytes | None:
     if isinstance(obj, FunctionType):
-        return _source(obj).encode()
+        return _sources.get(obj.__code__) or _sources.put(obj.__code__, _source(obj).encode())
     if isinstance(obj, ATOMS) or is_shared(obj):
         return None
     if is_table(obj):
