@@ -49,7 +49,10 @@ ALGORITHMS = {
     "smc2": partial(wf.smc2, parameters="a", parameter_particles=4, particles=2),
     "mh": partial(wf.mh, **CHAIN),
     "exact": wf.exact,
-    "tempered_smc": partial(wf.tempered_smc, particles=8, steps=1, betas=[0.5, 1]),
+    "tempered_smc": partial(
+        wf.tempered_smc, particles=4, steps=1, betas=[1], kernel=kernels.prior()
+    ),
+    "bbvi": partial(wf.bbvi, iterations=3, particles=4, draws=4),
     "predict": partial(wf.predict, draws=6),
     "counterfactual": partial(wf.counterfactual, interventions={"a": 0.5}, particles=4),
     "nested": nested,
