@@ -47,26 +47,26 @@ Data observations(const std::string& workload, int steps) {
   return ys;
 }
 
-// Each workload is one step at time `t`, for any context. `at` makes a site's name.
-constexpr auto kWalk = [](auto& c, auto& x, double y, std::int64_t /*t*/, const auto& at) {
-  x = c.sample(at("x"), wf::Normal{x, 1.0});
-  c.observe(at("y"), wf::Normal{x, 1.0}, y);
+// Each workload is one step at time `t`, for any context. In a function, `index` is `t` again.
+constexpr auto kWalk = [](auto& c, auto& x, double y, std::int64_t /*t*/, auto... index) {
+  x = c.sample({"x", index...}, wf::Normal{x, 1.0});
+  c.observe({"y", index...}, wf::Normal{x, 1.0}, y);
 };
-constexpr auto kVolatility = [](auto& c, auto& x, double y, std::int64_t t, const auto& at) {
+constexpr auto kVolatility = [](auto& c, auto& x, double y, std::int64_t t, auto... index) {
   using std::exp;
-  x = t == 0 ? c.sample(at("x"), wf::Normal{kMu, kSigma / std::sqrt(1 - kRho * kRho)})
-             : c.sample(at("x"), wf::Normal{kMu + kRho * (x - kMu), kSigma});
-  c.observe(at("y"), wf::Normal{0.0, exp(x / 2)}, y);
+  x = t == 0 ? c.sample({"x", index...}, wf::Normal{kMu, kSigma / std::sqrt(1 - kRho * kRho)})
+             : c.sample({"x", index...}, wf::Normal{kMu + kRho * (x - kMu), kSigma});
+  c.observe({"y", index...}, wf::Normal{0.0, exp(x / 2)}, y);
 };
-constexpr auto kSwitching = [](auto& c, auto& x, double y, std::int64_t t, const auto& at) {
+constexpr auto kSwitching = [](auto& c, auto& x, double y, std::int64_t t, auto... index) {
   if (t == 0) {
-    x = c.sample(at("x"), wf::Normal{0.0, 1.0});
-  } else if (c.sample(at("jump"), wf::Bernoulli{0.1}) == 1) {
-    x = c.sample(at("x"), wf::Normal{0.5 * x, 2.0});
+    x = c.sample({"x", index...}, wf::Normal{0.0, 1.0});
+  } else if (c.sample({"jump", index...}, wf::Bernoulli{0.1}) == 1) {
+    x = c.sample({"x", index...}, wf::Normal{0.5 * x, 2.0});
   } else {
-    x = c.sample(at("x"), wf::Normal{0.95 * x, 0.5});
+    x = c.sample({"x", index...}, wf::Normal{0.95 * x, 0.5});
   }
-  c.observe(at("y"), wf::Normal{x, 1.0}, y);
+  c.observe({"y", index...}, wf::Normal{x, 1.0}, y);
 };
 
 template <class Step>
@@ -74,7 +74,7 @@ auto function_of(Step step, const Data& ys) {
   return [step, &ys](auto& c) {
     typename std::decay_t<decltype(c)>::Real x = 0.0;
     for (std::int64_t t = 0; t < std::ssize(ys); ++t) {
-      step(c, x, ys[t], t, [t](const char* word) { return wf::Name{word, t}; });
+      step(c, x, ys[t], t, t);
     }
     return x;
   };
@@ -84,9 +84,7 @@ template <class Step>
 auto filter_of(Step step, std::size_t particles, int seed) {
   return wf::filter<double, double>(
       [](wf::StepContext&) { return 0.0; },
-      [step](wf::StepContext& c, double& x, double y) {
-        step(c, x, y, c.step(), [](const char* word) { return wf::Name{word}; });
-      },
+      [step](wf::StepContext& c, double& x, double y) { step(c, x, y, c.step()); },
       {.particles = particles, .seed = seed});
 }
 
@@ -153,7 +151,8 @@ void compare(const std::string& workload, Step step, Peer peer, int steps, int p
             << particles << R"(, "compiled_engine": ")" << compiled.engine() << '"';
   for (const Contender& each : all) {
     std::cout << R"(, ")" << each.name << R"(": {"particle_steps_per_s": )"
-              << 1.0 * steps * particles / each.best_seconds << R"(, "ratio": )" << all[0].best_seconds / each.best_seconds << R"(, "log_evidence": )"
+              << 1.0 * steps * particles / each.best_seconds << R"(, "ratio": )"
+              << all[0].best_seconds / each.best_seconds << R"(, "log_evidence": )"
               << each.total_log_evidence / runs << "}";
   }
   if (particles <= 10'000) {

@@ -37,6 +37,14 @@ struct Plain {
   std::vector<double> cells;
 };
 
+/// A map whose every cell has been written, so that no two of its pages are one.
+template <class Map>
+Map surveyed() {
+  Map map(kCells);
+  for (std::size_t i = 0; i < kCells; ++i) map.set(i, 1);
+  return map;
+}
+
 /// Counts a visit in the cells around `position`.
 void mark(auto& map, double position) {
   const auto first = static_cast<std::size_t>(std::abs(position));
@@ -45,9 +53,9 @@ void mark(auto& map, double position) {
 
 template <class Map>
 double in_a_slot(const std::vector<double>& ys, std::size_t particles) {
-  const Map empty(kCells);
+  const Map start = surveyed<Map>();
   const auto model = [&](wf::Context& c) {
-    const auto map = c.slot(empty);
+    const auto map = c.slot(start);
     double position = 0;
     for (std::size_t t = 0; t < ys.size(); ++t) {
       position = c.sample({"position", t}, wf::Normal{position + kSpeed, 1.0});
@@ -65,9 +73,9 @@ double in_a_filter(const std::vector<double>& ys, std::size_t particles) {
     double position;
     Map map;
   };
-  const Map empty(kCells);
+  const Map start = surveyed<Map>();
   auto filter = wf::filter<State, double>(
-      [&](wf::StepContext&) { return State{0, empty}; },
+      [&](wf::StepContext&) { return State{0, start}; },
       [](wf::StepContext& c, State& state, double y) {
         state.position = c.sample("position", wf::Normal{state.position + kSpeed, 1.0});
         mark(state.map, state.position);

@@ -57,7 +57,8 @@ class Guest final : public Runtime {
   }
   std::uint64_t random_word() override {
     run_.needs_world("rng");
-    return nb::cast<std::uint64_t>(run_.rng().attr("bit_generator").attr("random_raw")());
+    const nb::object word = run_.rng().attr("integers")(0, Rng::max(), nb::none(), "uint64", true);
+    return nb::cast<std::uint64_t>(nb::int_(word));
   }
   void spend(std::span<const Amount> amounts) override {
     if (Runtime* engine = engine_for("spend")) engine->spend(amounts);

@@ -5,6 +5,7 @@
 #include <link.h>
 #include <unwind.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace worldfork {
@@ -28,9 +29,36 @@ std::uint64_t read(const std::uint8_t*& at, std::uint8_t encoding) {
   }
 }
 
-/// Of the call at `offset` in the function whose table is at `at`.
-Frames look_up(const std::uint8_t* at, std::uintptr_t offset) {
+/// Steps over these bytes of x86-64 code, if they come next.
+bool skip(const std::uint8_t*& code, std::initializer_list<std::uint8_t> bytes) {
+  if (!std::equal(bytes.begin(), bytes.end(), code)) return false;
+  code += bytes.size();
+  return true;
+}
+
+/// Steps over a direct call, and gives its target; null if none comes next.
+const std::uint8_t* skip_call(const std::uint8_t*& code) {
+  if (!skip(code, {0xe8})) return nullptr;
+  const auto distance = static_cast<std::int32_t>(read(code, kFourBytes));
+  return code + distance;
+}
+
+/// Clang gives a `noexcept` function a landing pad, which hands the exception straight to a helper
+/// that makes two calls and ends there: to begin the catch, and to terminate.
+bool terminates(const std::uint8_t* pad) {
+  const std::uint8_t* helper = skip(pad, {0x48, 0x89, 0xc7}) ? skip_call(pad) : nullptr;
+  if (helper == nullptr) return false;
+  const std::uint8_t* code = helper;
+  skip(code, {0xf3, 0x0f, 0x1e, 0xfa});                                            // endbr64
+  if (!skip(code, {0x50}) && !skip(code, {0x55, 0x48, 0x89, 0xe5})) return false;  // a prologue
+  return skip_call(code) != nullptr && skip_call(code) != nullptr &&
+         _Unwind_FindEnclosingFunction(const_cast<std::uint8_t*>(code + 1)) != helper;
+}
+
+/// Of the call at `address` in `function`, whose table is at `at`.
+Frames look_up(const std::uint8_t* at, std::uintptr_t function, std::uintptr_t address) {
   if (at == nullptr) return Frames::Flat;
+  const std::uintptr_t offset = address - function;
   if (*at++ != kOmitted) return Frames::Owning;  // landing pads with a base of their own
   if (*at++ != kOmitted) read(at, kLeb128);      // the table of caught types
   const std::uint8_t encoding = *at++;
@@ -42,7 +70,10 @@ Frames look_up(const std::uint8_t* at, std::uintptr_t offset) {
     const std::uint64_t landing_pad = read(at, encoding);
     read(at, kLeb128);  // the action
     if (offset >= start && offset < start + length) {
-      return landing_pad == 0 ? Frames::Flat : Frames::Owning;
+      if (landing_pad == 0) return Frames::Flat;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): the unwinder gives addresses as integers
+      const auto* pad = reinterpret_cast<const std::uint8_t*>(function + landing_pad);
+      return terminates(pad) ? Frames::Sealed : Frames::Owning;
     }
   }
   return Frames::Sealed;
@@ -124,7 +155,7 @@ void FrameCache::learn(const std::byte* top) {
     if (!added) continue;
     const void* object = object_of(call.return_address);
     if (object == library || object == model) {
-      frame.verdict = look_up(call.table, call.return_address - 1 - call.function);
+      frame.verdict = look_up(call.table, call.function, call.return_address - 1);
     }
   }
 }

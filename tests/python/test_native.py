@@ -60,7 +60,7 @@ def check_step_model(models):
     chains = {"draws": 2000, "chains": 2, "particles": 30}
     for method, options in (
         (wf.importance, {"particles": 10_000}),
-        (wf.smc, {"particles": 2000, "smooth": 600}),
+        (wf.smc, {"particles": 2000, "smooth": 500}),
         (wf.smc, {"particles": 2000, "rejuvenate": 1}),
         (wf.particle_cascade, {"particles": 4000}),
         (wf.pimh, chains),
@@ -109,6 +109,9 @@ def check_as_a_function(models):
 
     fixed = wf.smc(wf.fix(models.level, {"drift": 1.0}), YS[:1], particles=1000, seed=1)
     assert fixed.mean() == pytest.approx(1.25, abs=0.15)
+
+    lines = wf.smc(wf.fix(models.queue, {"rate": 8.0}), [np.nan], particles=500, seed=1)
+    assert lines.mean() == pytest.approx(5.02, abs=4 * 2.8 / 22)  # E max(0, Poisson(8) - 3)
 
     def outer():
         with wf.scope("inner"):

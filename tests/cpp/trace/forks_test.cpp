@@ -322,13 +322,11 @@ TEST(Forks, AModelThatSwallowsEverySignalIsDropped) {
   EXPECT_GT(signals, 1);
 }
 
-#ifndef __clang__  // whose tables do not tell `noexcept` from `catch (...)`
 [[gnu::noinline]] void sealed(Context& c) noexcept { c.observe("y", Normal{0, 1}, 0); }
 
 TEST(Forks, RefuseABarrierInANoexceptFunction) {
   expect_error(Cause::Model, {"noexcept"}, [] { run([](Context& c) { sealed(c); }); });
 }
-#endif
 
 TEST(Forks, KeepEachRunsExceptionInFlight) {
   const auto model = [](Context& c) {
