@@ -40,6 +40,6 @@ class NativeModel:
 def exported(model: Callable[..., Any], args: tuple[Any, ...]) -> object | None:
     """The C++ object for `model(*args)`, if that is a C++ model and nothing more."""
     kwargs: dict[str, Any] = {}
-    while type(model) is functools.partial:
+    while isinstance(model, functools.partial):
         model, args, kwargs = model.func, (*model.args, *args), model.keywords | kwargs
     return model._make(*args, **kwargs) if isinstance(model, NativeModel) else None

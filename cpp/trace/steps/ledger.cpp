@@ -50,7 +50,7 @@ Ledger::Entry& Ledger::enter(const Address& address, SiteKind kind, DType dtype,
   entry.kind = kind;
   entry.dtype = dtype;
   entry.shape = shape;
-  entry.first = place;
+  entry.first = std::move(place);
   consult(entry);
   ++used_;
   by_address_.emplace(address, &entry);
@@ -70,7 +70,8 @@ void Ledger::consult(Entry& entry) {
   entry.witnessed = policy.witnessed(entry.address, entry.kind);
   entry.quick = entry.rule == nullptr && !entry.witnessed && !wants_terms() &&
                 (!scored || policy.temperature == 1);
-  entry.given = entry.pin != nullptr && !policy.pins->lane && entry.shape.rank() == 0 && !wants_terms();
+  entry.given =
+      entry.pin != nullptr && !policy.pins->lane && entry.shape.rank() == 0 && !wants_terms();
   entry.watched = is_watchable(entry.kind, launch_->observations) && step_->sink != nullptr &&
                   launch_->watch(entry.address, entry.kind);
   if (entry.watched && scored) entry.quick = false;
@@ -90,8 +91,9 @@ void Ledger::flush() {
     if (!entry->watched) continue;
     Sink& sink = *step_->sink;
     if (std::memchr(entry->reached.data(), 0, lanes_) == nullptr) {
-      std::ranges::copy(entry->values,
-                        sink.column(entry->address, entry->kind, entry->shape, entry->dtype).data());
+      std::ranges::copy(
+          entry->values,
+          sink.column(entry->address, entry->kind, entry->shape, entry->dtype).data());
       continue;
     }
     for (Lane lane = 0; lane < lanes_; ++lane) {

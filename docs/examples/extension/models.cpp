@@ -46,7 +46,7 @@ auto queue(const std::vector<double>& lengths, double noise) {
 /// A generic model, which is recorded, and so has gradients.
 auto mean(const std::vector<double>& ys) {
   return [ys](auto& c) {
-    const auto mu = c.sample("mu", wf::Normal{0.0, 1.0});
+    auto mu = c.sample("mu", wf::Normal{0.0, 1.0});
     c.observe("y", wf::Normal{mu, 1.0}, ys);
     return mu;
   };
