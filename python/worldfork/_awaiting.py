@@ -11,7 +11,7 @@ import inspect
 import os
 import threading
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from worldfork import _core
 from worldfork._progress import Callback
@@ -83,7 +83,7 @@ def _own_loop(process: int) -> asyncio.AbstractEventLoop:
 
 def completed(result: Awaitable[T] | T, *, cleanup: bool = False) -> T:
     """`result`, awaited if it is awaitable. The caller's cancellation does not reach `cleanup`."""
-    return _block_on(result, cleanup) if inspect.isawaitable(result) else cast(T, result)
+    return _block_on(result, cleanup) if inspect.isawaitable(result) else result
 
 
 def _block_on(awaitable: Awaitable[T], cleanup: bool) -> T:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from worldfork._catching import caught_arithmetic_error, guarded_lines, is_guarded, partial_lines
-from worldfork._state import Fixed
+from worldfork._state import Fixed, is_shared
 from worldfork.errors import RecordingError
 
 _MOST_OBJECTS = 5_000
@@ -24,6 +24,7 @@ _LIBRARIES = sys.stdlib_module_names | {
     "pytest",
     "_pytest",
 }
+_LIBRARIES |= {"torch", "transformers", "tokenizers", "huggingface_hub"}
 _GENERATOR_MAKERS = frozenset(
     {"default_rng", "Generator", "RandomState", "SeedSequence", "Random", "SystemRandom"}
     | {"urandom", "secrets", "randbelow", "randbits", "uuid4"}
@@ -71,7 +72,10 @@ def _contents(cell: types.CellType) -> Any:
 class Reach:
     """The objects nearest to a model and its arguments. Libraries' code is not followed."""
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def __init__(
+        self, model: Callable[..., Any], args: tuple[Any, ...], *, into_shared: bool = True
+    ) -> None:
+        self._into_shared = into_shared
         self.variables: list[tuple[Callable[[], Any], Any]] = []
         """Each global, closure variable and default that the code names: a getter and the value."""
         self._objects: dict[int, Any] = {}
@@ -99,6 +103,8 @@ class Reach:
             return []
         if leads_to_tasks(obj):
             return []
+        if not self._into_shared and is_shared(obj):
+            return [type(obj)]
         if type(obj) is dict and "__builtins__" in obj:  # a module's globals
             return []
         if type(obj).__name__ == "cython_function_or_method":  # it holds its module's globals

@@ -22,7 +22,7 @@ def doubling(flips):
     return sum(flips) * math.log(2)
 
 
-def assert_unbiased(run, evidence, statistic, expected, repeats=250):
+def assert_unbiased(run, evidence, statistic, expected, repeats=150):
     posts = [run(seed) for seed in range(repeats)]
     z = np.array([math.exp(post.log_evidence) for post in posts])
     totals = z * [post.weights @ [statistic(state) for state in post.returns] for post in posts]
@@ -32,19 +32,20 @@ def assert_unbiased(run, evidence, statistic, expected, repeats=250):
 
 TWISTS = {
     "none": {},
-    "misleading": {"value": lambda flips: 0.5 if flips[0] else 1.5},
+    "misleading": {"value": lambda flips: 1.0 if flips[0] else 2.0},
     "noisy": {"value": lambda flips: math.exp(0.7 * wf.rng().normal())},
     "in logs": {"log_value": lambda flips: flips[0] - 10_000.0},
 }
 
 
+@pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("twist", TWISTS.values(), ids=TWISTS)
-def test_two_flips_have_one_target_under_every_value(twist):
+def test_flips_have_one_target_under_every_value(twist, count):
     def run(seed):
         options = {"particles": 6, "resample_threshold": 1, "seed": seed, **twist}
-        return wf.steer(flip, (), reward=doubling, done=lambda s: len(s) == 2, **options)
+        return wf.steer(flip, (), reward=doubling, done=lambda s: len(s) == count, **options)
 
-    assert_unbiased(run, 9 / 4, lambda flips: flips[0], 2 / 3, repeats=150)
+    assert_unbiased(run, 1.5**count, lambda flips: flips[0], 2 / 3)
 
 
 def test_the_exact_value_leaves_no_variance_in_the_last_weights():
@@ -67,7 +68,7 @@ def test_a_length_limit_conditions_on_ending():
         options = {"max_steps": 2, "particles": 12, "resample_threshold": 1, "seed": seed}
         return wf.steer(token, "", lambda _: 2.0, done=lambda text: "$" in text, **options)
 
-    assert_unbiased(run, 3 / 4, lambda text: text == "$", 2 / 3, repeats=150)
+    assert_unbiased(run, 3 / 4, lambda text: text == "$", 2 / 3)
     assert set(run(0).returns) == {"$", "a$"}
 
 

@@ -25,7 +25,7 @@ class Outside:
         self, model: Callable[..., Any], args: tuple[Any, ...], *, watched: bool = True
     ) -> None:
         """Unless they are `watched`, `unchanged` does not look inside the variables."""
-        self._variables = Reach(model, args).variables
+        self._variables = Reach(model, args, into_shared=watched).variables
         if args:  # a search is bounded, and large arguments leave it no room for the helpers
             self._variables += Reach(model, ()).variables
         self.objects = _walk([model, *args, *(value for _, value in self._variables)])
