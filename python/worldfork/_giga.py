@@ -1,7 +1,8 @@
 """Greedy iterative geodesic ascent (Campbell and Broderick 2018).
 
 It approximates a sum of vectors by a few of them with non-negative weights, by walking on the unit
-sphere towards the sum's direction. Departure: the chosen weights are then refitted by least squares.
+sphere towards the sum's direction. Departure: the chosen weights are refitted by non-negative least
+squares, and the walk goes on from that fit while there is room for more vectors.
 """
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 _NEGLIGIBLE = 1e-10  # of a unit vector
+_MOST_WALKS = 12
 
 
 def giga(vectors: Floats, weights: Floats, size: int) -> Floats:
@@ -23,18 +25,24 @@ def giga(vectors: Floats, weights: Floats, size: int) -> Floats:
     if not (length := np.linalg.norm(total)) > 0:
         return result
     units = vectors[usable] / lengths[usable, None]
-    chosen = _ascend(units, total / length, size)
-    shares, _ = nnls(units[chosen].T, total / length, maxiter=100 * size)
+    goal, chosen, shares = total / length, np.zeros(0, int), np.zeros(0)
+    for _ in range(_MOST_WALKS):
+        added = np.setdiff1d(_ascend(units, goal, shares @ units[chosen], size - len(chosen)), chosen)
+        if not len(added):
+            break
+        chosen = np.concatenate([chosen, added])
+        shares, _ = nnls(units[chosen].T, goal, maxiter=100 * size)
+        chosen, shares = chosen[shares > 0], shares[shares > 0]
     result[usable[chosen]] = shares * length / lengths[usable[chosen]]
     return result
 
 
-def _ascend(units: Floats, goal: Floats, size: int) -> list[int]:
+def _ascend(units: Floats, goal: Floats, start: Floats, steps: int) -> list[int]:
     """The rows that the walk turns towards."""
-    to_goal = units @ goal
-    here, to_here = np.zeros_like(goal), np.zeros(len(units))
+    here = start / np.linalg.norm(start) if start.any() else start
+    to_goal, to_here = units @ goal, units @ here
     chosen: dict[int, Floats] = {}  # each one's products with all
-    for _ in range(size):
+    for _ in range(steps):
         reached = goal @ here
         if np.linalg.norm(goal - reached * here) < _NEGLIGIBLE:
             break

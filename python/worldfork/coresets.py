@@ -154,7 +154,7 @@ class _Stream:
             notes.append(f"approximate: {stored:,} weighted data stand for {seen:,}")
         own = {"coreset": self.state, "seen": seen, "approximate": stored < seen}
         stats = posterior.stats | own | {"missing": self.missing}
-        del stats["log_evidence_se"], stats["ancestors"]
+        del stats["log_evidence_se"], stats["stagewise_log_evidence"], stats["ancestors"]
         return replace(
             posterior,
             method="coreset_smc",

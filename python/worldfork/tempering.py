@@ -44,7 +44,8 @@ def tempered_smc(
 
     Each stage raises the power β of the likelihood, resamples and moves. Any model with a proper
     prior will do; a `dist.Block` starts from its sampler. `post.stats` holds the ladder `betas`,
-    from 0; each stage's `ess_history`, `acceptance` and `steps`; and `log_evidence_se`.
+    from 0; each stage's `ess_history`, `acceptance` and `steps`; `log_evidence_se`; and
+    `stagewise_log_evidence`, the product over the stages, which bridge sampling may have replaced.
 
     Args:
         model: A function, or the result of `compile`.

@@ -59,6 +59,13 @@ Ellipsoid::Ellipsoid(std::span<const double> theta, std::span<const double> weig
     fit_correlation(rows, shares, 1 / squares);
 }
 
+double Ellipsoid::log_volume() const {
+  const std::size_t d = mean_.size();
+  double total = 0;
+  for (std::size_t j = 0; j < d; ++j) total += std::log(factor_[dense_ ? j * d + j : j]);
+  return total;
+}
+
 void Ellipsoid::fit_correlation(std::span<const double> centred, std::span<const double> weights,
                                 double effective_size) {
   const std::size_t d = mean_.size();

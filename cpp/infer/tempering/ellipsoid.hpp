@@ -20,6 +20,8 @@ class Ellipsoid {
 
   std::span<const double> mean() const { return mean_; }
   std::span<const double> sd() const { return sd_; }
+  /// log det L
+  double log_volume() const;
   /// L z
   void colour(const double* z, double* out) const { apply(transposed_, z, out); }
   /// Lᵀ g

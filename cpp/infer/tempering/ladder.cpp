@@ -18,11 +18,6 @@ constexpr std::size_t kShortestRound = 32;
 constexpr double kLeastRejection = 1e-4;
 constexpr double kLargestStep = 2;
 
-double log_add(double a, double b) {
-  const double top = std::max(a, b);
-  return top == -kInfinity ? top : top + std::log1p(std::exp(-std::abs(a - b)));
-}
-
 }  // namespace
 
 Ladder::Ladder(const Path& path, std::span<const Landing> landings, std::size_t rungs,
@@ -80,7 +75,7 @@ void Ladder::respace(std::span<const double> betas, std::span<const double> barr
         k == 0 ? share * betas[1] : betas[k] * std::pow(betas[k + 1] / betas[k], share);
   }
   for (Station& station : std::span(stations_).subspan(1))
-    station.shape = &landing_near(station.beta).shape;
+    station.outline = &landing_near(station.beta).outline;
 }
 
 void Ladder::redraw_bottom() {

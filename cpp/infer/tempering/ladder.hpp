@@ -10,7 +10,7 @@ namespace worldfork::tempering {
 /// What a small run of tempered SMC saw at one stage.
 struct Landing {
   double beta;
-  Ellipsoid shape;
+  Outline outline;
   double step;
   Cloud sample;  ///< A few of its particles.
 };

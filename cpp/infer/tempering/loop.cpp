@@ -20,8 +20,8 @@ namespace {
 
 constexpr double kDefaultShare = 0.5;
 constexpr double kLeastStep = 1e-305, kLogStepTolerance = 1e-3;
-/// The correlations at which moves stop: on the way, and for the result.
-constexpr double kForgotten = 0.2, kForgottenAtEnd = 0.1;
+/// The correlation at which moves stop.
+constexpr double kForgotten = 0.1;
 constexpr std::size_t kMostRounds = 50;
 constexpr double kStuck = 0.9;
 constexpr std::size_t kMostStuckStages = 2;
@@ -80,10 +80,10 @@ void mix(Particles& particles, std::size_t first, std::optional<std::size_t> rou
 
 /// Grows each particle into a chain of `length` states, which end side by side.
 void grow_chains(Particles& particles, std::size_t length, std::optional<std::size_t> rounds,
-                 double level, Effort& effort) {
+                 Effort& effort) {
   const std::size_t chains = particles.log_likelihoods().size();
   // A whole chain is to forget its start four times over.
-  level = std::pow(level, std::min(1.0, 4 / static_cast<double>(length)));
+  const double level = std::pow(kForgotten, std::min(1.0, 4 / static_cast<double>(length)));
   for (std::size_t state = 1; state < length; ++state) {
     particles.extend(chains);
     mix(particles, state * chains, rounds, level, effort);
@@ -190,9 +190,8 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
     std::ranges::fill(log_weights, 0);
 
     Effort effort;
-    const double level = beta == 1 ? kForgottenAtEnd : kForgotten;
-    length == 1 ? mix(particles, 0, options.steps, level, effort)
-                : grow_chains(particles, length, options.steps, level, effort);
+    length == 1 ? mix(particles, 0, options.steps, kForgotten, effort)
+                : grow_chains(particles, length, options.steps, effort);
 
     passage.betas.push_back(beta);
     passage.effective_sizes.push_back(sums.total * sums.total / sums.squares);
@@ -218,7 +217,8 @@ void Passage::describe(Posterior& posterior) const {
                           {"ess_history", Array(effective_sizes)},
                           {"acceptance", Array(acceptance)},
                           {"steps", Array(steps).as(DType::Int)},
-                          {"log_evidence_se", standard_error},
+                          {"stagewise_log_evidence", log_evidence},
+{"log_evidence_se", standard_error},
                           {"ancestors", count(ancestors)}});
   if (const double least = std::ranges::min(effective_sizes);
       least < kFewEffective && posterior.size() >= kManyParticles) {

@@ -8,8 +8,9 @@
 
 namespace worldfork::tempering {
 
-/// How well some particles remember where they stood: the correlations of their log likelihoods and
-/// their features, then and now.
+/// How well some particles remember where they stood: the correlations, then and now, of their
+/// features and of weights like those that the next stage will give them. The log likelihoods
+/// themselves would be ruled by the worst particles, which are about to die.
 class Memory {
  public:
   /// Of the particles from `first` on. They have forgotten once each correlation is about `level`.
@@ -18,13 +19,22 @@ class Memory {
         first_(first),
         rows_(particles.log_likelihoods().size() - first),
         level_(level + (1 - level) / std::sqrt(static_cast<double>(rows_) + 3)),
-        likelihoods_(likelihoods().begin(), likelihoods().end()),
-        features_(features().begin(), features().end()) {}
+        first_weights_(likelihoods().begin(), likelihoods().end()),
+        features_(features().begin(), features().end()) {
+    const auto middle = first_weights_.begin() + static_cast<std::ptrdiff_t>(rows_ / 2);
+    std::ranges::nth_element(first_weights_, middle);
+    median_ = *middle;
+    double excess = 0;
+    for (const double likelihood : first_weights_) excess += std::max(0.0, likelihood - median_);
+    step_ = kTilt / (excess / static_cast<double>(rows_) + kLeastExcess);
+    weigh(first_weights_);
+  }
 
   /// After each round: whether another is worth taking. Particles in separate modes never forget
   /// which they are in, so a correlation that has stopped falling asks for none.
   bool is_fading() {
-    history_.push_back({correlation(likelihoods_, likelihoods()), correlation(features_, features())});
+    weigh(weights_);
+    history_.push_back({correlation(first_weights_, weights_), correlation(features_, features())});
     const auto fades = [&](double Correlations::* which) {
       const double now = history_.back().*which;
       return now > level_ && (history_.size() <= kPatience ||
@@ -39,6 +49,9 @@ class Memory {
   static constexpr double kLeastFall = 0.02;
   /// A column that varies by less than this share of its size does so by rounding.
   static constexpr double kRounding = 1e-13;
+  /// Gives a Gaussian ℓ half its effective size.
+  static constexpr double kTilt = 1.0 / 3;
+  static constexpr double kLeastExcess = 1e-3, kLargestLogWeight = 3;
   struct Correlations {
     double likelihood, features;
   };
@@ -49,6 +62,13 @@ class Memory {
   std::span<const double> features() const {
     const std::span<const double> all = particles_.features();
     return all.subspan(all.size() / (first_ + rows_) * first_);
+  }
+
+  void weigh(std::vector<double>& weights) const {
+    weights.resize(rows_);
+    std::ranges::transform(likelihoods(), weights.begin(), [&](double likelihood) {
+      return std::exp(std::min(step_ * (likelihood - median_), kLargestLogWeight));
+    });
   }
 
   /// The largest over the columns, as one less the mean squared jump over twice the variance.
@@ -73,8 +93,8 @@ class Memory {
 
   const Particles& particles_;
   std::size_t first_, rows_;
-  double level_;
-  std::vector<double> likelihoods_, features_;
+  double level_, median_ = 0, step_ = 0;
+  std::vector<double> first_weights_, weights_, features_;
   std::vector<Correlations> history_;
 };
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "graph/lanes/kernels.hpp"
 #include "worldfork/core/error.hpp"
@@ -20,17 +19,7 @@ constexpr std::size_t kLargestWalk = 3;  // dimensions in which a walk is chosen
 constexpr double kQuarterPeriod = 1.57;
 constexpr double kMostLeaps = 32;
 
-double squared_norm(const double* x, std::size_t size) {
-  return std::inner_product(x, x + size, x, 0.0);
-}
-
 }  // namespace
-
-void Cloud::resize(std::size_t rows) {
-  theta.resize(rows * dimension);
-  base.resize(rows);
-  log_likelihood.resize(rows);
-}
 
 Moves::Moves(std::unique_ptr<Path> path, Key key, Monitor& monitor)
     : rng_(key), monitor_(monitor), d_(path->density().dimension()), trial_{d_}, scratch_(2 * d_) {
@@ -94,15 +83,16 @@ void Moves::draw(Op noise, std::size_t count, std::vector<double>& values, doubl
        .lane_count = 1});
 }
 
-std::size_t Moves::begin(const Cloud& cloud, Stations stations) {
+void Moves::begin(Stations stations) {
   trial_.resize(stations.size());
   corrections_.assign(stations.size(), 0);
   draw(Op::Normal, stations.size() * d_, normals_);
-  return cloud.size() - stations.size();
+  draw(Op::Uniform, stations.size(), noise_);
+  shapes_.resize(stations.size());
+  for (std::size_t i = 0; i < stations.size(); ++i) shapes_[i] = &stations[i]->outline->pick(noise_[i]);
 }
 
 Moves::Accepted Moves::settle(Cloud& cloud, Stations stations) {
-  evaluate(trial_);
   draw(Op::Uniform, stations.size(), noise_);
   lane_elementwise_kernels().plain[static_cast<std::size_t>(Op::Log)](
       {.result = noise_.data(), .rows = 1, .lanes = noise_.size(), .operands = {{noise_.data()}}});
@@ -118,40 +108,42 @@ Moves::Accepted Moves::settle(Cloud& cloud, Stations stations) {
   return accepted_;
 }
 
-Moves::Accepted Moves::independent(Cloud& cloud, Stations stations) {
-  const std::size_t first = begin(cloud, stations);
-  // Heavy tails reach the stragglers, but cost more acceptance in more dimensions.
-  const auto d = static_cast<double>(d_);
-  const double df = 4 + 4 * d;
-  draw(Op::Gamma, stations.size(), noise_, df / 2);
-  double* const offset = scratch_.data();
+const Cloud& Moves::proposals(Stations stations) {
+  begin(stations);
+  const double half_df = Outline::degrees_of_freedom(d_) / 2;
+  draw(Op::Gamma, stations.size(), noise_, half_df);
   for (std::size_t i = 0; i < stations.size(); ++i) {
-    const Ellipsoid& shape = *stations[i]->shape;
-    const double *from = &cloud.theta[(first + i) * d_], *mean = shape.mean().data();
-    double* to = &trial_.theta[i * d_];
-    for (std::size_t j = 0; j < d_; ++j) offset[j] = from[j] - mean[j];
-    shape.whiten(offset, offset + d_);
-    shape.colour(&normals_[i * d_], to);
-    const double stretch = std::sqrt(df / 2 / noise_[i]);
-    for (std::size_t j = 0; j < d_; ++j) to[j] = mean[j] + stretch * to[j];
-    const double there = df + stretch * stretch * squared_norm(&normals_[i * d_], d_);
-    corrections_[i] = (df + d) / 2 * std::log(there / (df + squared_norm(offset + d_, d_)));
+    double* const to = &trial_.theta[i * d_];
+    shapes_[i]->colour(&normals_[i * d_], to);
+    const double stretch = std::sqrt(half_df / noise_[i]);
+    for (std::size_t j = 0; j < d_; ++j) to[j] = shapes_[i]->mean()[j] + stretch * to[j];
+  }
+  evaluate(trial_);
+  return trial_;
+}
+
+Moves::Accepted Moves::independent(Cloud& cloud, Stations stations) {
+  const std::size_t first = cloud.size() - proposals(stations).size();
+  for (std::size_t i = 0; i < stations.size(); ++i) {
+    corrections_[i] = stations[i]->outline->log_ratio(&cloud.theta[(first + i) * d_],
+                                                      &trial_.theta[i * d_], scratch_.data());
   }
   return settle(cloud, stations);
 }
 
 Moves::Accepted Moves::local(Cloud& cloud, Stations stations) {
-  const std::size_t first = begin(cloud, stations);
-  std::ranges::copy(std::span(cloud.theta).subspan(first * d_), trial_.theta.begin());
+  begin(stations);
+  std::ranges::copy(std::span(cloud.theta).last(trial_.theta.size()), trial_.theta.begin());
   draw(Op::Uniform, stations.size(), noise_);
   hamiltonian_ ? leap(stations) : walk(stations);
+  evaluate(trial_);
   return settle(cloud, stations);
 }
 
 void Moves::walk(Stations stations) {
   const double best = 2.38 / std::sqrt(static_cast<double>(d_));
   for (std::size_t i = 0; i < stations.size(); ++i) {
-    stations[i]->shape->colour(&normals_[i * d_], scratch_.data());
+    shapes_[i]->colour(&normals_[i * d_], scratch_.data());
     const double step = best * stations[i]->step * (0.1 + 2.4 * noise_[i] * noise_[i]);
     for (std::size_t j = 0; j < d_; ++j) trial_.theta[i * d_ + j] += step * scratch_[j];
   }
@@ -177,7 +169,7 @@ void Moves::leap(Stations stations) {
         double *momentum = &normals_[i * d_], *force = &forces_[i * d_], *change = &slopes_[i * d_];
         if (leap == 0) corrections_[i] = squared_norm(momentum, d_) / 2;
         for (std::size_t j = 0; j < d_; ++j) force[j] += stations[i]->beta * change[j];
-        stations[i]->shape->pull_back(force, change);
+        shapes_[i]->pull_back(force, change);
         const double kick = leap == 0 || leap == leaps ? noise_[i] / 2 : noise_[i];
         for (std::size_t j = 0; j < d_; ++j) momentum[j] += kick * change[j];
         // A trajectory that has left the numbers stands still, and is rejected.
@@ -189,7 +181,7 @@ void Moves::leap(Stations stations) {
           corrections_[i] -= squared_norm(momentum, d_) / 2;
           continue;
         }
-        stations[i]->shape->colour(momentum, change);
+        shapes_[i]->colour(momentum, change);
         for (std::size_t j = 0; j < d_; ++j) trial_.theta[i * d_ + j] += noise_[i] * change[j];
       }
     }

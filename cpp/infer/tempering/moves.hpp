@@ -5,32 +5,17 @@
 #include <span>
 #include <vector>
 
+#include "infer/tempering/outline.hpp"
 #include "infer/tempering/path.hpp"
 #include "worldfork/infer/tempering.hpp"
 
 namespace worldfork::tempering {
 
-/// Vectors, with the two terms of the path at each. ℓ is -inf where either is not finite.
-struct Cloud {
-  std::size_t dimension = 0;
-  std::vector<double> theta{}, base{}, log_likelihood{};
-
-  std::size_t size() const { return base.size(); }
-  void resize(std::size_t rows);
-  /// Row `to` becomes row `from` of `source`.
-  void copy(std::size_t to, const Cloud& source, std::size_t from) {
-    for (std::size_t j = 0; j < dimension; ++j)
-      theta[to * dimension + j] = source.theta[from * dimension + j];
-    base[to] = source.base[from];
-    log_likelihood[to] = source.log_likelihood[from];
-  }
-};
-
 /// A target, and how to move under it.
 struct Station {
   double beta = 0;  ///< Positive.
-  const Ellipsoid* shape = nullptr;
-  double step = 1;  ///< Of local moves, as a multiple of the best one for a Gaussian of that shape.
+  const Outline* outline = nullptr;
+  double step = 1;  ///< Of local moves, as a multiple of the best one for a Gaussian.
 };
 
 /// Each move changes the last rows of a cloud, one for each station, and says which it accepted.
@@ -53,8 +38,10 @@ class Moves {
   /// How many local moves make a round.
   std::size_t local_moves() const;
 
-  /// Proposes from a Student t of the station's shape.
+  /// Proposes from the station's outline.
   Accepted independent(Cloud& cloud, Stations stations);
+  /// Such proposals, untested. They last until the next move.
+  const Cloud& proposals(Stations stations);
   /// A random-walk step or a Hamiltonian trajectory.
   Accepted local(Cloud& cloud, Stations stations);
 
@@ -63,8 +50,8 @@ class Moves {
   template <class Work>
   void in_parts(std::size_t rows, const Work& work);
   void draw(Op noise, std::size_t count, std::vector<double>& values, double parameter = 0);
-  /// Makes room for the proposals, with a normal vector for each, and gives the first row.
-  std::size_t begin(const Cloud& cloud, Stations stations);
+  /// Makes room for the proposals, with a normal vector and a part of its outline for each.
+  void begin(Stations stations);
   void walk(Stations stations);
   void leap(Stations stations);
   /// Tests `trial_`, with `corrections_` as the proposals' share of the log ratios.
@@ -76,6 +63,7 @@ class Moves {
   std::size_t d_;
   bool hamiltonian_ = false;
   Cloud trial_;
+  std::vector<const Ellipsoid*> shapes_;
   std::vector<double> normals_, noise_, corrections_, forces_, slopes_, scratch_;
   std::vector<std::uint8_t> accepted_;
 };

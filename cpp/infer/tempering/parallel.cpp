@@ -47,10 +47,10 @@ void check(const Density& density, const ParallelTemperingOptions& options) {
 std::unique_ptr<Path> scout(Density& density, const ParallelTemperingOptions& options, Key key,
                             std::vector<Landing>& landings) {
   const std::size_t d = density.dimension();
-  const TemperingOptions survey{
-      .particles = std::clamp(kScoutsPerDimension * d, kFewestScouts, kMostScouts),
-      .moves = options.moves,
-      .limits = options.limits};
+  TemperingOptions survey;
+  survey.particles = std::clamp(kScoutsPerDimension * d, kFewestScouts, kMostScouts);
+  survey.moves = options.moves;
+  survey.limits = options.limits;
   ThreadPool pool(options.threads);
   Monitor monitor(options.progress);
   monitor.executor = &pool;
@@ -62,7 +62,8 @@ std::unique_ptr<Path> scout(Density& density, const ParallelTemperingOptions& op
     Cloud sample{d};
     sample.resize(kStarts);
     for (std::size_t i = 0; i < kStarts; ++i) sample.copy(i, all, i * all.size() / kStarts);
-    landings.push_back({beta, {all.theta, equal, Ellipsoid(d)}, scouts->step(), std::move(sample)});
+    landings.push_back({beta, Outline(d), scouts->step(), std::move(sample)});
+    landings.back().outline.fit(all, 0, equal, beta);
   });
   return scouts->path().clone();
 }

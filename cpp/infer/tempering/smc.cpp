@@ -20,8 +20,7 @@ struct Call {
     return tempering::temper(particles, options, key.split(1), monitor,
                              [&](double) { ++monitor.progress.done; });
   }
-  Posterior finish(Vectors& vectors) {
-    const Passage passage = temper(vectors);
+  Posterior finish(Vectors& vectors, const Passage& passage) const {
     Posterior posterior =
         posterior_at(vectors.path().density(), vectors.cloud().theta, options.keep, options.limits);
     passage.describe(posterior);
@@ -90,7 +89,7 @@ Assimilation assimilate(const Model* before, const Array& theta, const Model& ba
     fail(Cause::Unsupported, "a core-set needs the same latents for every batch, but they have ",
          earlier->dimension(), " dimensions for the data so far and ", d, " for this batch");
   }
-  Posterior posterior = call.finish(*vectors);
+  Posterior posterior = call.finish(*vectors, call.temper(*vectors));
   const Shape shape{static_cast<std::int64_t>(options.particles), static_cast<std::int64_t>(d)};
   return {Array(vectors->cloud().theta, shape), std::move(posterior)};
 }
@@ -99,7 +98,17 @@ Assimilation assimilate(const Model* before, const Array& theta, const Model& ba
 
 Posterior tempered_smc(Density& density, const TemperingOptions& options) {
   tempering::Call call(options);
-  return call.finish(*tempering::Vectors::start(density, options, call.key.split(0), call.monitor));
+  const auto vectors = tempering::Vectors::start(density, options, call.key.split(0), call.monitor);
+  const tempering::Passage passage = call.temper(*vectors);
+  Posterior posterior = call.finish(*vectors, passage);
+  if (!options.betas.empty()) return posterior;
+  // The errors of the stages add up, while a bridge has only that of the last population.
+  const auto [log_evidence, error] = vectors->log_normaliser(passage.log_evidence);
+  if (2 * error < passage.standard_error && passage.steps.size() > 1) {
+    posterior.evidence_estimate = log_evidence;
+    posterior.stats["log_evidence_se"] = error;
+  }
+  return posterior;
 }
 
 Posterior tempered_smc(const Block& block, const TemperingOptions& options) {

@@ -29,6 +29,7 @@ TraceMover::TraceMover(Kernel kernel, bool guided, Monitor& monitor)
     : kernel_(std::move(kernel)), guided_(guided), monitor_(monitor) {}
 
 void TraceMover::tune(Population& lanes, double beta, std::span<const double> weights, Key key) {
+  if (!tunes_) return;
   Resampler resampler;
   const std::span<const Lane> drawn = resampler.systematic(
       weights, std::accumulate(weights.begin(), weights.end(), 0.0), kWarmup, Rng(key).uniform());
@@ -38,6 +39,7 @@ void TraceMover::tune(Population& lanes, double beta, std::span<const double> we
   copy->select(sample);
   tuning_.clear();
   run(*copy, beta, {}, key.split(1), kWarmup, [](Lane, Walker&) {});
+  tunes_ = !tuning_.empty();
 }
 
 MoveCounts TraceMover::move(Population& lanes, double beta, std::span<const Lane> subset, Key key,

@@ -30,6 +30,7 @@ class TraceMover {
   bool guided_;
   Monitor& monitor_;
   Tuning tuning_;
+  bool tunes_ = true;  // until a warm-up has learnt nothing
   Coverage coverage_;
 };
 

@@ -53,7 +53,7 @@ Vectors::Vectors(std::unique_ptr<Path> path, std::vector<double> theta, Tempered
       kind_(kind),
       cloud_{moves_.path().density().dimension(), std::move(theta)},
       spare_{cloud_.dimension},
-      shapes_{Ellipsoid(cloud_.dimension), Ellipsoid(cloud_.dimension)} {
+      outlines_{Outline(cloud_.dimension), Outline(cloud_.dimension)} {
   const std::size_t d = cloud_.dimension;
   cloud_.resize(cloud_.theta.size() / d);
   moves_.evaluate(cloud_);
@@ -76,12 +76,15 @@ void Vectors::explain_zeros() {
   }
 }
 
+void Vectors::fit(std::size_t half, double beta, std::span<const double> weights) {
+  outlines_[0].fit(cloud_, half, weights.subspan(half), beta);
+  outlines_[1].fit(cloud_, 0, weights.first(half), beta);
+  for (std::size_t k = 0; k < 2; ++k) stations_[k] = {beta, &outlines_[k], stations_[k].step};
+}
+
 void Vectors::tune(double beta, std::span<const double> weights) {
-  const std::size_t half = cloud_.size() / 2, d = cloud_.dimension;
-  const std::span<const double> theta = cloud_.theta;
-  shapes_[0] = Ellipsoid(theta.subspan(half * d), weights.subspan(half), shapes_[0]);
-  shapes_[1] = Ellipsoid(theta.first(half * d), weights.first(half), shapes_[1]);
-  for (std::size_t k = 0; k < 2; ++k) stations_[k] = {beta, &shapes_[k], stations_[k].step};
+  const std::size_t half = cloud_.size() / 2;
+  fit(half, beta, weights);
   places_.assign(half, stations_.data());
   places_.resize(cloud_.size(), &stations_[1]);
   rounds_ = 0;
@@ -109,6 +112,20 @@ void Vectors::extend(std::size_t count) {
   }
 }
 
+Estimate Vectors::log_normaliser(double guess) {
+  const std::size_t d = cloud_.dimension;
+  std::vector<double> scratch(2 * d);
+  const auto log_ratios = [&](const Cloud& draws) {
+    std::vector<double> ratios = draws.log_likelihood;
+    for (std::size_t i = 0; i < ratios.size(); ++i) {
+      if (ratios[i] == -kInfinity) continue;
+      ratios[i] += draws.base[i] - places_[i]->outline->log_density(&draws.theta[i * d], scratch.data());
+    }
+    return ratios;
+  };
+  return bridge(log_ratios(cloud_), log_ratios(moves_.proposals(places_)), guess);
+}
+
 MoveCounts Vectors::move(std::size_t first) {
   const Moves::Stations stations = std::span(places_).subspan(first);
   MoveCounts counts;
@@ -118,6 +135,12 @@ MoveCounts Vectors::move(std::size_t first) {
     counts.accepted += count;
     return static_cast<double>(count) / static_cast<double>(accepted.size());
   };
+  // Slow mixing asks for a better outline, which the particles can give once they have spread.
+  if (first == 0 && rounds_ > 0 && rounds_ % kRoundsAlone == 0) {
+    fit(std::ranges::count(places_, stations_.data()), stations_[0].beta,
+        std::vector<double>(cloud_.size(), 1));
+    independent_rate_ = 1;
+  }
   const bool automatic = kind_ == TemperedMoves::Auto;
   if (kind_ == TemperedMoves::Independent || (automatic && independent_rate_ >= kPoorRate))
     independent_rate_ = rate(moves_.independent(cloud_, stations));

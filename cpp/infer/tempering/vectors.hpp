@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "infer/tempering/bridge.hpp"
 #include "infer/tempering/loop.hpp"
 #include "infer/tempering/moves.hpp"
 
@@ -25,6 +26,8 @@ class Vectors final : public Particles {
   Path& path() { return moves_.path(); }
   /// The multiple of the best Gaussian step that local moves have been tuned to.
   double step() const { return stations_[0].step; }
+  /// At the end of the path: the log normaliser of its target, by a bridge from the outlines.
+  Estimate log_normaliser(double guess);
 
   std::span<const double> log_likelihoods() const override { return cloud_.log_likelihood; }
   std::span<const double> features() const override { return cloud_.theta; }
@@ -36,12 +39,14 @@ class Vectors final : public Particles {
 
  private:
   void explain_zeros();
+  /// Fits the outline of the rows before `half` to the others, and theirs to those.
+  void fit(std::size_t half, double beta, std::span<const double> weights);
 
   Moves moves_;
   TemperedMoves kind_;
   Cloud cloud_, spare_;
   std::string zero_weight_ = "a draw outside the support";
-  std::array<Ellipsoid, 2> shapes_;
+  std::array<Outline, 2> outlines_;
   std::array<Station, 2> stations_;
   std::vector<const Station*> places_;  // by particle
   // Of this stage:

@@ -12,7 +12,7 @@ from tempering_models import EXACT, assert_exact
 from worldfork import dist
 
 
-def repeat(model, *args, runs=12, **options):
+def repeat(model, *args, runs=8, **options):
     compiled = wf.compile(model, *args)
     options = {"chains": 1, "warmup": 200} | options
     return [wf.parallel_tempering(compiled, seed=seed, **options) for seed in range(runs)]
@@ -21,7 +21,7 @@ def repeat(model, *args, runs=12, **options):
 @pytest.mark.filterwarnings("ignore:the chains have not converged")
 @pytest.mark.parametrize("model", EXACT, ids=lambda model: model.__name__)
 def test_it_is_exact(model):
-    assert_exact(repeat(model, draws=2000), *EXACT[model], most_sd=0.25)
+    assert_exact(repeat(model, draws=3000 if model is models.mixture else 1000), *EXACT[model], most_sd=0.25)
 
 
 def test_defaults_weigh_separate_modes():

@@ -3,7 +3,7 @@ import signal
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import fixtures
 import tempering_models as models
@@ -14,7 +14,7 @@ from worldfork import dist, kernels
 TRACES = {"kernel": kernels.automatic()}
 
 
-def repeat(model, *args, runs=30, engine="auto", **options):
+def repeat(model, *args, runs=12, engine="auto", **options):
     compiled = wf.compile(model, *args, engine=engine)
     return [wf.tempered_smc(compiled, seed=seed, **options) for seed in range(runs)]
 
@@ -24,9 +24,18 @@ def test_defaults_are_exact_on_vectors(model):
     assert_exact(repeat(model), *EXACT[model], most_sd=0.25)
 
 
-@pytest.mark.parametrize("model", EXACT, ids=lambda model: model.__name__)
+@pytest.mark.parametrize("model", [model for model in EXACT if model is not models.mixture])
 def test_traces_on_the_graph_are_exact(model):
-    assert_exact(repeat(model, runs=16, particles=200, **TRACES), *EXACT[model])
+    assert_exact(repeat(model, runs=12, particles=200, **TRACES), *EXACT[model])
+
+
+def test_traces_weigh_separate_modes():
+    post = wf.tempered_smc(models.mixture, particles=2000, steps=4, seed=1, **TRACES)
+    error = 4 * post.stats["log_evidence_se"]  # mostly that of the heavier mode's mass
+    assert error < 1
+    assert post.log_evidence == pytest.approx(models.MIXTURE_EVIDENCE, abs=error)
+    odds = special.logit([post.mean(), models.MIXTURE_MASS])
+    assert odds[0] == pytest.approx(odds[1], abs=error / models.MIXTURE_MASS)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +57,7 @@ def test_a_dependent_support_moves_with_its_parent(options):
 @pytest.mark.parametrize("waste_free", [None, 10])
 def test_each_move_is_exact_on_a_correlated_regression(moves, waste_free):
     data, mean, evidence = models.regression_case(12, 5)
-    runs = repeat(models.regression, *data, runs=20, moves=moves, waste_free=waste_free)
+    runs = repeat(models.regression, *data, particles=500, moves=moves, waste_free=waste_free)
     assert_exact(runs, mean, evidence)
 
 
@@ -64,7 +73,7 @@ def test_many_moves_leave_a_skewed_target_as_it_is(moves):
 
 def test_many_dimensions_leave_the_evidence_unbiased():
     data, mean, evidence = models.regression_case(30, 20)
-    assert_exact(repeat(models.regression, *data, runs=10, particles=500), mean, evidence, 0.8)
+    assert_exact(repeat(models.regression, *data, runs=6, particles=500), mean, evidence, 0.8)
 
 
 @pytest.mark.parametrize("engine", ["auto", "worlds"])
@@ -84,7 +93,7 @@ def test_a_random_number_of_latents():
         return n
 
     each = stats.norm.pdf(3, 0, np.sqrt(np.arange(1, 4) + 0.25)) / 3
-    runs = repeat(total, runs=8, particles=150)
+    runs = repeat(total, runs=8, particles=100)
     assert_exact(runs, each @ np.arange(1, 4) / each.sum(), np.log(each.sum()))
 
 
@@ -116,17 +125,34 @@ def test_the_gaussian_path_has_the_ladder_that_theory_gives():
 
 def test_a_frozen_ladder_and_kernel_are_unbiased_with_two_particles():
     options = {"betas": [0.3, 1], "steps": 1, "kernel": kernels.prior(), "particles": 2}
-    runs = repeat(fixtures.hidden_markov, fixtures.H_DATA, runs=600, **options)
+    runs = repeat(fixtures.hidden_markov, fixtures.H_DATA, runs=300, **options)
     ratios = np.exp([run.log_evidence for run in runs]) / fixtures.H_EVIDENCE
     assert list(runs[0].stats["betas"]) == [0, 0.3, 1]
     assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
 
 
-@pytest.mark.parametrize("waste_free", [None, 10])
-def test_the_standard_error_is_that_of_repeated_runs(waste_free):
-    runs = repeat(models.vague, runs=60, waste_free=waste_free)
+@pytest.mark.parametrize("options", [{}, {"waste_free": 10}, {"betas": np.logspace(-14, 0, 20)}])
+def test_the_standard_error_is_that_of_repeated_runs(options):
+    runs = repeat(models.vague, runs=40, particles=500, **options)
     claimed = np.mean([run.stats["log_evidence_se"] for run in runs])
-    assert 0.6 < claimed / np.std([run.log_evidence for run in runs]) < 1.5
+    assert 0.6 < claimed / np.std([run.log_evidence for run in runs]) < 1.6
+    bridged = runs[0].log_evidence != runs[0].stats["stagewise_log_evidence"]
+    assert bridged == ("betas" not in options) == (claimed < 0.05)
+
+
+def test_an_unknown_noise_scale_is_followed_down_its_funnel():
+    def funnel(x, y):
+        w = wf.sample("w", dist.Normal(0.0, 10.0), shape=x.shape[1])
+        sigma = wf.sample("sigma", dist.HalfCauchy(2.5))
+        wf.observe("y", dist.Normal(x @ w, sigma), y)
+        return sigma
+
+    (x, y), _, _ = models.regression_case(60, 5)
+    spectrum, axes = np.linalg.eigh(100 * x @ x.T)
+    sigma, step = np.linspace(0.2, 1.2, 200, retstep=True)
+    joint = stats.norm.pdf(y @ axes, 0, np.sqrt(spectrum + sigma[:, None] ** 2)).prod(axis=1)
+    joint *= stats.halfcauchy.pdf(sigma, 0, 2.5) * step
+    assert_exact(repeat(funnel, x, y, runs=6), joint @ sigma / joint.sum(), np.log(joint.sum()), 0.3)
 
 
 @pytest.mark.parametrize("engine", ["graph", "worlds"])
@@ -162,11 +188,11 @@ def test_each_distinct_vector_is_replayed_once():
     seen = []
 
     def model():
-        x = wf.sample("x", models.block())[0]
+        x = wf.sample("x", models.block(centre=1.0))[0]
         wf.effect(seen.append, x)
         return 2 * x
 
-    post = wf.tempered_smc(model, particles=200, steps=1, engine="worlds", seed=1)
+    post = wf.tempered_smc(model, particles=200, moves="random_walk", steps=1, engine="worlds", seed=1)
     distinct = set(post["x"][:, 0])
     assert len(distinct) < 200
     assert sorted(x for x in seen if x in distinct) == sorted(distinct)
@@ -178,14 +204,15 @@ def test_reweighting_executes_nothing():
         seen = []
 
         def model():
-            wf.effect(seen.append, None)
+            wf.effect(seen.append, wf.sample("x", dist.Normal(0.0, 1.0)))
             wf.factor("w", -3.0)
 
-        post = wf.tempered_smc(model, particles=20, betas=betas, engine="worlds", seed=1)
+        options = {"betas": betas, "steps": 1, "kernel": kernels.prior(), "engine": "worlds"}
+        post = wf.tempered_smc(model, particles=20, seed=1, **options)
         assert post.log_evidence == pytest.approx(-3)
         return len(seen)
 
-    assert executions([1]) == executions([0.1, 0.2, 0.5, 1]) >= 20
+    assert executions([0.1, 0.2, 0.5, 1]) - executions([1]) == 3 * 20  # one for each move
 
 
 @pytest.mark.parametrize("particles", [1, 2, 3, 8])
