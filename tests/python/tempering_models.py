@@ -101,11 +101,11 @@ def block(scale=7.0, centre=3.0, sd=0.3, **options):
 def assert_exact(runs, mean, log_evidence, most_sd=0.5):
     """Independent runs agree with both, within their Monte Carlo error, and that is small."""
     means = np.array([run.mean() for run in runs])
-    bound = stats.t.isf(1e-5, len(runs) - 1)
+    bound = stats.t.isf(5e-5, len(runs) - 1)
     assert abs(means.mean() - mean) <= bound * stats.sem(means)
     final = [run.log_evidence for run in runs]
     stagewise = [run.stats.get("stagewise_log_evidence", run.log_evidence) for run in runs]
     for errors in np.array([final, stagewise]) - log_evidence:
-        assert abs(np.exp(errors).mean() - 1) <= bound * stats.sem(np.exp(errors)) + 1e-9
+        assert abs(errors.mean() + errors.var() / 2) <= bound * stats.sem(errors) + 1e-9
         assert errors.std() < most_sd
     assert means.std() < most_sd * max(abs(mean), 0.5)

@@ -71,6 +71,7 @@ enum class Form : std::uint8_t {
   Dot,
   TotalLog,
   TotalSoftplus,  ///< With expit(a) in `c`.
+  TotalSoftplusAlone,
   Within,
   Collect,  ///< Elements from anywhere in memory.
 

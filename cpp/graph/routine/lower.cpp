@@ -122,6 +122,8 @@ class Lowering {
     } else if (slopes_.contains(id)) {
       step.form = Form::TotalSoftplus;
       step.swept = slopes_[id];
+    } else if (absorbs(x, Op::Softplus) && step.rows >= kWorthFusing) {
+      step.form = Form::TotalSoftplusAlone;
     } else {
       return step;
     }
@@ -245,6 +247,7 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
         total += blocks;
         break;
       case Form::TotalSoftplus:
+      case Form::TotalSoftplusAlone:
         total += 4 * blocks;
         break;
       case Form::Collect:

@@ -134,6 +134,24 @@ WORLDFORK_KERNEL void sum_softplus(const Instruction& instruction, double* memor
   conclude<L>(instruction, memory, sums, begin, end);
 }
 
+/// Any value may be such a sum, so the product is held less one, where tiny terms keep their digits.
+template <std::size_t L>
+WORLDFORK_KERNEL void sum_softplus_alone(const Instruction& instruction, double* memory,
+                                         std::size_t begin, std::size_t end) {
+  const auto compound = [](Batch p, Batch q) { return multiply_add(p, Batch(1.) + q, q); };
+  const Cursor a(memory, instruction.a);
+  Strands excesses(0), sums(0);
+  sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+    const Batch x = padded(a[i], 0);
+    excesses.of[s] = compound(excesses.of[s], padded(exp(negate(abs(x))), 0));
+    sums.of[s] += xsimd::select(x < Batch(0.), Batch(0.), x);
+  });
+  excesses.merge(compound);
+  sums.merge(add);
+  unrolled<kParts>([&](std::size_t s) { sums.of[s] += log1p(excesses.of[s]); });
+  conclude<L>(instruction, memory, sums, begin, end);
+}
+
 template <std::size_t L>
 WORLDFORK_KERNEL void collect(const Instruction& instruction, double* memory, std::size_t begin,
                               std::size_t end) {
@@ -245,6 +263,8 @@ Kernel find_for(Form form) {
       return sum_log<L>;
     case Form::TotalSoftplus:
       return sum_softplus<L>;
+    case Form::TotalSoftplusAlone:
+      return sum_softplus_alone<L>;
     case Form::Within:
       return check_within<L>;
     case Form::Collect:

@@ -129,3 +129,16 @@ def test_diagnosis_names_the_first_bad_site(x, message):
         wf.observe("support", dist.Uniform(x, 9), 1.0)
 
     assert re.search(message, both_densities(model)[0].diagnose([x]))
+
+
+@pytest.mark.parametrize("rows", [70, 1003])
+def test_a_sum_of_softplus_without_its_gradient_keeps_tiny_terms(rows):
+    offsets = np.linspace(-3, 3, rows)
+
+    def model():
+        x = wf.sample("x", dist.Normal(0.0, 1.0))
+        wf.factor("w", np.log(wf.math.softplus(x + offsets).sum()))
+
+    theta = np.array([[-200.0], [-1.0], [0.5], [40.0], [900.0]])
+    _, likelihood = wf.compile(model)._prepared.native.density().split(theta)
+    assert likelihood == pytest.approx(np.log(np.logaddexp(0, theta + offsets).sum(1)), rel=1e-13)
