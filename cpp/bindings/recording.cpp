@@ -44,7 +44,8 @@ nb::list from_exprs(std::span<const Expr> values) {
 
 std::string world_reason(std::string_view feature) {
   return at_model_line(text(feature.find(' ') == std::string_view::npos ? "uses wf." : "calls ",
-                            feature, feature == "slot" ? " or wf.worlds" : "", ", which each particle does for itself; draw ",
+                            feature, feature == "slot" ? " or wf.worlds" : "",
+                            ", which each particle does for itself; draw ",
                             "with wf.sample and keep state in local variables instead"));
 }
 

@@ -15,7 +15,7 @@ _MOST_WALKS = 12
 
 
 def giga(vectors: Floats, weights: Floats, size: int) -> Floats:
-    """New weights for the rows of `vectors`, at most `size` of them positive, with nearly its sum."""
+    """New weights for the rows of `vectors`, at most `size` positive, with nearly the same sum."""
     from scipy.optimize import nnls
 
     total = weights @ vectors
@@ -27,7 +27,9 @@ def giga(vectors: Floats, weights: Floats, size: int) -> Floats:
     units = vectors[usable] / lengths[usable, None]
     goal, chosen, shares = total / length, np.zeros(0, int), np.zeros(0)
     for _ in range(_MOST_WALKS):
-        added = np.setdiff1d(_ascend(units, goal, shares @ units[chosen], size - len(chosen)), chosen)
+        added = np.setdiff1d(
+            _ascend(units, goal, shares @ units[chosen], size - len(chosen)), chosen
+        )
         if not len(added):
             break
         chosen = np.concatenate([chosen, added])

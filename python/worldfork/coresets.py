@@ -115,16 +115,17 @@ class _Stream:
         memory = _graph(pooled).weighted(weights)  # refuses a model without per-datum terms
 
         self.native.seed = int(self.rng.integers(2**63))
-        theta, posterior = _core.assimilate(
+        moved, posterior = _core.assimilate(
             self.memory,
             earlier._theta if earlier else 0,
             prepared.native,
             self.native,
             self._report,
         )
+        theta = np.asarray(moved)
         _check_alike(prepared, pooled, np.arange(len(weights))[-rows:], theta)
         if len(weights) > self.size:
-            terms = _graph(pooled).datum_terms(len(weights), theta)
+            terms = np.asarray(_graph(pooled).datum_terms(len(weights), theta))
             compressed = giga((terms - terms.mean(axis=0)).T, weights, self.size)
             # Data that say nothing of the latents leave no weights, and any one will do for them.
             kept = np.flatnonzero(compressed) if compressed.any() else np.arange(1)
@@ -187,8 +188,8 @@ def _check_alike(part: Prepared, whole: Prepared, rows: NDArray[Any], theta: Flo
         density = prepared.native.density()
         if density.dimension != probes.shape[1]:
             raise UnsupportedError("a core-set needs the same latents whatever the number of data")
-        terms = _graph(prepared).datum_terms(_length(prepared.args), probes)
-        return np.column_stack([density.split(probes)[0], terms[:, chosen]])
+        terms = np.asarray(_graph(prepared).datum_terms(_length(prepared.args), probes))
+        return np.column_stack([np.asarray(density.split(probes)[0]), terms[:, chosen]])
 
     if not np.allclose(scores(part, slice(None)), scores(whole, rows), rtol=1e-8, atol=1e-8):
         raise UnsupportedError(

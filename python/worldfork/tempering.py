@@ -40,7 +40,7 @@ def tempered_smc(
     kernel: Kernel | None = None,
     **options: Unpack[PopulationOptions],
 ) -> Posterior:
-    """Takes particles from the prior of `model(*args)` to its posterior, and estimates the evidence.
+    """Takes particles from the prior of `model(*args)` to its posterior, and gives the evidence.
 
     Each stage raises the power β of the likelihood, resamples and moves. Any model with a proper
     prior will do; a `dist.Block` starts from its sampler. `post.stats` holds the ladder `betas`,

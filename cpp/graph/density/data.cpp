@@ -68,7 +68,8 @@ Graph with_terms(const Graph& graph, std::size_t data) {
 Array datum_terms(const Graph& graph, std::size_t data, const Array& theta) {
   const auto density = graph_density(std::make_shared<Graph>(with_terms(graph, data)));
   if (theta.shape().rank() != 2 || std::cmp_not_equal(theta.shape()[1], density->dimension()))
-    fail(Cause::Data, "θ has shape ", theta.shape(), ", but the dimension is ", density->dimension());
+    fail(Cause::Data, "θ has shape ", theta.shape(), ", but the dimension is ",
+         density->dimension());
   Ancestry none(theta.shape()[0]);
   return density->write_back(theta.elements(), {}, none).leaves[0];
 }

@@ -134,7 +134,8 @@ WORLDFORK_KERNEL void sum_softplus(const Instruction& instruction, double* memor
   conclude<L>(instruction, memory, sums, begin, end);
 }
 
-/// Any value may be such a sum, so the product is held less one, where tiny terms keep their digits.
+/// Any value may be such a sum, so the product is held less one, where tiny terms keep their
+/// digits.
 template <std::size_t L>
 WORLDFORK_KERNEL void sum_softplus_alone(const Instruction& instruction, double* memory,
                                          std::size_t begin, std::size_t end) {

@@ -11,6 +11,7 @@ struct Estimate {
 
 /// The log normaliser of a target γ, from log γ - log q at equally many draws from γ and from a
 /// normalised q. Correlated draws lie side by side. The search starts at `guess`.
-Estimate bridge(std::span<const double> at_target, std::span<const double> at_proposal, double guess);
+Estimate bridge(std::span<const double> at_target, std::span<const double> at_proposal,
+                double guess);
 
 }  // namespace worldfork::tempering

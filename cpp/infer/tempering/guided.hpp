@@ -30,8 +30,9 @@ class Guided final : public Walker {
     Outcome outcome = inner_.propose(changes, stranded, chance);
     if (!outcome.possible()) return outcome;
     const double after = excess(inner_);
-    outcome.log_target =
-        after < kInfinity ? outcome.log_target - (1 - temperature()) * (after - before) : -kInfinity;
+    outcome.log_target = after < kInfinity
+                             ? outcome.log_target - (1 - temperature()) * (after - before)
+                             : -kInfinity;
     return outcome;
   }
   double log_prior() override { return inner_.log_prior() - excess(inner_); }

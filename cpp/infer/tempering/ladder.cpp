@@ -60,8 +60,9 @@ std::vector<double> Ladder::betas() const {
 }
 
 const Landing& Ladder::landing_near(double beta) const {
-  return *std::ranges::min_element(
-      landings_, {}, [&](const Landing& landing) { return std::abs(std::log(landing.beta / beta)); });
+  return *std::ranges::min_element(landings_, {}, [&](const Landing& landing) {
+    return std::abs(std::log(landing.beta / beta));
+  });
 }
 
 void Ladder::respace(std::span<const double> betas, std::span<const double> barrier) {

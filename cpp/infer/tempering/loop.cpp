@@ -113,7 +113,8 @@ double next_step(std::span<const double> log_weights, std::span<const double> lo
     if (gaps[i] == -kInfinity) alive[i] = -kInfinity;
     if (alive[i] > -kInfinity) best = std::max(best, gaps[i]);
   }
-  for (std::size_t i = 0; i < gaps.size(); ++i) gaps[i] = alive[i] > -kInfinity ? gaps[i] - best : 0;
+  for (std::size_t i = 0; i < gaps.size(); ++i)
+    gaps[i] = alive[i] > -kInfinity ? gaps[i] - best : 0;
   Tilt tilt(alive, gaps);
   const double least = tilt.log_total(0) + std::log(share);
   const auto keeps = [&](double step) {
@@ -148,7 +149,8 @@ void check(const TemperingOptions& options) {
   if (betas.empty()) return;
   if (options.target_ess) fail(Cause::Option, "target_ess would be ignored, since betas are given");
   const auto falls = [](double a, double b) { return !(a < b); };
-  if (!(betas[0] >= 0) || betas.back() != 1 || std::ranges::adjacent_find(betas, falls) != betas.end())
+  if (!(betas[0] >= 0) || betas.back() != 1 ||
+      std::ranges::adjacent_find(betas, falls) != betas.end())
     fail(Cause::Option, "betas must rise from 0 or more to 1, not ", Array(betas));
 }
 
@@ -161,8 +163,8 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
   Genealogy genealogy(size);
   std::vector<double> log_weights = particles.log_weights();
   if (Tilt(log_weights, particles.log_likelihoods())(1).log_scale == -kInfinity) {
-    fail(Cause::ZeroWeight, "every one of the ", size, " particles has zero weight; one lost it at ",
-         particles.zero_weight());
+    fail(Cause::ZeroWeight, "every one of the ", size,
+         " particles has zero weight; one lost it at ", particles.zero_weight());
   }
   for (double beta = 0; beta < 1;) {
     if (passage.steps.size() == options.max_stages) {
@@ -183,7 +185,8 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
     passage.log_evidence += sums.log_scale + std::log(sums.total / static_cast<double>(size));
 
     particles.tune(beta, tilt.weights());
-    particles.select(resampler.systematic(tilt.weights(), sums.total, size / length, rng.uniform()));
+    particles.select(
+        resampler.systematic(tilt.weights(), sums.total, size / length, rng.uniform()));
     std::vector<Lane> ends(resampler.ends().begin(), resampler.ends().end());
     for (Lane& end : ends) end *= length;
     genealogy.resample(tilt.weights(), sums.total, ends);
@@ -218,7 +221,7 @@ void Passage::describe(Posterior& posterior) const {
                           {"acceptance", Array(acceptance)},
                           {"steps", Array(steps).as(DType::Int)},
                           {"stagewise_log_evidence", log_evidence},
-{"log_evidence_se", standard_error},
+                          {"log_evidence_se", standard_error},
                           {"ancestors", count(ancestors)}});
   if (const double least = std::ranges::min(effective_sizes);
       least < kFewEffective && posterior.size() >= kManyParticles) {

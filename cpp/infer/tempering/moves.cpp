@@ -89,7 +89,8 @@ void Moves::begin(Stations stations) {
   draw(Op::Normal, stations.size() * d_, normals_);
   draw(Op::Uniform, stations.size(), noise_);
   shapes_.resize(stations.size());
-  for (std::size_t i = 0; i < stations.size(); ++i) shapes_[i] = &stations[i]->outline->pick(noise_[i]);
+  for (std::size_t i = 0; i < stations.size(); ++i)
+    shapes_[i] = &stations[i]->outline->pick(noise_[i]);
 }
 
 Moves::Accepted Moves::settle(Cloud& cloud, Stations stations) {

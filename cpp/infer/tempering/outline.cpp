@@ -60,14 +60,16 @@ void Outline::fit(const Cloud& cloud, std::size_t first, std::span<const double>
     ranked.resize(count);
     if (!(excess() > usual + kThin)) continue;
     rows.clear();
-    for (const auto& [ignored, i] : ranked) rows.insert(rows.end(), &theta[i * d], &theta[i * d] + d);
+    for (const auto& [ignored, i] : ranked)
+      rows.insert(rows.end(), &theta[i * d], &theta[i * d] + d);
     parts.push_back({Ellipsoid(rows, std::vector<double>(count, 1), parts.back().ellipsoid),
                      parts.back().share * kDecay});
     total += parts.back().share;
   }
   parts_ = std::move(parts);
   const double df = degrees_of_freedom(d), half = static_cast<double>(d) / 2;
-  const double log_peak = gammaln(df / 2 + half) - gammaln(df / 2) - half * std::log(df * std::numbers::pi);
+  const double log_peak =
+      gammaln(df / 2 + half) - gammaln(df / 2) - half * std::log(df * std::numbers::pi);
   for (Part& part : parts_)
     part.log_height = log_peak + std::log(part.share /= total) - part.ellipsoid.log_volume();
 }

@@ -1,5 +1,5 @@
-// Runs independent ladders, and pools them. The evidence is the product, over neighbouring rungs, of
-// the mean of exp(Δβ ℓ) at the lower one (Xie et al. 2011), from the scans after warm-up.
+// Runs independent ladders, and pools them. The evidence is the product, over neighbouring rungs,
+// of the mean of exp(Δβ ℓ) at the lower one (Xie et al. 2011), from the scans after warm-up.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -38,8 +38,9 @@ void check(const Density& density, const ParallelTemperingOptions& options) {
   const double bytes = rows * static_cast<double>(options.chains) *
                        static_cast<double>((density.dimension() + 1) * sizeof(double));
   if (bytes > static_cast<double>(options.limits.memory)) {
-    fail(Cause::Limit, "these chains, draws and temperatures need about ", bytes, " bytes, over the ",
-         "limit of ", options.limits.memory, ": use fewer, or raise the memory limit");
+    fail(Cause::Limit, "these chains, draws and temperatures need about ", bytes,
+         " bytes, over the ", "limit of ", options.limits.memory,
+         ": use fewer, or raise the memory limit");
   }
 }
 

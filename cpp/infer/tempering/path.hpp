@@ -12,8 +12,9 @@
 
 namespace worldfork::tempering {
 
-/// The targets exp(base + β ℓ), for β from 0 to 1. Weights and moves both come from these two terms,
-/// so they cannot disagree. An instance serves one thread, and takes batches as a `Density` does.
+/// The targets exp(base + β ℓ), for β from 0 to 1. Weights and moves both come from these two
+/// terms, so they cannot disagree. An instance serves one thread, and takes batches as a `Density`
+/// does.
 class Path {
  public:
   virtual ~Path() = default;

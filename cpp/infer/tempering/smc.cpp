@@ -82,9 +82,9 @@ Assimilation assimilate(const Model* before, const Array& theta, const Model& ba
     vectors = Vectors::start(*density, options, call.key.split(0), call.monitor);
   } else if (const auto earlier = before->density();
              earlier->dimension() == d && theta.size() == options.particles * d) {
-    vectors = std::make_unique<Vectors>(
-        batch_path(*earlier, *density), std::vector(theta.data(), theta.data() + theta.size()),
-        options.moves, call.key.split(0), call.monitor);
+    vectors = std::make_unique<Vectors>(batch_path(*earlier, *density),
+                                        std::vector(theta.data(), theta.data() + theta.size()),
+                                        options.moves, call.key.split(0), call.monitor);
   } else {
     fail(Cause::Unsupported, "a core-set needs the same latents for every batch, but they have ",
          earlier->dimension(), " dimensions for the data so far and ", d, " for this batch");

@@ -1,6 +1,6 @@
 // Each lane's log likelihood is read from the scores that its run has stored, so reweighting
-// executes nothing. A kernel warms up over a sample of the population as it would along a chain, and
-// is then frozen for the stage.
+// executes nothing. A kernel warms up over a sample of the population as it would along a chain,
+// and is then frozen for the stage.
 #include "infer/tempering/traces.hpp"
 
 #include <numeric>

@@ -119,7 +119,8 @@ Estimate Vectors::log_normaliser(double guess) {
     std::vector<double> ratios = draws.log_likelihood;
     for (std::size_t i = 0; i < ratios.size(); ++i) {
       if (ratios[i] == -kInfinity) continue;
-      ratios[i] += draws.base[i] - places_[i]->outline->log_density(&draws.theta[i * d], scratch.data());
+      ratios[i] +=
+          draws.base[i] - places_[i]->outline->log_density(&draws.theta[i * d], scratch.data());
     }
     return ratios;
   };

@@ -21,7 +21,9 @@ def repeat(model, *args, runs=8, **options):
 @pytest.mark.filterwarnings("ignore:the chains have not converged")
 @pytest.mark.parametrize("model", EXACT, ids=lambda model: model.__name__)
 def test_it_is_exact(model):
-    assert_exact(repeat(model, draws=3000 if model is models.mixture else 1000), *EXACT[model], most_sd=0.25)
+    assert_exact(
+        repeat(model, draws=3000 if model is models.mixture else 1000), *EXACT[model], most_sd=0.25
+    )
 
 
 def test_defaults_weigh_separate_modes():

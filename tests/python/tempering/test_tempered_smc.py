@@ -152,7 +152,9 @@ def test_an_unknown_noise_scale_is_followed_down_its_funnel():
     sigma, step = np.linspace(0.2, 1.2, 200, retstep=True)
     joint = stats.norm.pdf(y @ axes, 0, np.sqrt(spectrum + sigma[:, None] ** 2)).prod(axis=1)
     joint *= stats.halfcauchy.pdf(sigma, 0, 2.5) * step
-    assert_exact(repeat(funnel, x, y, runs=6), joint @ sigma / joint.sum(), np.log(joint.sum()), 0.3)
+    assert_exact(
+        repeat(funnel, x, y, runs=6), joint @ sigma / joint.sum(), np.log(joint.sum()), 0.3
+    )
 
 
 @pytest.mark.parametrize("engine", ["graph", "worlds"])
@@ -192,7 +194,9 @@ def test_each_distinct_vector_is_replayed_once():
         wf.effect(seen.append, x)
         return 2 * x
 
-    post = wf.tempered_smc(model, particles=200, moves="random_walk", steps=1, engine="worlds", seed=1)
+    post = wf.tempered_smc(
+        model, particles=200, moves="random_walk", steps=1, engine="worlds", seed=1
+    )
     distinct = set(post["x"][:, 0])
     assert len(distinct) < 200
     assert sorted(x for x in seen if x in distinct) == sorted(distinct)
@@ -324,7 +328,9 @@ def test_bad_options_are_refused(options, message):
 
 def test_moves_that_do_nothing_are_reported():
     with pytest.warns(wf.InferenceWarning, match="hardly changed"):
-        wf.tempered_smc(models.count, kernel=kernels.random_walk(scale=1e-4), target_ess=0.9, seed=1)
+        wf.tempered_smc(
+            models.count, kernel=kernels.random_walk(scale=1e-4), target_ess=0.9, seed=1
+        )
 
 
 @pytest.mark.parametrize("options", [{}, TRACES, {"engine": "worlds"}])
