@@ -59,7 +59,7 @@ def main():
         (own,) = costs(sys.executable, "tempering_worldfork", [common], exact)
         runs = [f"{common} {moves}" for moves in args.moves or MOVES[name]]
         ratio = own / min(costs(args.peers, "smc_blackjax", runs, exact))
-        print(f"{name}: {ratio:.3f} of BlackJAX's best cost")
+        print(f"{name}: {ratio:.2g} of BlackJAX's best cost")
         missed |= ratio > MOST_COST
     return int(missed)
 

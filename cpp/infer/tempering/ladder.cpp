@@ -138,7 +138,8 @@ void Ladder::scan() {
   explore();
   swap_pairs();
   ++tally_.scans;
-  if (++scans_ > warmup_ || (scans_ != warmup_ && scans_ != round_end_)) return;
+  ++scans_;
+  if (scans_ > warmup_ || (scans_ != warmup_ && scans_ != round_end_)) return;
   if (tally_.scans >= kShortestRound) {
     std::vector<double> barrier{0};
     for (std::size_t i = 0; i < places_.size(); ++i)
