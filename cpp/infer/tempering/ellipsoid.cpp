@@ -10,7 +10,8 @@
 namespace worldfork::tempering {
 namespace {
 
-constexpr std::size_t kLargestDense = 400;
+constexpr std::size_t kLargestCheap = 50, kLargestDense = 400;
+constexpr double kUnexplained = 0.85;
 constexpr double kLeastShrinkage = 1e-11;
 /// A spread below this share of the mean is rounding.
 constexpr double kRounding = 1e-14;
@@ -84,6 +85,10 @@ void Ellipsoid::fit_correlation(std::span<const double> centred, std::span<const
   }
   const Expr lower = cholesky(covariance);
   if (!all(abs(lower) < kInfinity)) return;
+  // Where products cost much, correlations must explain more of some variance than chance would.
+  const Expr unexplained = diagonal(lower) * diagonal(lower) / diagonal(covariance);
+  const Expr by_chance = 1.0 - Expr(Array::range(d)) / effective_size;
+  if (d > kLargestCheap && all(unexplained > kUnexplained * by_chance)) return;
   dense_ = true;
   factor_ = lower.array();
   transposed_ = transpose(lower).array();
