@@ -56,7 +56,7 @@ class Independent : public Chain {
   }
   void save(ChainState& state) const override {
     state.tuning[{"log_evidence"}] = {log_evidence_};
-    state.tuning[{"filter_key"}] = {static_cast<double>(filter_key_.value / kHalfWord),
+    state.tuning[{"filter_key"}] = {static_cast<double>(filter_key_.value >> 32U),
                                     static_cast<double>(filter_key_.value % kHalfWord)};
   }
   std::shared_ptr<const Path> path() const override { return path_; }
