@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,7 @@ def equal_draws(post: Posterior, draws: int | None, seed: Seed) -> NDArray[np.in
 
 
 def _filled(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
+    return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
 
 
 def to_pandas(post: Posterior, draws: int | None, seed: Seed) -> Any:
@@ -74,7 +75,11 @@ class _Groups:
         self.unused = set(dims)
 
     def dataset(
-        self, post: Posterior, names: list[Name], lanes: NDArray[np.intp] | None, scored: bool = False
+        self,
+        post: Posterior,
+        names: list[Name],
+        lanes: NDArray[np.intp] | None,
+        scored: bool = False,
     ) -> Any:
         """With no `lanes`, of the observed data. With `scored`, missing data are left out."""
         import xarray as xr
@@ -86,7 +91,7 @@ class _Groups:
             values = values if present is True else np.where(present, values, np.nan)
             title = self._names(name, _core.label(name))
             axes = self._axes(post, draws, name)
-            if scored and (absent := np.isnan(values).all(axis=0)).any():
+            if scored and (absent := np.asarray(np.isnan(values).all(axis=0))).any():
                 values, axes = values[:, ~absent], (_remaining(axes, ~absent),)
             coords = {
                 self._names((name, i, "dim"), f"{title}_dim_{i}")
@@ -114,7 +119,10 @@ def _remaining(axes: tuple[Axis, ...], kept: NDArray[np.bool_]) -> Axis:
     places = np.argwhere(kept)
     return Axis(
         None,
-        np.array([", ".join(str(a.values[i]) for a, i in zip(axes, at, strict=True)) for at in places], str),
+        np.array(
+            [", ".join(str(a.values[i]) for a, i in zip(axes, at, strict=True)) for at in places],
+            str,
+        ),
     )
 
 
@@ -123,7 +131,11 @@ def _attributes(post: Posterior) -> dict[str, str | float]:
     if post._log_evidence is not None:
         figures["log_evidence"] = post._log_evidence
     texts = {"inference_library": "worldfork", "method": post.method, "engine": post.engine}
-    return {**texts, **figures, **({"warnings": "\n".join(post._warnings)} if post._warnings else {})}
+    return {
+        **texts,
+        **figures,
+        **({"warnings": "\n".join(post._warnings)} if post._warnings else {}),
+    }
 
 
 def _check_group(option: str, group: Posterior, post: Posterior) -> None:
@@ -144,9 +156,9 @@ def to_arviz(
     draws: int | None,
     seed: Seed,
 ) -> Any:
-    import arviz
     import xarray as xr
 
+    arviz = importlib.import_module("arviz")
     check_used(dims, coords)
     build, lanes, groups = _Groups(dims, coords), equal_draws(post, draws, seed), {}
     own = {"predict": "prior" if post._source is None else "posterior_predictive"}

@@ -13,6 +13,8 @@ from worldfork.worlds._canon import Canon
 P = ParamSpec("P")
 T = TypeVar("T")
 
+__all__ = ["run"]
+
 
 async def run(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Await `function(*args, **kwargs)`, an algorithm or a function that calls some.

@@ -7,6 +7,8 @@ from typing import Any
 
 from worldfork import _core
 
+__all__ = ["NativeModel", "cmake_dir"]
+
 
 def cmake_dir() -> str:
     """The folder of the CMake package that gives the target `worldfork::python`."""
