@@ -51,7 +51,7 @@ def cell(method, model, reference, seeds):
         seconds, mean, sd, warned = zip(*runs, strict=True)
         spread = f"{median(sd):8.2f}" if method != "find_map" else f"{'':8}"
         text = f"{median(seconds):8.4f} {median(mean):10.2f} {spread} {sum(warned):4}/{len(runs)}"
-    return text + (f" failed {len(failures)}/{seeds}: {failures[0][:120]}" if failures else "")
+    return text + (f" failed {len(failures)}/{seeds}: {failures[0][:160]}" if failures else "")
 
 
 def main():
@@ -64,7 +64,7 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore", wf.InferenceWarning)
     for method in (wf.laplace, wf.pathfinder):  # so that no timing holds an import
-        method(lambda: wf.sample("x", wf.dist.Gamma(2, rate=1)))
+        method(lambda: wf.sample("x", wf.dist.Gamma(2, rate=1)), progress=False)
 
     print(f"{'':36}  seconds mean error sd error warned")
     for name in args.posteriors:

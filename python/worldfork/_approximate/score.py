@@ -52,18 +52,23 @@ class Guide:
         self.factors: dict[Any, Factor] = {}
         self._survey = _core.Survey()
         self._shapes: dict[Any, tuple[int, ...]] = {}
-        # The tails of a vague prior may hold invalid parameters that the guide never visits.
-        self.first = self.sample(_SURVEY, pardon=True)
+        self.first = self.sample(_SURVEY)
         self.extend(self.first)
 
-    def sample(self, size: int, *, pardon: bool = False, complete: bool = False) -> Sample:
+    def sample(self, size: int, *, complete: bool = False) -> Sample:
+        """Only in a complete sample is an invalid parameter an error.
+
+        A vague prior or an unfitted guide may reach ones that the fitted guide never does.
+        """
         if (
             3 * 8 * size * sum(f.parameters.size for f in self.factors.values())
             > self.run.limits.memory
         ):
             raise LimitError(f"{size:,} runs of the guide need more than the limit `memory`")
         while True:
-            request = _core.BatchRequest(survey=self._survey, pardon=pardon, complete=complete)
+            request = _core.BatchRequest(
+                survey=self._survey, pardon=not complete, complete=complete
+            )
             drawn = {address: f.draw(self.rng, size) for address, f in self.factors.items()}
             for address, (values, _, _) in drawn.items():
                 shape = self._shapes[address]
