@@ -40,7 +40,7 @@ Proposal: TypeAlias = Mapping[Any, tuple[ArrayLike, ArrayLike]]
 
 @dataclass(frozen=True, eq=False)
 class Traces:
-    """A batch of runs. Arrays are laid out as in a `Posterior`: runs first, and families stacked."""
+    """A batch of runs. As in a `Posterior`, arrays have runs first and stack families."""
 
     values: dict[Name, NDArray[Any]]
     """The latents and deterministic sites."""
@@ -80,7 +80,7 @@ class Guide(Protocol):
 def simulate(
     model: Model, /, *args: Any, particles: int = 1000, **options: Unpack[Options]
 ) -> Traces:
-    """Runs of `model(*args)` with the observations drawn afresh, and every latent from its prior."""
+    """Runs of `model(*args)` with the observations drawn afresh, and latents from their priors."""
     with Inference("simulate", model, args, options) as run:
         _refuse_keep(run)
         return _simulated(run, count("particles", particles), _begin(run))

@@ -14,7 +14,7 @@ from worldfork._approximate.target import Floats
 _LARGEST_K = 0.7
 _LEAST_SHARE, _ENOUGH = 0.2, 200  # of effective draws: one or the other will do
 _EVEN_SHARE = 0.7  # above which no weight is large enough for k to matter
-_FEWEST_DRAWS = 25  # to fit a tail
+_FEWEST_DRAWS = 50  # to fit a tail
 _ROUNDING = 1e-7  # in a log weight
 
 
