@@ -88,7 +88,7 @@ void Ellipsoid::fit_correlation(std::span<const double> centred, std::span<const
   // Where products cost much, correlations must explain more of some variance than chance would.
   const Expr unexplained = diagonal(lower) * diagonal(lower) / diagonal(covariance);
   const Expr by_chance = 1.0 - Expr(Array::range(d)) / effective_size;
-  if (d > kLargestCheap && all(unexplained > kUnexplained * by_chance)) return;
+  if (d > kLargestCheap && static_cast<bool>(all(unexplained > kUnexplained * by_chance))) return;
   dense_ = true;
   factor_ = lower.array();
   transposed_ = transpose(lower).array();
