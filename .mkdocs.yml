@@ -46,6 +46,7 @@ nav:
       - saving.md
       - saved_runs.md
   - Your own algorithm:
+      - programs.md
       - savepoints.md
   - Applications:
       - worlds.md

@@ -5,18 +5,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/convert.hpp"
+#include "bindings/populations.hpp"
 #include "infer/tempering/vectors.hpp"
 
 namespace worldfork::bindings {
 namespace {
-
-/// The worlds engine and some kernels run Python code all the time.
-template <class Method>
-auto unlocked_if(bool native, const Method& method) {
-  std::optional<nb::gil_scoped_release> unlocked;
-  if (native) unlocked.emplace();
-  return method();
-}
 
 template <class Options>
 nb::class_<Options> bind_options(nb::module_& m, const char* name) {
@@ -83,6 +76,7 @@ void bind_tempering(nb::module_& m) {
         return std::pair(from_array(end), std::move(posterior));
       },
       "before"_a.none(), "theta"_a, "batch"_a, "options"_a, "progress"_a.none());
+  bind_populations(m);
 }
 
 }  // namespace worldfork::bindings

@@ -1,6 +1,6 @@
 """Probabilistic programming on forkable worlds."""
 
-from worldfork import aio, dist, gfi, kernels, learn, math, plot, savepoint, select, worlds
+from worldfork import aio, dist, gfi, kernels, learn, math, plot, program, savepoint, select, worlds
 from worldfork._batched import batched
 from worldfork._core import Limits, deterministic, factor, observe, require, rng, sample, scope
 from worldfork._independent import independent
@@ -120,6 +120,7 @@ __all__ = [
     "plot",
     "pmmh",
     "predict",
+    "program",
     "replicate",
     "require",
     "rng",

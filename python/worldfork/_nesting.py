@@ -24,9 +24,9 @@ ALGORITHMS: dict[str, Callable[..., Any]] = {}
 _inner_methods = contextvars.ContextVar[set[str] | None]("inner_methods", default=None)
 
 
-def algorithm(function: Callable[P, T]) -> Callable[P, T]:
+def algorithm(function: Callable[P, T], alias: str | None = None) -> Callable[P, T]:
     """Marks a public algorithm, which can then be called inside a model, and through `wf.aio`."""
-    name = function.__name__
+    name = alias or function.__name__
 
     def labelled(*args: Any, **options: Any) -> T:
         inner: set[str] = set()

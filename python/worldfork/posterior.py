@@ -75,7 +75,7 @@ class Posterior:
     method: str
     """The algorithm's name."""
     engine: str
-    """Where the model ran: "graph" or "worlds"."""
+    """Where the model ran: "graph" or "worlds"; "values" for a program without a model."""
     stats: dict[str, Any]
     """The algorithm's own figures, such as `ess` and the count of `missing` observations."""
     chains: int
@@ -137,7 +137,8 @@ class Posterior:
     def log_evidence(self) -> float:
         """The estimate of the log marginal likelihood; an error where the method gives none."""
         if self._log_evidence is None:
-            raise UnsupportedError(f"{self.method} gives no estimate of the evidence")
+            mass = ": its mass, stats['log_mass'], is unverified" * ("log_mass" in self.stats)
+            raise UnsupportedError(f"{self.method} gives no estimate of the evidence{mass}")
         return self._log_evidence
 
     @property
@@ -328,6 +329,8 @@ class Posterior:
             lines.append(f"log evidence {self._log_evidence:.4f}")
             if "log_evidence_se" in self.stats:
                 lines[-1] += f" (standard error {self.stats['log_evidence_se']:.2g})"
+        if "log_mass" in self.stats:
+            lines.append(f"{self.stats['target']}: log mass {self.stats['log_mass']:.4f} (unverified)")
         if self.stats.get("nested") == "approximate":
             lines.append("nested inference: approximate, unless weighted by its evidence")
         if self.stats.get("missing"):

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ OPTIONS = {
         name: {"particles": 50}
         for name in ("smc", "importance", "particle_cascade", "tempered_smc")
     },
-    **{name: {} for name in ("find_map", "laplace", "pathfinder", "bbvi", "exact")},
+    **{name: {} for name in ("find_map", "laplace", "pathfinder", "bbvi", "exact", "program")},
     "mcmc": {**CHAINS, "kernel": wf.kernels.prior()},
     "pmmh": {**FILTERS, "parameters": "m"},
     "smc2": {"particles": 8, "parameters": "m"},
@@ -39,6 +40,10 @@ def model(ys, law):
         wf.observe(("y", t), dist.Normal(m + wf.sample(("e", t), law), 1.0), y)
 
 
+def weighted(context, *call):
+    return context.initialise(wf.program.Tempered(*call, beta=1), particles=50).finish()
+
+
 def test_the_table_is_whole():
     assert ALGORITHMS.keys() - OTHERS == OPTIONS.keys()
 
@@ -47,7 +52,8 @@ def test_the_table_is_whole():
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_fit_predicts_scores_and_exports(name, tmp_path):
     args = YS, dist.Bernoulli(0.5) if name == "exact" else dist.Normal(0.0, 1.0)
-    post = pickle.loads(pickle.dumps(getattr(wf, name)(model, *args, seed=1, **OPTIONS[name])))
+    fit = partial(wf.program.run, weighted) if name == "program" else getattr(wf, name)
+    post = pickle.loads(pickle.dumps(fit(model, *args, seed=1, **OPTIONS[name])))
     ahead = wf.predict(model, *args, posterior=post)
     terms = wf.log_likelihood(model, *args, posterior=post)
     post.to_arviz(log_likelihood=terms, posterior_predictive=ahead).to_netcdf(

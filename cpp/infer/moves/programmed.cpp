@@ -93,7 +93,8 @@ class Involutive final : public Move {
       : mover_(mover), walker_(mover.walker()), involution_(std::move(involution)) {
     if (involution_.backward && !mover.has_weight()) {
       fail(Cause::Option,
-           "an smcp3 kernel changes weights, and is no Markov move: give it as smc(smcp3=...)");
+           "an smcp3 kernel changes weights, and is no Markov move: give it as smc(smcp3=...), or "
+           "to a population's transport");
     }
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_set>
 
 #include "infer/tempering/loop.hpp"
 
@@ -11,20 +12,24 @@ namespace worldfork::tempering {
 class TraceMover {
  public:
   /// With `guided`, blocks are tempered from their samplers.
-  TraceMover(Kernel kernel, bool guided, Monitor& monitor);
+  TraceMover(Kernel kernel, bool guided, Monitor& monitor, Tuning tuning = {});
 
   /// Learns the kernel's step sizes and shapes on a copy of the lanes, which have these weights.
   void tune(Population& lanes, double beta, std::span<const double> weights, Key key);
   /// One step of the kernel, as tuned, in each lane of `subset`, or in all with weight if that is
-  /// empty. `after` then hears each one's walker.
+  /// empty. `after` then hears each one's walker. `log_weights` takes the terms of SMCP3 moves,
+  /// which are refused if it is empty.
   MoveCounts move(Population& lanes, double beta, std::span<const Lane> subset, Key key,
-                  const std::function<void(Lane, Walker&)>& after);
-  /// Throws if the kernel names a site that no run has had.
-  void check_names() const { coverage_.check(); }
+                  const std::function<void(Lane, Walker&)>& after,
+                  std::span<double> log_weights = {});
+  const Tuning& tuning() const { return tuning_; }
+  /// Throws if the kernel names a site that no move has met, and that is not among `latents`.
+  void check_names(const std::unordered_set<Address>& latents);
 
  private:
   MoveCounts run(Population& lanes, double beta, std::span<const Lane> subset, Key key,
-                 std::size_t warmup, const std::function<void(Lane, Walker&)>& after);
+                 std::size_t warmup, const std::function<void(Lane, Walker&)>& after,
+                 std::span<double> log_weights);
 
   Kernel kernel_;
   bool guided_;
@@ -38,8 +43,22 @@ class Traces final : public Particles {
  public:
   /// Draws them from the prior, or from the sites' guides.
   Traces(const Model& model, const TemperingOptions& options, Key key, Monitor& monitor);
-  /// Their sites and return values, as equally weighted draws.
-  Posterior result();
+  /// An independent copy, which moves only by the movers that it is given.
+  Traces(Traces& source, Key key);
+
+  /// Their sites. With no weights, they are equally weighted.
+  Draws draws(std::vector<double> weights = {});
+  /// The same, with their return values.
+  Posterior result(std::vector<double> weights = {});
+
+  Population& lanes() { return *lanes_; }
+  /// As `TraceMover` takes it.
+  bool guided() const { return guided_; }
+  /// Every latent that a run has reached, here or in a copy.
+  const std::unordered_set<Address>& latents() const { return *latents_; }
+  /// As `TraceMover::move`, of the particles from `first` on.
+  MoveCounts move_by(TraceMover& mover, double beta, std::size_t first,
+                     std::span<double> log_weights = {});
 
   std::span<const double> log_likelihoods() const override { return log_likelihoods_; }
   std::vector<double> log_weights() const override { return log_weights_; }
@@ -53,7 +72,10 @@ class Traces final : public Particles {
   Rng rng_;
   Limits limits_;
   Mentions mentions_;
+  std::shared_ptr<std::unordered_set<Address>> latents_ =
+      std::make_shared<std::unordered_set<Address>>();
   std::unique_ptr<Population> lanes_;
+  bool guided_ = false;
   std::optional<TraceMover> mover_;
   double beta_ = 0;
   std::vector<double> log_weights_, log_likelihoods_, log_priors_;

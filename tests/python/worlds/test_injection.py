@@ -35,6 +35,12 @@ def steer(model, app, _, **options):
     )
 
 
+def forking(context, *call):
+    first = context.initialise(wf.program.Tempered(*call), particles=4).advance(0.5).resample()
+    second = first.fork().move(kernels.prior())  # the first is still held at the end
+    return second.advance(1.0).finish()
+
+
 CHAIN = {"draws": 4, "warmup": 1, "chains": 2}
 ALGORITHMS = {
     "smc": partial(wf.smc, particles=6, resample_threshold=1),
@@ -53,6 +59,7 @@ ALGORITHMS = {
         wf.tempered_smc, particles=4, steps=1, betas=[1], kernel=kernels.prior()
     ),
     "bbvi": partial(wf.bbvi, iterations=3, particles=4, draws=4),
+    "program": partial(wf.program.run, forking),
     "predict": partial(wf.predict, draws=6),
     "counterfactual": partial(wf.counterfactual, interventions={"a": 0.5}, particles=4),
     "nested": nested,
