@@ -116,8 +116,14 @@ class Context:
         self._models.clear()
 
 
-def _is_result(value: object) -> bool:
-    return isinstance(value, Posterior)
+def _holds_population(result: object) -> bool:
+    leaves, _ = _tree.flatten(result, lambda part: isinstance(part, Posterior))
+    return any(
+        _holds_population(list(leaf))
+        if isinstance(leaf, set | frozenset)
+        else isinstance(leaf, Population)
+        for leaf in leaves
+    )
 
 
 def run(program: Callable[..., T], /, *args: Any, **options: Unpack[Options]) -> T:
@@ -146,7 +152,7 @@ def run(program: Callable[..., T], /, *args: Any, **options: Unpack[Options]) ->
         context = Context(inference)
         inference.callback(context._end)
         result = program(context, *args)
-        if any(isinstance(leaf, Population) for leaf in _tree.flatten(result, _is_result)[0]):
+        if _holds_population(result):
             raise StateError("the program returned an unfinished population: return its finish()")
         if not context._has_traces and (inference.keep is not None or inference.engine != "auto"):
             raise OptionError("keep and engine would be ignored, since the program has no traces")

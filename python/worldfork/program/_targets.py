@@ -16,6 +16,11 @@ from worldfork.errors import NumericalError, OptionError
 from worldfork.kernels import _check_function
 
 
+def real(what: str, value: object) -> float:
+    """A number, which may be an array of no axes, as `np.where` gives."""
+    return number(what, value[()] if isinstance(value, np.ndarray) else value)
+
+
 class Leap(NamedTuple):
     """Where a transport takes a value x: it draws u from K, and maps (x, u) to (x′, u′)."""
 
@@ -43,7 +48,7 @@ class Target:
 
     def log_density(self, value: Any) -> float:
         """The log density of a value: finite, or -inf outside the support."""
-        result = number(f"the log density of {self.name}", self._function(value))
+        result = real(f"the log density of {self.name}", self._function(value))
         if not result < math.inf:
             raise NumericalError(f"the log density of {self.name} is {result} at {value!r}")
         return result

@@ -15,14 +15,14 @@ import numpy as np
 
 from worldfork import _core, _returns
 from worldfork._approximate.target import Floats
-from worldfork._options import number
 from worldfork.dist import Distribution
+from worldfork.dist._convert import to_law
 from worldfork.errors import ModelError, NumericalError, OptionError
 from worldfork.kernels import _check_function
 from worldfork.posterior import Posterior
 from worldfork.program._ledger import Ledger
 from worldfork.program._population import Indices, Population
-from worldfork.program._targets import Leap, Move, Target
+from worldfork.program._targets import Leap, Move, Target, real
 
 if TYPE_CHECKING:
     from worldfork.program._run import Context
@@ -71,12 +71,13 @@ class Values(Population[Target]):
         return [self._copy(value) for value in self._values]
 
     def _initialised(self, target: Target, proposal: Proposal | None, size: int) -> Self:
-        if not (isinstance(proposal, Distribution) or callable(proposal)):
+        if proposal is None:
             raise OptionError(
                 "values need a proposal: a distribution, or a function of a generator that "
-                f"returns a value and its log density; not {proposal!r}"
+                "returns a value and its log density"
             )
-        draws = [self._draw(proposal) for _ in self._paced(range(size))]
+        draw = proposal if callable(proposal) else _sampler(to_law(proposal))
+        draws = [self._checked(draw(self._rng)) for _ in self._paced(range(size))]
         values, log_proposals = [x for x, _ in draws], np.array([q for _, q in draws])
         log_densities = self._score(target, values)
         ledger = Ledger.of(size).reweighted(log_densities - log_proposals, "initialise")
@@ -85,12 +86,7 @@ class Values(Population[Target]):
         )
         return self._holding(values, log_densities)._record("initialise", target, ledger)
 
-    def _draw(self, proposal: Proposal) -> tuple[Any, float]:
-        if isinstance(proposal, Distribution):
-            value = proposal.sample(self._rng, getattr(proposal, "batch_shape", ()))
-            drawn = value, np.sum(proposal.log_prob(value))
-        else:
-            drawn = proposal(self._rng)
+    def _checked(self, drawn: object) -> tuple[Any, float]:
         if not (isinstance(drawn, tuple) and len(drawn) == 2):
             raise OptionError(
                 f"the proposal must return a value and its log density, not {drawn!r}"
@@ -185,7 +181,7 @@ class Values(Population[Target]):
                 )
             values.append(self._copy(leap.value))
             log_terms.append(
-                number(f"the log_backward of {name}", leap.log_backward)
+                real(f"the log_backward of {name}", leap.log_backward)
                 + _finite(f"the log_jacobian of {name}", leap.log_jacobian)
                 - _finite(f"the log_forward of {name}", leap.log_forward)
             )
@@ -213,7 +209,15 @@ class Values(Population[Target]):
         )
 
 
+def _sampler(law: _core.Law) -> Callable[[np.random.Generator], tuple[Any, float]]:
+    def draw(rng: np.random.Generator) -> tuple[Any, float]:
+        value = law.sample(int(rng.integers(2**63)), None)
+        return value, np.asarray(law.log_prob(value)).sum()
+
+    return draw
+
+
 def _finite(what: str, value: object) -> float:
-    if not math.isfinite(result := number(what, value)):
+    if not math.isfinite(result := real(what, value)):
         raise NumericalError(f"{what} must be finite, not {result}")
     return result

@@ -43,6 +43,13 @@ def test_the_first_mass_is_unbiased():
     assert_mean(masses(lambda c: c.initialise(PAIR, coin, particles=3)), 4)
 
 
+@pytest.mark.parametrize("proposal", [dist.Exponential(rate=np.ones(2)), stats.expon()])
+def test_a_distribution_serves_as_the_proposal(proposal):
+    target = Target(lambda x: np.where(np.all(x > 0), 1 - np.sum(x), -np.inf))
+    log_mass = run(lambda c: c.initialise(target, proposal, particles=9, copy=np.copy).log_mass)
+    assert log_mass == pytest.approx(1)
+
+
 def test_advancing_to_twice_the_target_doubles_the_mass():
     def check(first):
         second = first.advance(DOUBLE)
@@ -203,6 +210,7 @@ REFUSED = [
     (lambda p: p.transport(lambda x, _: x), wf.OptionError, "Leap"),
     (lambda p: p.resample(0), wf.OptionError, "particles"),
     (lambda p: p.resample(10**12), wf.LimitError, "do not fit"),
+    (lambda p: {p}, wf.StateError, "unfinished"),
     (lambda p: p, wf.StateError, "unfinished"),
     (lambda p: {"result": [p.finish(), p]}, wf.StateError, "unfinished"),
 ]
