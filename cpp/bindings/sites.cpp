@@ -61,6 +61,9 @@ Expr visit(Run& run, Site site) {
   return given ? std::move(*given) : reach(run, std::move(site));
 }
 
+/// A subclass of NumPy's array for this thread's samples, while a run is checked; or null.
+thread_local PyObject* sample_type = nullptr;
+
 nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal,
                   nb::handle parents) {
   return in_run("sample", [&](Run& run) {
@@ -68,8 +71,10 @@ nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle pr
     Law law = at.read(to_law, d);
     Law guide = proposal.is_none() ? Law() : at.read(to_law, proposal);
     const auto batch = shape.is_none() ? std::nullopt : std::optional(at.read(to_shape, shape));
-    return from_expr(visit(run, sample_site(std::move(at.address), at.location, std::move(law),
-                                            batch, std::move(guide))));
+    const Expr value = visit(run, sample_site(std::move(at.address), at.location, std::move(law),
+                                              batch, std::move(guide)));
+    if (sample_type == nullptr || value.shape().rank() == 0) return from_expr(value);
+    return from_expr(value).attr("view")(nb::handle(sample_type));
   });
 }
 
@@ -254,6 +259,10 @@ keeps it in a variable.)");
       .def("_rejoin", &Scope::rejoin)
       .def("__exit__", &Scope::exit, nb::sig("def __exit__(self, *error: object) -> None"));
 
+  m.def(
+      "view_samples_as",
+      [](nb::handle type) { sample_type = type.is_none() ? nullptr : type.ptr(); },
+      "type"_a.none());
   m.def("in_run", [] { return Run::current() != nullptr; });
   m.def("perform", perform, "action"_a, "line"_a, "file"_a);
   m.def("next_key", next_key, nb::sig("def next_key(next: int, keys: int, /) -> int"));

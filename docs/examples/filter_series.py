@@ -47,6 +47,8 @@ def read_series(args: argparse.Namespace) -> pd.Series:
     if len(table.columns) > 1 and (empty := table.isna().all(axis="columns")).any():
         print(f"{args.file}: rows with no values are not steps: {empty.sum()}", file=sys.stderr)
         table = table[~empty]
+    if table.tail(1).astype(str).stack().str.match(r"(?i)\s*(grand )?(total|sum)s?\b").any():
+        raise ValueError("the last row is a total, which is no step: remove it")
     return pd.to_numeric(table[args.column])
 
 

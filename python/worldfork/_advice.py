@@ -39,9 +39,9 @@ def _lines(families: Sequence[FamilySurvey], recorded: bool) -> Iterator[str]:
             yield "wf.pgas: for early states too, of which a filter keeps few."
     if not smooth:
         why = f"{discrete[0].name!r} is discrete" if discrete else "there are no gradients"
-        yield f"wf.mh: {why}, and it chooses a move for each site."
         if recorded and len(discrete) < len(families) and not any(f.partial for f in families):
             yield "wf.nuts: it follows gradients for the continuous latents, and moves the rest."
+        yield f"wf.mh: {why}, and it chooses a move for each site."
     if improper:
         yield f"no method that draws from the prior, since that of {improper[0].name!r} is improper."
     elif not states:

@@ -1,6 +1,8 @@
 """Named dimensions and their coordinates."""
 
+import datetime
 import itertools
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,7 +28,10 @@ def plain_axes(draws: _core.Draws, name: Name) -> tuple[Axis, ...]:
     coords = [np.arange(extent) for extent in shape]
     if grid := len(shape) - len(draws.site_shape(name)):
         paths = [address for address in draws.addresses(name) if address is not None]
-        rows = [[part for part in np.array(path, object).flat if isinstance(part, int)] for path in paths]
+        rows = [
+            [part for part in np.array(path, object).flat if isinstance(part, int)]
+            for path in paths
+        ]
         if {len(row) for row in rows} == {grid}:
             for axis, column in enumerate(zip(*rows, strict=True)):
                 if len(taken := np.unique(column)) == shape[axis]:
@@ -57,21 +62,58 @@ def named_axes(
     return tuple(axes)
 
 
+def extended(fitted: Sequence[Axis], plain: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """The axes of a prediction, with the labels of its fit. Further groups are "new 1" and so on."""
+
+    def one(old: Axis, now: Axis) -> Axis:
+        added = len(now.values) - len(old.values)
+        if added == 0:
+            return old
+        if added < 0 or old.values.dtype.kind != "U":
+            return now
+        unused = (x for k in itertools.count(1) if (x := f"new {k}") not in old.values)
+        return Axis(old.name, np.append(old.values, list(itertools.islice(unused, added))))
+
+    return tuple(map(one, fitted, plain)) if len(fitted) == len(plain) else plain
+
+
 def coordinates(dim: str, given: Iterable[Any]) -> NDArray[Any]:
     """Numbers or times if all are such, and otherwise text."""
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise OptionError(f"the coordinates of {dim!r} must be in order, such as a list")
-    values = np.array(given if hasattr(given, "__array__") else list(given))
+    if hasattr(given, "columns"):
+        raise OptionError(f"the coordinates of {dim!r} must be one column, not a data frame")
+    values = places(given if hasattr(given, "__array__") else list(given))
     if values.ndim != 1 or values.dtype.kind not in "biufM":
-        values = np.array([str(value) for value in (values.tolist() if values.ndim == 1 else given)])
+        values = np.array(
+            [str(value) for value in (values.tolist() if values.ndim == 1 else given)]
+        )
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < len(values):
-        raise DataError(f"{dim!r} has the coordinate {str(distinct[counts.argmax()])!r} more than once")
+        raise DataError(
+            f"{dim!r} has the coordinate {str(distinct[counts.argmax()])!r} more than once"
+        )
     return values
 
 
+def places(given: Any) -> NDArray[Any]:
+    """As an array, in which pandas' periods and Python's dates are NumPy's times, by local clock."""
+    values = np.array(given)
+    if values.dtype.kind == "S":
+        return values.astype(str)
+    if values.dtype != object or values.ndim != 1 or not len(values):
+        return values
+    items = [x.to_timestamp() if hasattr(x, "to_timestamp") else x for x in values]
+    if all(isinstance(x, datetime.date) for x in items):
+        local = [x.replace(tzinfo=None) if isinstance(x, datetime.datetime) else x for x in items]
+        return np.array([x if x == x else None for x in local], "M8[us]")
+    return np.array(items) if all(isinstance(x, numbers.Real) for x in items) else values
+
+
 def check_used(dims: Dims, coords: Coords) -> None:
-    used = {dim for names in dims.values() for dim in ([names] if isinstance(names, str) else names)}
+    used = {
+        dim for names in dims.values() for dim in ([names] if isinstance(names, str) else names)
+    }
     for dim in coords.keys() - used:
         raise OptionError(f"coords has {dim!r}, but no site has that dimension in dims")
 

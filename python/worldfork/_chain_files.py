@@ -187,7 +187,9 @@ def restore(
     origin = Origin(contents["model"], _decoded(contents["options"]), contents["objects"])
     if model is not None:
         origin.check(digest(model, args))
-    returns, keep = _decoded(contents["returns"]), origin.options.get("keep", True)
+    returns, keep = _decoded(contents["returns"]), origin.options.get("keep")
+    if keep is None:  # what a selector left out is not known
+        keep = "keep" not in origin.objects
     return Posterior(
         method=contents["method"],
         engine=contents["engine"],

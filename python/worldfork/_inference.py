@@ -6,6 +6,7 @@ from typing import Any, Self, TypedDict
 
 from worldfork import _core
 from worldfork._awaiting import cancellable
+from worldfork._codes import check_run
 from worldfork._options import Engine, Seed, count, native_seed
 from worldfork._progress import Callback, Progress, ProgressBar, Ticker
 from worldfork.compiler import Prepared, prepare
@@ -94,6 +95,8 @@ class Inference(contextlib.ExitStack):
         """The model on its engine, by default the one that the caller asked for."""
         engine = engine or self.engine
         self.prepared = prepare(self.model, self.args, engine, self.limits, moves=moves)
+        if not (self.prepared.recorded or self.prepared.exported):
+            check_run(self.prepared.model, self.prepared.args)
         return self.prepared
 
     def deliver(self, native: _core.Posterior) -> Posterior:

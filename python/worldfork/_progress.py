@@ -34,7 +34,7 @@ class ProgressBar:
         if not (progress is None or isinstance(progress, bool) or callable(progress)):
             raise OptionError(f"progress must be True, False, None or a function, not {progress!r}")
         self._progress, self._label, self._unit = progress, label, unit
-        self._due = time.monotonic() + _LONG_RUN
+        self._start = time.monotonic()
         self._bar: Any = None
 
     def __enter__(self) -> Callback | None:
@@ -56,7 +56,7 @@ class ProgressBar:
         self._bar = tqdm(
             desc=self._label,
             unit=self._unit,
-            initial=done,
+            delay=1,  # nothing is drawn until its clock is set
             total=total or None,
             leave=False,
             file=sys.stderr if redraws else _Lines(),
@@ -64,12 +64,16 @@ class ProgressBar:
             miniters=0,
             bar_format=None if redraws else _LOG_FORMAT,
         )
+        self._bar.start_t -= time.monotonic() - self._start
+        self._bar.n = self._bar.last_print_n = done
+        self._bar.delay = 0
+        self._bar.refresh()
 
     def _update(self, done: int, total: int) -> None:
         if self._bar is not None:
             self._bar.total = total or None
             self._bar.update(done - self._bar.n)
-        elif time.monotonic() >= self._due:
+        elif time.monotonic() >= self._start + _LONG_RUN:
             self._open(done, total)
 
 

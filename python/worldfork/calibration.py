@@ -117,7 +117,10 @@ def calibrate(
         raise OptionError("calibrate needs every latent: choose those to rank with `sites`")
     rng = np.random.default_rng(seed)
     engine = options.get("engine", "auto")
-    truth = _simulate(model, args, simulations, rng, engine)
+    shared: dict[str, Any] = {
+        name: options[name] for name in ("engine", "limits", "threads") if name in options
+    }
+    truth = _simulate(model, args, simulations, rng, shared)
     observed = [name for name in truth.names if name in _data_of(truth)]
     chosen = to_selector(sites)
     names = [name for name in truth.names if name not in observed and _takes(chosen, truth, name)]
@@ -127,9 +130,13 @@ def calibrate(
     failures, warned = [], 0
     with ProgressBar(progress, "calibrate", "fit") as report:
         for i in range(simulations):
+            if report and i:
+                report(i, simulations)
             world = truth._select(np.array([i]))
             data = {at: x[0] for name in observed for at, x in _by_address(world, name)}
-            given = compile(condition(model, data), *args, engine=engine)
+            given = compile(
+                condition(model, data), *args, engine=engine, limits=options.get("limits")
+            )
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", InferenceWarning)
                 try:
@@ -141,15 +148,15 @@ def calibrate(
             lanes = rng.choice(
                 len(fit),
                 _RANKED_AMONG,
-                np.ptp(fit.weights) > 0 or len(fit) < _RANKED_AMONG,
+                bool(np.ptp(fit.weights)) or len(fit) < _RANKED_AMONG,
                 fit.weights,
             )
             drawn, true = (_scalars(p, names, given, rng) for p in (fit._select(lanes), world))
             rows.append(
                 {label: _rank(true.get(label), drawn.get(label), rng) for label in true | drawn}
             )
-            if report:
-                report(i + 1, simulations)
+        if report:
+            report(simulations, simulations)
     if not rows:
         raise ZeroWeightError(
             f"no simulation could be fitted; the first failed with: {failures[0]}"
@@ -169,11 +176,11 @@ def _simulate(
     args: tuple[Any, ...],
     size: int,
     rng: np.random.Generator,
-    engine: Any,
+    options: dict[str, Any],
 ) -> Posterior:
     for draws in (size, _ATTEMPTS * size):
         with warnings.catch_warnings(action="ignore", category=InferenceWarning):
-            runs = predict(model, *args, draws=draws, seed=rng, engine=engine, progress=False)
+            runs = predict(model, *args, draws=draws, seed=rng, progress=False, **options)
         if runs._warnings:
             raise UnsupportedError(f"the model cannot be simulated: {runs._warnings[0]}")
         if len(possible := np.flatnonzero(runs.weights)) >= size:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from worldfork._chain_files import Origin
 
 _RETURN = "return"
+_NAMES_HASHED = 8
 
 
 def _known(holder: _core.Draws | _core.Filtered, name: Name, option: str) -> Name:
@@ -277,7 +278,8 @@ class Posterior:
     def _fingerprint(self) -> bytes:
         """Tells these draws from others, and from the same in another order."""
         firsts = [
-            np.ma.filled(self[name], 0).reshape(len(self), -1)[:, :1] for name in self.names[:1]
+            np.ma.filled(self[name], 0).reshape(len(self), -1)[:, :1]
+            for name in self.names[:_NAMES_HASHED]
         ]
         return hashlib.sha256(np.column_stack([self.weights > 0, *firsts]).tobytes()).digest()
 
@@ -330,7 +332,9 @@ class Posterior:
             if "log_evidence_se" in self.stats:
                 lines[-1] += f" (standard error {self.stats['log_evidence_se']:.2g})"
         if "log_mass" in self.stats:
-            lines.append(f"{self.stats['target']}: log mass {self.stats['log_mass']:.4f} (unverified)")
+            lines.append(
+                f"{self.stats['target']}: log mass {self.stats['log_mass']:.4f} (unverified)"
+            )
         if self.stats.get("nested") == "approximate":
             lines.append("nested inference: approximate, unless weighted by its evidence")
         if self.stats.get("missing"):

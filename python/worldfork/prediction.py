@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from worldfork import _core
+from worldfork._axes import extended, plain_axes
 from worldfork._changed import Changed
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
@@ -111,9 +112,9 @@ def _rerun(
     if posterior is None:
         return result
     axes = {
-        name: axes
+        name: extended(axes, plain_axes(result._draws, name))
         for name, axes in posterior._axes.items()
-        if name in result and result._draws.shape(name) == posterior._draws.shape(name)
+        if name in result
     }
     aligned = np.array_equal(result.weights > 0, posterior.weights > 0)
     chains = posterior.chains if aligned else 0

@@ -111,7 +111,7 @@ UNRECORDABLE = {
     "returns another value": lambda: isinstance(normal(), float),
     "reaches site 'y'": lambda: normal("y" if isinstance(normal(), float) else "z"),
     "ends before site 'z'": lambda: 0 if isinstance(normal(), float) else normal("z"),
-    "gives a latent to polars": lambda: pl.Series([1.0]) * normal(),
+    "gives a latent to polars": lambda: pl.Series([1.0]).__mul__(normal()),
     "gives a latent to SciPy": lambda: scipy.linalg.expm(normal(shape=(2, 2))),
     "missing data": lambda: wf.observe("y", dist.Normal(0, 1), np.array([1, np.nan]) - normal()),
     "ZeroDivisionError": lambda: np.exp(-1 / rare()),
@@ -367,4 +367,4 @@ def test_a_missing_category_does_not_pick_the_last_group(hold):
     codes = hold(pd.Categorical(["a", None, "b"]).codes)
     with pytest.raises(wf.ModelError, match="missing category"):
         wf.smc(model, codes)
-    assert wf.smc(model, codes.astype(int), engine="graph").returns.shape == (1000, 3)
+    assert wf.smc(model, codes % 2, engine="graph").returns.shape == (1000, 3)

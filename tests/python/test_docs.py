@@ -33,7 +33,8 @@ def test_page_runs_and_its_links_exist(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", SCRIPTS, ids=lambda path: path.name)
-def test_example_prints_a_result(example, monkeypatch, capsys):
+def test_example_prints_a_result(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     run_script(example, monkeypatch)
     assert re.search(r"\d\.\d", capsys.readouterr().out)
 
@@ -49,6 +50,10 @@ def test_filter_example_reads_a_csv_with_a_gap(tmp_path, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         run_script(EXAMPLES / "filter_series.py", monkeypatch, str(file), "Flow")
     assert "no column 'Flow'" in capsys.readouterr().err
+    file.write_text(file.read_text() + "Total,33.5\n")
+    with pytest.raises(SystemExit):
+        run_script(EXAMPLES / "filter_series.py", monkeypatch, str(file), "flow")
+    assert "is a total" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import io
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 
@@ -44,6 +45,27 @@ def test_a_forecast_shows_its_data_and_where_they_end(post):
     assert line(ax, "forecast from here").get_xdata()[0] == 4
     assert np.array_equal(line(ax, "median").get_ydata(), ahead.quantile("y", 0.5))
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == ahead.quantile("y", 0.95).max()
+
+
+def test_later_data_do_not_move_the_start_of_a_forecast(post):
+    ahead = wf.predict(walk, [*YS, None], posterior=post, seed=1)
+    ax = wf.plot.bands(ahead, "y", data=[*YS, 7.0])
+    assert line(ax, "data").get_ydata()[-1] == 7
+    assert line(ax, "forecast from here").get_xdata()[0] == 4
+
+
+DAYS = pd.date_range("2020-01-29", periods=5, name="day")
+
+
+@pytest.mark.parametrize(
+    "days",
+    [DAYS, DAYS.to_period(), DAYS.tz_localize("Asia/Tokyo"), pd.Index(DAYS.date, name="day")],
+)
+def test_dates_of_any_kind_make_a_time_axis(post, days):
+    labelled = post.label({"x": "day"}, {"day": days})
+    for ax in (wf.plot.bands(post, "x", x=days), wf.plot.bands(labelled, "x")):
+        assert np.array_equal(line(ax, "median").get_xdata(), DAYS)
+        assert ax.get_xlabel() == "day"
 
 
 def test_bands_sort_their_steps(post):

@@ -88,7 +88,7 @@ def test_a_forecast_continues_the_fitted_path(engine):
 def test_a_dropped_latent_is_refused(engine, keep):
     post = fit(walk, [1.0, 2.0], keep=keep)
     for each in (post, pickle.loads(pickle.dumps(post))):
-        with pytest.raises(wf.OptionError, match=r"\('x', [01]\).*`keep` left it out"):
+        with pytest.raises(wf.OptionError, match=r"\('x', [01]\).*left it out"):
             wf.predict(walk, [None] * 2, posterior=each, engine=engine)
 
 
@@ -204,3 +204,32 @@ def test_a_likelihood_in_a_factor_is_refused(engine):
 
     with pytest.warns(wf.InferenceWarning), pytest.raises(wf.UnsupportedError, match="wf.observe"):
         wf.log_likelihood(model, posterior=fit(model), engine=engine)
+
+
+def test_what_a_cursor_dropped_is_refused(engine):
+    def after_two(**options):
+        return wf.online(walk, wf.feed(), engine=engine, seed=1, **options).push(5.0).push(6.0)
+
+    whole = after_two(particles=50)
+    ahead = wf.predict(walk, [None] * 3, posterior=whole.posterior, engine=engine)
+    np.testing.assert_array_equal(ahead["x"][:, :2], whole.posterior["x"])
+    partial = [after_two(particles=50, **option).posterior for option in ({"lag": 1}, {"keep": ()})]
+    for post in (*partial, whole.forecast(1)):
+        with pytest.raises(wf.OptionError, match=r"\('x', 0\).*left it out"):
+            wf.predict(walk, [None] * 3, posterior=post, engine=engine)
+
+
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+@pytest.mark.parametrize("keep", ["mu", {"mu"}, wf.select.name("mu")])
+def test_what_a_saved_result_dropped_is_refused(engine, keep, tmp_path):
+    args = [0, 1], [1.0, 2.0], 2
+    wf.mh(groups, *args, keep=keep, draws=5, warmup=5, engine=engine).save(tmp_path / "fit.npz")
+    with pytest.raises(wf.OptionError, match=r"'a'.*left it out"):
+        wf.predict(groups, *args, posterior=wf.load(tmp_path / "fit.npz"), engine=engine)
+
+
+def test_a_new_group_keeps_the_labels_of_the_old(engine):
+    post = wf.importance(groups, [0, 1], [1.0, 2.0], 2, particles=5, engine=engine)
+    post = post.label({"a": "town"}, {"town": ["Avon", "new 1"]})
+    ahead = wf.predict(groups, [2], None, 3, posterior=post, engine=engine)
+    assert ahead.summary("a").labels == ["a[Avon]", "a[new 1]", "a[new 2]"]

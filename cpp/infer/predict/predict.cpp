@@ -118,7 +118,8 @@ class Predictor {
     if (!unknown_) unknown_ = site.address;
     if (options_.posterior == nullptr || options_.held(site.address, site.kind)) return;
     fail(Cause::Option, describe(site.address, site.location),
-         " is not in the posterior, whose `keep` left it out. Fit again and keep it; or, if it is "
+         " is not in the posterior, whose `keep` or `lag` may have left it out. Fit again and keep "
+         "it, or use a cursor's `forecast`; or, if it is "
          "to come from its prior, name it in `redraw`");
   }
 

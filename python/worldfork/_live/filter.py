@@ -253,7 +253,11 @@ class Filter:
                 return np.full(draws, None)
             return _returns.stack([result_of(state or spare) for state in states])
 
-        return deliver(native, returns)
+        forgets = self.script.forecasts or 0 < self.settings.lag <= self.pushes
+        kept = self.settings.names["keep"]
+        return deliver(
+            native, returns, not forgets and (self.settings.keep if kept is None else kept)
+        )
 
     def copy_runs(self, source: Filter) -> Filter:
         states = [state and state.forked() for state in source.states]

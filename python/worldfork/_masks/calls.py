@@ -269,6 +269,7 @@ _support = SimpleNamespace(
     output=_output,
     copying=_copying,
     binary=doubts.binary,
+    comparison=doubts.comparison,
     negative=doubts.negative,
     compared=doubts.compared,
     matched=access.matched,

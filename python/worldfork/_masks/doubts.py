@@ -13,6 +13,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from worldfork._core import Expr
 from worldfork._masks.session import Doubt, current, refuse
 from worldfork._reach import is_library
@@ -123,10 +125,24 @@ def operated(name: str, a: Any, b: Any, result: Any) -> Any:
     return result
 
 
+def _left_operand(a: Any, b: Any) -> Any:
+    """`a`, as an array if it is a column that would not leave the operator to a latent `b`."""
+    if isinstance(b, Expr):
+        polars = sys.modules.get("polars")
+        if isinstance(a, np.ma.MaskedArray) or (polars and isinstance(a, polars.Series)):
+            return as_array(a)
+    return a
+
+
 def binary(name: str, a: Any, b: Any) -> Any:
     """The operator of this name."""
-    result = _OPERATORS[name](a, b)
+    result = _OPERATORS[name](_left_operand(a, b), b)
     return operated(name, a, b, result) if isinstance(result, Expr) else result
+
+
+def comparison(name: str, a: Any, b: Any) -> Any:
+    """The comparison of this name."""
+    return getattr(operator, name)(_left_operand(a, b), b)
 
 
 def negative(value: Any) -> Any:

@@ -40,6 +40,14 @@ _IN_PLACE = {
     ast.LShift: "lshift",
     ast.RShift: "rshift",
 }
+_COMPARISONS = {
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
 _LEFT_ALONE = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.pattern)
 _spots = itertools.count()
 
@@ -299,6 +307,8 @@ class _Rewriter(ast.NodeTransformer):
             return same if isinstance(node.ops[0], ast.Is) else ast.UnaryOp(ast.Not(), same)
         node.left = support("compared", node.left)
         node.comparators = [support("compared", side) for side in node.comparators]
+        if len(node.ops) == 1 and (name := _COMPARISONS.get(type(node.ops[0]))):
+            return support("comparison", _constant(name), node.left, node.comparators[0])
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.In | ast.NotIn):
             return node
         found = support("contains", node.left, node.comparators[0])

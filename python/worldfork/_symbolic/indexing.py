@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from worldfork._codes import check_index
 from worldfork._core import Expr
 from worldfork._symbolic import views
 from worldfork._symbolic.base import (
@@ -16,24 +17,12 @@ from worldfork._symbolic.base import (
     implements,
     ops,
 )
-from worldfork.errors import ModelError
-
-
-def _refuse_missing_category(part: Any) -> None:
-    """pandas gives a missing category the code -1, in the narrowest type that holds the codes."""
-    narrow = getattr(part, "dtype", None) in (np.dtype(np.int8), np.dtype(np.int16))
-    if narrow and np.ndim(part) > 0 and np.any(part == -1):
-        raise ModelError(
-            "an index holds -1, the code of a missing category, which would pick the last entry: "
-            "drop those rows, or give them a category; if the last is meant, use .astype(int)"
-        )
 
 
 def _parts(key: Any) -> list[Any]:
     """The parts of an index, with containers of latents stacked."""
     parts = list(key) if isinstance(key, tuple) else [key]
     for i, part in enumerate(parts):
-        _refuse_missing_category(part)
         boxed = isinstance(part, np.ndarray) and part.dtype == object
         if boxed or (isinstance(part, list | tuple) and first_symbolic(part) is not None):
             parts[i] = as_array(part)
@@ -97,6 +86,7 @@ def _positions(x: Value, parts: list[Any]) -> tuple[Value, Value]:
 
 def get(x: Value, key: Any) -> Value:
     """`x[key]`, where either may be concrete."""
+    check_index(key, np.shape(x))
     parts = _parts(key)
     if first_symbolic(parts) is None:
         return views.rearrange(x, lambda positions: positions[key])
@@ -108,6 +98,7 @@ def put(x: Value, key: Any, value: Value) -> None:
     """`x[key] = value`."""
     if x.ndim == 0:
         raise TypeError("a number does not support item assignment")
+    check_index(key, x.shape)
     value = as_array(value)
     if isinstance(key, Expr) and as_array(key).dtype.kind == "b" and value.ndim == 0:
         mask = as_array(key).reshape(key.shape + (1,) * (x.ndim - key.ndim))
@@ -119,7 +110,9 @@ def put(x: Value, key: Any, value: Value) -> None:
 @implements(np.take)
 def take(a: Value, indices: Value, axis: int | None = None) -> Value:
     """As `np.take`."""
-    a, indices = as_array(a), as_array(indices)
+    a = as_array(a)
+    check_index(indices, a.shape)
+    indices = as_array(indices)
     if axis is None:
         a, axis = np.ravel(a), 0
     if indices.dtype.kind == "b":

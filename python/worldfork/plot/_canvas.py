@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from worldfork import _core
 from worldfork._axes import Axis, plain_axes
 from worldfork.errors import DataError, UnsupportedError
@@ -42,6 +45,19 @@ def panels(count: int) -> list[Axes]:
 def legend(ax: Axes) -> None:
     """Above the axes, where it hides no point."""
     ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=5)
+
+
+def set_ticks(ax: Axes, places: NDArray[Any]) -> None:
+    """Labels that suit what lies along the horizontal axis, and that do not overlap."""
+    from matplotlib import dates
+
+    if places.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    elif places.dtype.kind == "U":
+        for label in ax.get_xticklabels():
+            label.set(rotation=35, horizontalalignment="right", rotation_mode="anchor")
+    elif places.dtype.kind in "iuf" and np.all(places == np.round(places)):
+        ax.locator_params("x", integer=True, steps=[1, 2, 5, 10])
 
 
 def literal(text: object) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from worldfork._axes import Axis
+from worldfork._axes import Axis, places
 from worldfork._data import clean
 from worldfork.errors import DataError, OptionError
 from worldfork.plot._canvas import (
@@ -20,6 +20,7 @@ from worldfork.plot._canvas import (
     literal,
     panels,
     series_axis,
+    set_ticks,
     title_of,
 )
 from worldfork.posterior import Posterior
@@ -50,23 +51,25 @@ def bands(
             after the last datum are marked as the forecast.
         name: A family such as `("x", t)`, or a vector.
         x: Where each step lies; by default at its coordinate. They need not be in order.
-        data: Points to show, from the first step on.
+        data: Points to show, from the first step on, such as those that a forecast did not see.
         levels: The probability of each interval.
         entry: The column to draw, where each step is a vector.
         ax: Axes to draw into.
     """
     if not all(0 < level < 1 for level in levels):
         raise OptionError(f"levels must lie between 0 and 1, not {levels!r}")
-    middle = post.quantile(name, 0.5)
+    levels = sorted(levels, reverse=True)
+    middle, *ends = post.quantile(name, [0.5, *(0.5 + k * p / 2 for p in levels for k in (-1, 1))])
     axis = series_axis(post, name, np.shape(middle), entry)
     pick = (...,) if entry is None else (..., entry)
-    if data is None and post._data is not None and name in post._data:
-        data = post._data.values(name)[0][0][pick]
-    limits = {
-        f"{level:.0%}": post.quantile(name, [0.5 - level / 2, 0.5 + level / 2])[pick]
-        for level in sorted(levels, reverse=True)
-    }
-    return _draw(canvas(ax), name, axis, x, ("median", middle[pick]), limits, data)
+    limits = {f"{p:.0%}": np.array(ends[2 * k : 2 * k + 2])[pick] for k, p in enumerate(levels)}
+    given = (
+        post._data.values(name)[0][0][pick]
+        if post._data is not None and name in post._data
+        else None
+    )
+    data = given if data is None else data
+    return _draw(canvas(ax), name, axis, x, ("median", middle[pick]), limits, data, given)
 
 
 def filtered(
@@ -101,33 +104,40 @@ def _draw(
     centre: tuple[str, NDArray[Any]],
     limits: dict[str, NDArray[Any]],
     data: ArrayLike | None,
+    given: NDArray[Any] | None = None,
 ) -> Axes:
-    places = axis.values if x is None else np.asarray(x)
+    """`given` is what a prediction's model saw. The forecast starts there, or else after `data`."""
+    at = axis.values if x is None else places(x)
     steps = len(centre[1])
     points = np.empty(0) if data is None else np.ravel(clean(data)[0])
-    if places.shape != (steps,) or len(points) > steps:
+    at = at[:, 0] if at.shape == (steps, 1) else at
+    if at.shape != (steps,) or len(points) > steps:
         raise DataError(
-            f"{name!r} has {steps} steps, but x has shape {places.shape} and data {points.shape}"
+            f"{name!r} has {steps} steps, but x has shape {at.shape} and data {points.shape}"
         )
-    if places.dtype.kind == "O":
-        places = np.array(places.tolist())
-    if places.dtype.kind == "U":  # groups, which no line should join
-        places = np.array([literal(place) for place in places])
+    if np.ma.is_masked(x):
+        at = np.where(np.ma.getmaskarray(x), np.nan, at)  # type: ignore[arg-type]
+    grouped = at.dtype.kind in "UOT"
+    if grouped:  # no line should join them
+        at = np.array([literal(place) for place in at])
         for k, (label, (low, high)) in enumerate(limits.items()):
-            ax.vlines(places, low, high, color=MAIN, alpha=0.5, linewidth=1.5 + 3 * k, label=label)
-        ax.plot(places, centre[1], "_", color=INK, label=centre[0])
-        ax.tick_params("x", labelrotation=90)
+            ax.vlines(at, low, high, color=MAIN, alpha=0.5, linewidth=1.5 + 3 * k, label=label)
+        ax.plot(at, centre[1], "_", color=INK, label=centre[0])
     else:
-        order = np.argsort(places, kind="stable")
+        order = np.argsort(at, kind="stable")
         for k, (label, (low, high)) in enumerate(limits.items()):
             shade = {"color": MAIN, "alpha": 0.2 + 0.15 * k, "linewidth": 0}
-            ax.fill_between(places[order], low[order], high[order], label=label, **shade)  # type: ignore[arg-type]
-        ax.plot(places[order], centre[1][order], color=MAIN, label=centre[0])
+            ax.fill_between(at[order], low[order], high[order], label=label, **shade)  # type: ignore[arg-type]
+        ax.plot(at[order], centre[1][order], color=MAIN, label=centre[0])
     if len(known := np.flatnonzero(np.isfinite(points))):
-        ax.plot(places[known], points[known], ".", color=INK, markersize=4, label="data")
-        if known[-1] + 1 < steps and places.dtype.kind != "U" and np.all(places[1:] > places[:-1]):
-            ax.axvline(places[known[-1]], color=ACCENT, linestyle=":", label="forecast from here")
-    ax.set(xlabel=literal(axis.name or "") if x is None else "", ylabel=title_of(name))
+        ax.plot(at[known], points[known], ".", color=INK, markersize=4, label="data")
+    if given is not None and np.isfinite(given).any():
+        known = np.flatnonzero(np.isfinite(given))
+    if len(known) and known[-1] + 1 < steps and not grouped and np.all(at[1:] > at[:-1]):
+        ax.axvline(at[known[-1]], color=ACCENT, linestyle=":", label="forecast from here")
+    set_ticks(ax, at)
+    title = axis.name if x is None else getattr(x, "name", None)
+    ax.set(xlabel=literal(title or ""), ylabel=title_of(name))
     legend(ax)
     return ax
 
