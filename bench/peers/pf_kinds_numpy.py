@@ -1,6 +1,8 @@
 """Hand-vectorised NumPy filters for the models of pf_kinds.py."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -35,13 +37,20 @@ def step(kind: str, x: Vector, y: Vector, rng: np.random.Generator) -> tuple[Vec
     return x, STUDENT_CONSTANT - (k.DF + 1) / 2 * np.log1p((y - x) ** 2 / k.DF)
 
 
-def bootstrap(kind: str, ys: Vector, n: int, rng: np.random.Generator) -> float:
+def start(kind: str, n: int) -> Vector:
     x = np.zeros((4, n) if kind == "tracker" else n, dtype=int if kind == "hmm" else float)
     if kind == "sir":
         x = np.repeat([[k.PEOPLE - k.FIRST_CASES], [k.FIRST_CASES]], n, axis=1)
+    return x
+
+
+def bootstrap(
+    advance: Callable[..., tuple[Vector, Vector]], x: Vector, ys: Vector, rng: np.random.Generator
+) -> float:
+    n = x.shape[-1]
     log_w, evidence = np.zeros(n), 0.0
     for y in ys:
-        x, log_likelihood = step(kind, x, y, rng)
+        x, log_likelihood = advance(x, y, rng)
         log_w += log_likelihood
         top = log_w.max()
         w = np.exp(log_w - top)
@@ -73,7 +82,7 @@ def main() -> None:
         rng = np.random.default_rng(seed)
         if args.kind == "regression":
             return importance(ys, args.particles, rng)
-        return bootstrap(args.kind, ys, args.particles, rng)
+        return bootstrap(partial(step, args.kind), start(args.kind, args.particles), ys, rng)
 
     k.measure("numpy", args, run)
 
