@@ -2,10 +2,12 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import worldfork as wf
 from worldfork import dist
+from worldfork.calibration import Calibration
 
 
 def location(ys, scale=1.0, shift=0.0):
@@ -74,3 +76,9 @@ def test_fits_that_fail_are_reported():
 def test_a_model_that_cannot_be_simulated_is_refused(model, message):
     with pytest.raises(wf.UnsupportedError, match=message):
         wf.calibrate(model, seed=1)
+
+
+def test_ranks_that_are_off_only_in_spread_fail():
+    even = (np.arange(100) + 0.5) / 100
+    assert Calibration({"m": even}, (), 0).passed
+    assert not Calibration({"m": 0.5 + 0.75 * (even - 0.5)}, (), 0).passed

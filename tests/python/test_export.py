@@ -69,6 +69,7 @@ def test_every_group_and_the_statistics_of_nuts():
         coords={"day": pd.date_range("2020-01-01", periods=6)},
     )
     assert np.array_equal(tree.posterior["m"].values.ravel(), post["m"])
+    assert np.array_equal(tree.sample_stats["lp"].values.ravel(), post.stats["lp"])
     assert tree.posterior_predictive["y"].dims == ("chain", "draw", "day")
     assert tree.prior_predictive["y"].shape == (1, 7, 6)
     assert list(tree.prior.data_vars) == ["m"]
@@ -139,3 +140,15 @@ def test_names_stay_text_in_html():
     page = post.label({"<b>&": "d"}, {"d": ["</table>"]})._repr_html_()
     assert "<th>&lt;b&gt;&amp;[&lt;/table&gt;]</th>" in page
     assert "<b>" not in page
+
+
+@pytest.mark.parametrize("method", [wf.nuts, wf.importance])
+def test_resampled_groups_stay_in_step(method):
+    post = method(location, YS, seed=1)
+    tree = post.to_arviz(log_likelihood=wf.log_likelihood(location, YS, posterior=post), draws=300)
+    m = tree.posterior["m"].values[0]
+    np.testing.assert_allclose(tree.log_likelihood["y"][0, :, 0], stats.norm.logpdf(YS[0], m, 2))
+    places = np.argmax(post["m"] == m[:, None], axis=1)
+    assert abs(stats.spearmanr(places, np.arange(300)).statistic) < 4 / np.sqrt(300)
+    if post.chains:
+        np.testing.assert_allclose(tree.sample_stats["lp"][0], post.stats["lp"][places])

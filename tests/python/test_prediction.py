@@ -233,3 +233,9 @@ def test_a_new_group_keeps_the_labels_of_the_old(engine):
     post = post.label({"a": "town"}, {"town": ["Avon", "new 1"]})
     ahead = wf.predict(groups, [2], None, 3, posterior=post, engine=engine)
     assert ahead.summary("a").labels == ["a[Avon]", "a[new 1]", "a[new 2]"]
+
+
+def test_a_number_of_draws_is_taken_by_weight(engine):
+    post = wf.importance(location, [2.0], particles=10 * N, seed=1)
+    ahead = wf.predict(location, None, posterior=post, draws=500, seed=1, engine=engine)
+    assert_normal(ahead["y"], ahead.weights, 1.0, 1.5)
