@@ -41,13 +41,12 @@ void restore_column(Ancestry& ancestry, nb::handle state) {
   }
 }
 
-}  // namespace
-
-nb::tuple state_of(const Draws& draws) {
+nb::tuple state_of(const Draws& draws, const Selector& keep) {
   nb::list generations;
   for (const Generation& generation : draws.ancestry().generations()) {
     nb::list columns;
     for (const Column& column : generation.columns) {
+      if (!keep(column.address, column.kind)) continue;
       columns.append(nb::make_tuple(from_address(column.address), static_cast<int>(column.kind),
                                     from_shape(column.shape), static_cast<int>(column.dtype),
                                     from_numbers(column.rows), from_numbers(column.values),
@@ -58,6 +57,12 @@ nb::tuple state_of(const Draws& draws) {
   return nb::make_tuple(draws.ancestry().generations().front().rows, generations,
                         from_numbers(draws.weights()));
 }
+
+}  // namespace
+
+nb::tuple state_of(const Draws& draws) { return state_of(draws, Selector::all()); }
+
+Draws only(const Draws& draws, const Selector& keep) { return draws_from(state_of(draws, keep)); }
 
 Draws draws_from(nb::handle state) {
   Ancestry ancestry(nb::cast<std::size_t>(state[0]), std::numeric_limits<std::size_t>::max());

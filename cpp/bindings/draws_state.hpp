@@ -9,5 +9,7 @@ namespace worldfork::bindings {
 
 nanobind::tuple state_of(const Draws& draws);
 Draws draws_from(nanobind::handle state);
+/// The same runs, with the sites that `keep` takes.
+Draws only(const Draws& draws, const Selector& keep);
 
 }  // namespace worldfork::bindings

@@ -1,8 +1,10 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/convert.hpp"
+#include "bindings/draws_state.hpp"
 #include "bindings/law.hpp"
 #include "worldfork/infer/counterfactual.hpp"
+#include "worldfork/trace/mentions.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -51,11 +53,18 @@ void bind_counterfactual(nb::module_& m) {
   m.def(
       "counterfactual",
       [](const Model& model, const Model& conditioned, const Draws& posterior, const Model& twin,
-         CounterfactualOptions options, nb::handle progress) {
+         CounterfactualOptions options, const Selector* keep, nb::handle progress) {
         options.progress = to_progress(progress);
-        return counterfactual(model, conditioned, posterior, twin, options);
+        Counterfactual found = counterfactual(model, conditioned, posterior, twin, options);
+        if (keep == nullptr) return found;
+        Mentions mentions;
+        const Selector kept = mentions.track(*keep, "keep");
+        for (Posterior* each : {&found.factual, &found.twin}) each->draws = only(each->draws, kept);
+        mentions.check();
+        return found;
       },
-      "model"_a, "conditioned"_a, "posterior"_a, "twin"_a, "options"_a, "progress"_a.none());
+      "model"_a, "conditioned"_a, "posterior"_a, "twin"_a, "options"_a, "keep"_a.none(),
+      "progress"_a.none());
 }
 
 }  // namespace

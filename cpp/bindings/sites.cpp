@@ -149,6 +149,16 @@ nb::object slot_values() {
   if (Run::current() == nullptr) return nb::none();
   Run& run = *Run::current();
   if (run.stopped()) return run.slots();  // cleanup code may still use them
+  if (run.busy_with != nullptr) {
+    try {
+      fail(Cause::Model, "a wf.slot or a wf.worlds system was used inside ", run.busy_with,
+           ", which a fork does not repeat. Pass plain values to such code, a batched function "
+           "too, and write its result in the model");
+    } catch (...) {
+      run.note_failure();
+      throw;
+    }
+  }
   return in_run("slot", [](Run& run) {
     run.needs_world("slot");
     return run.slots();

@@ -5,6 +5,7 @@ asyncio is imported where it is used, since it is slow to load.
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -14,6 +15,7 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from worldfork import _core
+from worldfork._errands import working_for
 from worldfork._progress import Callback
 from worldfork.errors import ModelError
 
@@ -114,7 +116,8 @@ def _block_on(awaitable: Awaitable[T], cleanup: bool) -> T:
         if watcher:
             watcher.watch(call)
 
-    loop.call_soon_threadsafe(start)
+    with working_for("model") if _core.in_run() else contextlib.nullcontext():
+        loop.call_soon_threadsafe(start)
     try:
         ended.exception()
     except BaseException:  # Ctrl-C: nothing is left in flight

@@ -12,6 +12,8 @@ import types
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, overload
 
+import numpy as np
+
 from worldfork import _core
 from worldfork._awaiting import completed
 from worldfork._options import count
@@ -41,6 +43,8 @@ class _Batch:
         args, kwargs = zip(*self.calls, strict=True)
         columns = {name: [each[name] for each in kwargs] for name in kwargs[0]}
         results: Any = completed(self._fn(*map(list, zip(*args, strict=True)), **columns))
+        if hasattr(results, "columns"):  # iterating over a data frame would give its columns
+            results = np.asarray(results)
         listed = isinstance(results, Sized) and not isinstance(results, str | Mapping | set)
         if not listed or len(results) != len(self.calls):
             raise ModelError(

@@ -7,6 +7,9 @@ import functools
 import itertools
 from types import CodeType, FrameType
 
+REMEMBERED = 8192
+"""For how many functions a reading of their bytecode is kept."""
+
 _ARITHMETIC_ERRORS = frozenset(
     {"ArithmeticError", "FloatingPointError", "LinAlgError", "OverflowError", "ZeroDivisionError"}
     | {"IndexError"}
@@ -18,6 +21,7 @@ _PARTIAL_NAMES = frozenset(
 )
 
 
+@functools.lru_cache(REMEMBERED)
 def _handlers(code: CodeType) -> dict[str, int | None]:
     """The line of each name in an `except` clause."""
     handlers: dict[str, int | None] = {}
@@ -49,6 +53,7 @@ def caught_arithmetic_error(code: CodeType) -> str | None:
     return None
 
 
+@functools.lru_cache(REMEMBERED)
 def guarded_lines(code: CodeType) -> set[int | None]:
     """The lines where a broad handler, such as `except Exception`, may take an arithmetic error."""
     if not code.co_exceptiontable:
@@ -63,7 +68,7 @@ def guarded_lines(code: CodeType) -> set[int | None]:
     }
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(REMEMBERED)
 def partial_lines(code: CodeType) -> frozenset[int | None]:
     """The lines with an operation that raises for some numbers."""
     return frozenset(

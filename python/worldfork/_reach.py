@@ -1,6 +1,7 @@
 """What a model can reach outside itself, and the random generators among it."""
 
 import dis
+import functools
 import gc
 import itertools
 import sys
@@ -10,7 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from worldfork._catching import caught_arithmetic_error, guarded_lines, is_guarded, partial_lines
+from worldfork._catching import (
+    REMEMBERED,
+    caught_arithmetic_error,
+    guarded_lines,
+    is_guarded,
+    partial_lines,
+)
 from worldfork._state import Fixed, is_shared
 from worldfork.errors import RecordingError
 
@@ -55,11 +62,24 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested_codes(constant)
 
 
+@functools.lru_cache(REMEMBERED)
 def _tests_identity(code: types.CodeType) -> bool:
     return dis.opmap["IS_OP"] in code.co_code[::2] and any(
         step.opname == "IS_OP" and isinstance(before.argval, bool)
         for before, step in itertools.pairwise(dis.get_instructions(code))
     )
+
+
+@functools.lru_cache(REMEMBERED)
+def _lines_naming(code: types.CodeType, names: frozenset[str]) -> set[int | None]:
+    return {
+        step.positions.lineno
+        for step in dis.get_instructions(code)
+        if step.positions
+        and step.opcode not in dis.hasconst
+        and isinstance(step.argval, str)
+        and step.argval in names
+    }
 
 
 def _contents(cell: types.CellType) -> Any:
@@ -79,11 +99,7 @@ class Reach:
         self.variables: list[tuple[Callable[[], Any], Any]] = []
         """Each global, closure variable and default that the code names: a getter and the value."""
         self._objects: dict[int, Any] = {}
-        self._making_lines: dict[types.CodeType, set[int | None]] = {}
-        self._catching: dict[types.CodeType, str] = {}
-        self._guarded: dict[types.CodeType, set[int | None]] = {}
-        self.tests_identity = False
-        """Whether the code has `is True` or `case False`, which no symbolic value can answer."""
+        self._codes: list[tuple[types.CodeType, list[tuple[str, Any]]]] = []  # with what each names
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
             obj = pending.popleft()
@@ -117,8 +133,8 @@ class Reach:
         found: list[tuple[str, Any]] = []
 
         def note(name: str, get: Callable[[], Any]) -> None:
-            self.variables.append((get, get()))
-            found.append((name, get()))
+            self.variables.append((get, value := get()))
+            found.append((name, value))
 
         def look_in(namespace: dict[str, Any]) -> None:
             for name in names & namespace.keys():
@@ -141,23 +157,32 @@ class Reach:
                 modules.add(value)
                 look_in(vars(value))
 
-        makers = _GENERATOR_MAKERS | {name for name, value in found if _is_maker(value)}
-        for code in codes:
-            if caught := caught_arithmetic_error(code):
-                self._catching[code] = caught
-            self.tests_identity |= _tests_identity(code)
-            if lines := guarded_lines(code):
-                self._guarded[code] = lines
-            if not makers.isdisjoint(code.co_names + code.co_freevars):
-                self._making_lines[code] = {
-                    step.positions.lineno
-                    for step in dis.get_instructions(code)
-                    if step.positions
-                    and step.opcode not in dis.hasconst
-                    and isinstance(step.argval, str)
-                    and step.argval in makers
-                }
+        self._codes += [(code, found) for code in codes]
         return [value for _, value in found]
+
+    # Bytecode is slow to read, so it is read on demand, and each function's only once.
+
+    @functools.cached_property
+    def tests_identity(self) -> bool:
+        """Whether the code has `is True` or `case False`, which no symbolic value can answer."""
+        return any(_tests_identity(code) for code, _ in self._codes)
+
+    @functools.cached_property
+    def _catching(self) -> dict[types.CodeType, str]:
+        return {code: text for code, _ in self._codes if (text := caught_arithmetic_error(code))}
+
+    @functools.cached_property
+    def _guarded(self) -> dict[types.CodeType, set[int | None]]:
+        return {code: lines for code, _ in self._codes if (lines := guarded_lines(code))}
+
+    @functools.cached_property
+    def _making_lines(self) -> dict[types.CodeType, set[int | None]]:
+        lines = {}
+        for code, found in self._codes:
+            makers = _GENERATOR_MAKERS | {name for name, value in found if _is_maker(value)}
+            if not makers.isdisjoint(code.co_names + code.co_freevars):
+                lines[code] = _lines_naming(code, makers)
+        return lines
 
     def _generator_states(self) -> dict[str, Any]:
         states: dict[str, Any] = {}

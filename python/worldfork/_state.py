@@ -13,6 +13,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._awaiting import completed
+from worldfork._errands import current_party
 from worldfork.errors import ModelError
 
 T = TypeVar("T")
@@ -108,6 +109,7 @@ class Slot(Generic[T]):
         """The value in the current world."""
         values = _core.slot_values()
         if values is None:
+            self._check_outside()
             return self._outside
         if self not in values:
             outer = values.get(None)
@@ -115,6 +117,14 @@ class Slot(Generic[T]):
                 outer = outer.get(None)
             values[self] = self._first_value(outer)
         return values[self]  # type: ignore[no-any-return]
+
+    def _check_outside(self) -> None:
+        """Refuses a use, with no current run, that is not the application's."""
+        if current_party() == "model":
+            raise ModelError(
+                "a wf.slot was used in an async function, a start or a release, which is in no "
+                "particle's world: pass it plain values, and write its result in the model"
+            )
 
     def _first_value(self, outer: dict[Any, Any] | None) -> T:
         """`outer` has the values of the nearest run around this one that has used the slot."""
@@ -125,6 +135,7 @@ class Slot(Generic[T]):
         """Replace the value in the current world."""
         values = _core.slot_values()
         if values is None:
+            self._check_outside()
             self._outside = value
         else:
             values[self] = value

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
 from worldfork._awaiting import Caller, current_caller
+from worldfork._errands import current_party, working_for
 from worldfork._nesting import ALGORITHMS
 from worldfork.worlds._canon import Canon
 
@@ -29,9 +30,14 @@ async def run(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) ->
     caller = Caller(asyncio.get_running_loop())
     context = contextvars.copy_context()
     context.run(current_caller.set, caller)
+
+    def call() -> T:
+        with working_for(current_party() or "application"):
+            return function(*args, **kwargs)
+
     # In the loop's own pool, inferences could take every thread that their effects need.
     with ThreadPoolExecutor(1, "worldfork-aio") as thread:
-        work = asyncio.wrap_future(thread.submit(lambda: context.run(function, *args, **kwargs)))
+        work = asyncio.wrap_future(thread.submit(context.run, call))
         try:
             await asyncio.wait([work])
         except asyncio.CancelledError:

@@ -30,6 +30,7 @@ from worldfork.hamiltonian import nuts
 from worldfork.posterior import Posterior
 from worldfork.prediction import log_likelihood, predict
 from worldfork.select import Name, Sites, to_selector
+from worldfork.worlds import canonical
 
 LIKELIHOOD = "log likelihood"
 _RANKED_AMONG = 63
@@ -112,6 +113,10 @@ def calibrate(
         progress: As for every algorithm, counting simulations.
         **options: Those of `method`.
     """
+    if "world" in options or "budget" in options:  # the simulations need them too
+        own: dict[str, Any] = {"method": method, "simulations": simulations, "sites": sites}
+        with canonical(options.pop("world", None), options.pop("budget", None)):
+            return calibrate(model, *args, seed=seed, progress=progress, **own, **options)
     simulations = count("simulations", simulations, least=2)
     if "keep" in options:
         raise OptionError("calibrate needs every latent: choose those to rank with `sites`")

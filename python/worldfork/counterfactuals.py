@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldfork import _core, select
+from worldfork._axes import Coords, Dims
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.compiler import prepare
 from worldfork.conditioning import condition, do
 from worldfork.dist import Distribution
+from worldfork.enumeration import exact
 from worldfork.errors import OptionError
 from worldfork.particles import smc
 from worldfork.posterior import Posterior, deliver
+
+_PAIRS = _core.SmcOptions().particles
 
 
 class Mechanism(Protocol):
@@ -54,6 +58,16 @@ class Counterfactual(Posterior):
     factual: Posterior
     """The world as it was, given the evidence, with the observed sites too."""
 
+    def label(self, dims: Dims, coords: Coords | None = None) -> Posterior:
+        """As for any result; `factual` gets the same names."""
+        labelled = super().label(dims, coords)
+        both = {name: axes for name, axes in labelled._axes.items() if self._alike(name)}
+        factual = replace(self.factual, _axes={**self.factual._axes, **both})
+        return replace(labelled, factual=factual)  # type: ignore[call-arg]
+
+    def _alike(self, name: select.Name) -> bool:
+        return name in self.factual and self.factual._draws.shape(name) == self._draws.shape(name)
+
     def _select(self, lanes: NDArray[np.intp]) -> Posterior:
         return replace(super()._select(lanes), factual=self.factual._select(lanes))  # type: ignore[call-arg]
 
@@ -79,9 +93,11 @@ def counterfactual(
     Args:
         model: A function, or the result of `compile`.
         *args: Its arguments. What the model observes in them is evidence too.
-        interventions: For each name, a value that fixes it, a `Shift` or a `Replace`.
+        interventions: For each name, a value that fixes it, a `Shift` or a `Replace`. One for a
+            member of a family takes the place of the family's.
         evidence: For each name, what was seen, as for `condition`.
-        particles: How many pairs of worlds; by default as many as `method` draws.
+        particles: How many pairs of worlds; by default as many as `method` draws. The runs of
+            `exact` are resampled, since their noise is still open.
         method: The algorithm that infers the latents that the evidence leaves open. Give it options
             through `functools.partial`.
         mechanisms: For each name, a `Mechanism`. By default a value is its distribution's quantile
@@ -104,14 +120,17 @@ def counterfactual(
         twin = do(model, fixed) if fixed else model
 
         given = {name: x for name, x in options.items() if name not in ("keep", "world", "budget")}
-        if particles is not None:
-            given["particles"] = count("particles", particles)
+        pairs = None if particles is None else count("particles", particles)
+        if pairs is not None and getattr(method, "func", method) is not exact:
+            given["particles"] = pairs
         fit = method(seen, *args, **given)
+        if fit.method == "exact":  # it has each run once, and a discrete run leaves its noise open
+            fit = fit.resample(pairs or max(len(fit), _PAIRS), seed=run.seed)
         if fit._keep is not True:
             raise OptionError("method must keep every site; give `keep` to counterfactual instead")
         before, plain, after = (prepare(f, args, engine, run.limits) for f in (seen, model, twin))
         found = _core.counterfactual(
-            plain.native, before.native, fit._draws, after.native, native, run.progress
+            plain.native, before.native, fit._draws, after.native, native, run.keep, run.progress
         )
         shared = {
             "chains": fit.chains,
@@ -119,7 +138,7 @@ def counterfactual(
             "_log_evidence": fit._log_evidence,
         }
         factual, result = (
-            replace(deliver(world, prepared.unpack_returns, options.get("keep")), **shared)  # type: ignore[arg-type]
+            replace(deliver(world, prepared.unpack_returns, run._kept), **shared)  # type: ignore[arg-type]
             for world, prepared in ((found.factual, before), (found.twin, after))
         )
         result.stats.update(
@@ -138,11 +157,11 @@ def _add_changes(
     if not isinstance(interventions, Mapping) or not isinstance(mechanisms, Mapping):
         raise OptionError("interventions and mechanisms must be mappings from the names of sites")
     fixed, calls_back = {}, bool(mechanisms)
-    for name, mechanism in mechanisms.items():
+    for name, mechanism in _families_first(mechanisms):
         if not (hasattr(mechanism, "abduct") and hasattr(mechanism, "apply")):
             raise OptionError(f"the mechanism of {name!r} needs the methods abduct and apply")
         native.add_mechanism(select.name(name), mechanism)
-    for name, change in interventions.items():
+    for name, change in _families_first(interventions):
         if isinstance(change, Distribution):
             change = Replace(change)
         if isinstance(change, Shift):
@@ -156,3 +175,8 @@ def _add_changes(
         else:
             fixed[name] = change
     return fixed, calls_back
+
+
+def _families_first(by_name: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """The last name that matches a site is the one that counts."""
+    return sorted(by_name.items(), key=lambda item: len(item[0]) if type(item[0]) is tuple else 1)

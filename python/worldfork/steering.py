@@ -12,7 +12,7 @@ from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._process import Function, Process
 from worldfork._warnings import warn
-from worldfork.errors import OptionError
+from worldfork.errors import OptionError, ZeroWeightError
 from worldfork.particles import ResamplingOptions, run_native
 from worldfork.posterior import Posterior
 
@@ -70,7 +70,15 @@ def steer(
     with _Steering("steer", process, (), options, SteerOptions) as run:
         run.engine = "worlds" if run.engine == "auto" else run.engine
         run.options = {**options, "share_prefix": True}
-        post = run_native(_core.smc, run)
+        try:
+            post = run_native(_core.smc, run)
+        except ZeroWeightError as error:
+            if not process.unfinished:
+                raise
+            raise ZeroWeightError(
+                f"no trajectory with any weight was done within max_steps={limit}, which cut off "
+                f"{process.unfinished} particles: raise it, or make `done` true at the limit"
+            ) from error
     post.stats["unfinished"] = process.unfinished
     cautions = post._warnings
     if process.unfinished and max_steps is None:

@@ -197,3 +197,10 @@ def test_a_failure_unwinds_the_particles_that_wait(error):
 def test_a_wrong_function_is_named(fn, message):
     with pytest.raises(wf.ModelError, match=message):
         wf.smc(wf.batched(fn), 0, particles=3)
+
+
+def test_a_data_frame_gives_each_call_a_row():
+    pandas = pytest.importorskip("pandas")
+    both = wf.batched(lambda xs: pandas.DataFrame({"x": xs, "twice": np.multiply(xs, 2)}))
+    post = wf.smc(lambda: both(wf.sample("x", dist.Normal(0.0, 1.0))), particles=2)
+    np.testing.assert_array_equal(post.returns, np.outer(post["x"], [1, 2]))

@@ -211,3 +211,83 @@ def test_randomness_without_a_site_is_refused():
 def test_refusals(twin_of, evidence, interventions, error, message):
     with pytest.raises(error, match=message):
         twin_of(three_ways, evidence=evidence, interventions=interventions, particles=20)
+
+
+def test_the_runs_of_an_enumeration_get_noise_many_times(twin_of):
+    def model():
+        wf.sample("y", dist.Bernoulli(0.3 + 0.5 * wf.sample("x", dist.Bernoulli(0.5))))
+
+    run = functools.partial(twin_of, model, evidence={"y": 1}, interventions={"x": 0})
+    assert_share(run(method=wf.exact).mean("y"), 6 / 11, 1000)  # 3/11 + 8/11 of 3/8
+    assert len(run(method=wf.exact, particles=7)) == 7
+
+
+def walk():
+    x = 0.0
+    for t in range(3):
+        x = wf.sample(("x", t), dist.Normal(x, 1.0))
+    wf.sample("v", dist.Normal(x, 1.0), shape=3)
+
+
+@pytest.mark.parametrize(
+    ("interventions", "moved"),
+    [
+        ({"x": wf.Shift([1, 2, 3])}, [1, 3, 6]),
+        ({("x", 1): wf.Shift(10), "x": wf.Shift(1)}, [1, 11, 12]),
+    ],
+)
+def test_the_members_of_a_family_may_shift_differently(twin_of, interventions, moved):
+    twin = twin_of(walk, interventions=interventions, particles=2)
+    np.testing.assert_allclose(twin["x"] - twin.factual["x"], [moved] * 2)
+
+
+def test_the_entries_that_an_intervention_leaves_open_keep_their_noise(twin_of):
+    twin = twin_of(walk, interventions={"v": [7, np.nan, 7], "x": wf.Shift(1)}, particles=3)
+    np.testing.assert_allclose(twin["v"][:, 1], twin.factual["v"][:, 1] + 3)
+    assert np.all(twin["v"][:, ::2] == 7)
+
+
+def test_keep_and_label_reach_both_worlds(twin_of):
+    run = functools.partial(twin_of, walk, interventions={"x": wf.Shift(1)}, particles=3)
+    twin = run(keep="v").label({"v": "town"}, {"town": ["a", "b", "c"]})
+    assert twin.names == twin.factual.names == ["v"]
+    assert np.array_equal(twin["v"], run()["v"])
+    assert "v[a]" in repr(twin) and "v[a]" in repr(twin.factual)
+    with pytest.raises(wf.OptionError, match="keep names 'w'"):
+        run(keep="w")
+
+
+class Logistic(dist.Distribution):
+    support = dist.Normal(0.0, 1.0).support
+
+    def __init__(self, centre):
+        self.centre = centre
+
+    def log_prob(self, x):
+        return -2 * np.log(2 * np.cosh((x - self.centre) / 2))
+
+    def cdf(self, x):
+        return 1 / (1 + np.exp(self.centre - x))
+
+    def quantile(self, p):
+        return self.centre + np.log(p / (1 - p))
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_a_distribution_of_the_user_is_a_mechanism_until_its_cdf_rounds_to_one(twin_of):
+    def model():
+        wf.sample("y", Logistic(wf.sample("x", dist.Normal(0.0, 1.0))))
+
+    run = functools.partial(twin_of, model, interventions={"x": 1}, particles=2)
+    assert run(evidence={"x": 0, "y": 0.5})["y"] == pytest.approx(1.5)
+    with pytest.raises(wf.ModelError, match=r"'y'.*undo its `cdf`"):
+        run(evidence={"x": 0, "y": 40})
+
+
+def test_a_censored_value_takes_noise_from_its_whole_tail(twin_of):
+    def model():
+        x = wf.sample("x", dist.Normal(0.0, 1.0))
+        wf.sample("y", dist.Censored(dist.Normal(x, 1.0), low=0.0))
+
+    twin = twin_of(model, evidence={"x": 0, "y": 0}, interventions={"x": 1}, particles=N)
+    assert_share(np.mean(twin["y"] == 0), 2 * stats.norm.cdf(-1))

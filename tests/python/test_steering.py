@@ -234,3 +234,8 @@ def test_a_finished_start_takes_no_step():
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         wf.steer(**{"step": flip, "init": (), "max_steps": 2, "particles": 4, **options})
+
+
+def test_a_limit_that_cuts_off_every_particle_is_named():
+    with pytest.raises(wf.ZeroWeightError, match="within max_steps=2, which cut off 5 particles"):
+        wf.steer(lambda n: n + 1, 0, done=lambda n: n == 3, max_steps=2, particles=5)

@@ -4,6 +4,7 @@
 #include "worldfork/infer/counterfactual.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_set>
 
 #include "infer/predict/deciders.hpp"
@@ -13,6 +14,7 @@
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/mentions.hpp"
+#include "worldfork/trace/values.hpp"
 
 namespace worldfork::prediction {
 namespace {
@@ -83,13 +85,37 @@ class Twins {
     return fits ? resized(found->second, shape) : reruns_.nothing(shape);
   }
 
+  /// Whose noise a site takes. The entries that an intervention leaves open in `x` are a site of
+  /// their own, `(x, "missing")`.
+  Address origin(const Address& address) const {
+    const std::vector<Part> parts = address.parts();
+    if (parts.size() < 2 || parts.back() != Part("missing") || noise_.contains(address))
+      return address;
+    return Address().append(std::span(parts).first(parts.size() - 1));
+  }
+
+  /// A family's shift may have an axis for each integer in its addresses, as a fixed value has.
+  const Intervention* change_of(const Site& site) {
+    const Intervention* change = interventions_.find(site);
+    if (change == nullptr || change->shift.shape().rank() <= site.shape.rank()) return change;
+    Site family = site;
+    family.address = site.address.family();
+    if (family.address == site.address || interventions_.find(family) != change) return change;
+    Values shifts;
+    shifts.set(family.address, change->shift);
+    const std::optional<Expr> shift = shifts.take(site.address, site.shape, site.location);
+    return shift ? &members_.emplace_back(Intervention{.shift = shift->array()}) : change;
+  }
+
   Reruns::Pass transport(const Model& model, bool intervenes) {
     noisy_.clear();
-    const auto rule = [&](const Site& site) {
+    const auto rule = [&](const Site& reached) {
+      Site site = reached;
+      site.address = origin(reached.address);
       const Mechanism* own = mechanisms_.find(site);
-      const Intervention* change = intervenes ? interventions_.find(site) : nullptr;
+      const Intervention* change = intervenes ? change_of(site) : nullptr;
       if (change == nullptr || !change->fresh) {
-        noisy_.push_back({site.address, site.location, own != nullptr,
+        noisy_.push_back({reached.address, site.location, own != nullptr,
                           change != nullptr ? change->shift : Array()});
       }
       const auto found = noise_.find(site.address);
@@ -110,12 +136,12 @@ class Twins {
       for (std::size_t i = 0; i < before.size(); ++i) {
         const double x = now->second[i];
         if (reruns_.weights()[i / width] == 0 || std::isnan(x) || x == before[i] ||
-            std::abs(x - before[i]) <= kTolerance * (1 + std::abs(x)))
+            std::abs(x - before[i]) <= kTolerance * (1 + std::abs(before[i])))
           continue;
         fail(Cause::Model, describe(site.address, site.location), " was ", before[i],
              ", but its noise gives ", x,
              " with nothing changed. A counterfactual needs all randomness to come from sites, and "
-             "a mechanism's `apply` to undo its `abduct`");
+             "a `quantile` to undo its `cdf` or a mechanism's `apply` its `abduct`");
       }
     }
   }
@@ -148,7 +174,7 @@ class Twins {
 
   const char* lack(const Noisy& site, const Array& now) const {
     const Shape shape = row_shape(now);
-    const Site form{.address = site.address};
+    const Site form{.address = origin(site.address)};
     const Array before = given(values_, form, shape);
     const Array noise = site.own ? Array() : given(noise_, form, Shape{3} + shape);
     const Array shift = broadcast_to(site.shift, shape).array();
@@ -173,7 +199,8 @@ class Twins {
   Mentions mentions_;
   BySite<Mechanism> mechanisms_;
   BySite<Intervention> interventions_;
-  std::vector<Noisy> noisy_;  // the sites of the last transport that were to take old noise
+  std::deque<Intervention> members_;  // of families, each with its own shift
+  std::vector<Noisy> noisy_;          // the sites of the last transport that were to take old noise
 };
 
 }  // namespace

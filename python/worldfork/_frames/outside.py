@@ -26,7 +26,8 @@ class Outside:
     ) -> None:
         """Unless they are `watched`, `unchanged` does not look inside the variables."""
         self._variables = Reach(model, args, into_shared=watched).variables
-        if args:  # a search is bounded, and large arguments leave it no room for the helpers
+        # A search is bounded, and large arguments leave it no room for the helpers.
+        if any(map(gc.is_tracked, args)):
             self._variables += Reach(model, ()).variables
         self.objects = _walk([model, *args, *(value for _, value in self._variables)])
         namespaces = [vars(obj) for obj in self.objects if _has_variables(obj)]

@@ -6,7 +6,7 @@ from worldfork.worlds._canon import acquire, acquire_all, balance, canonical
 from worldfork.worlds._database import Database, Rows
 from worldfork.worlds._mapping import Mapping
 from worldfork.worlds._scope import Descriptor, Retry, Scope, ScopeError
-from worldfork.worlds._system import Grade, System, World
+from worldfork.worlds._system import Grade, System, World, outside
 
 __all__ = [
     "Array",
@@ -25,4 +25,5 @@ __all__ = [
     "acquire_all",
     "balance",
     "canonical",
+    "outside",
 ]

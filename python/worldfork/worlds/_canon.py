@@ -6,6 +6,7 @@ import collections.abc
 import contextlib
 import functools
 import math
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
@@ -13,12 +14,14 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from worldfork import _core, _tree
-from worldfork._state import Fixed, Slot, effect, shared
-from worldfork.errors import ModelError, OptionError, StateError, UnsupportedError
+from worldfork._awaiting import completed
+from worldfork._errands import Party, current_party, working_for
+from worldfork._state import Fixed, effect, shared
+from worldfork.errors import BudgetError, ModelError, OptionError, StateError, UnsupportedError
 from worldfork.worlds._array import Part
 from worldfork.worlds._budget import Budget
 from worldfork.worlds._scope import Descriptor, Entry, Scope, Start
-from worldfork.worlds._system import System, World, check_grades, current
+from worldfork.worlds._system import System, World, _Home, check_grades, current
 
 T = TypeVar("T")
 Grant: TypeAlias = Budget | collections.abc.Mapping[str, float]
@@ -42,8 +45,12 @@ class Canon(Fixed):
         self._world, self._ahead = world or World(), ahead
         self._worlds: list[World] = [*(outer._worlds if outer else ()), self._world]
         self._inherits = outer is not None and (outer._ahead or _core.in_run())
-        self.frozen: dict[Slot[Any], Any] = dict(outer.frozen) if outer else {}
+        self.frozen: dict[_Home, Any] = dict(outer.frozen) if outer else {}
         self.budget: Budget | None = _authority(budget, outer.budget if outer else None)
+        self.outer: Canon | None = outer
+        self._paid_by_run = outer is not None and outer.budget is not None and _core.in_run()
+        self._failure: Exception | None = None
+        self.thread = threading.get_ident()
         self._spent_before = self.budget.spent if self.budget else {}
         self.native = _core.Canon(self.budget._native if self.budget else None)
         self.scope: Scope = Scope()
@@ -53,13 +60,34 @@ class Canon(Fixed):
     @contextlib.contextmanager
     def opened(self) -> Iterator[Canon]:
         """Freezes the world and makes this current. On the way out, everything is released."""
-        with self.scope:
+        with self.scope, contextlib.ExitStack() as thaw:
+            thaw.callback(self.frozen.clear)
+            self.freeze()
+            for home in self.frozen:
+                home.canons.append(self)
+                thaw.callback(home.canons.remove, self)
+            with self.active(), self._failing():
+                yield self
+
+    @contextlib.contextmanager
+    def _failing(self) -> Iterator[None]:
+        """Raises what `fail` was given. A nested inference that runs out fails its payer too."""
+        try:
             try:
-                self.freeze()
-                with self.active():
-                    yield self
-            finally:
-                self.frozen.clear()
+                yield
+            except Exception:  # it may be what the model made of the failure
+                if self._failure is None:
+                    raise
+            if self._failure is not None:
+                raise self._failure
+        except BudgetError as error:
+            if self.outer is not None and self._paid_by_run:
+                self.outer.fail(error)
+            raise
+
+    def fail(self, error: Exception) -> None:
+        """Makes the inference end with `error`, even if it is caught."""
+        self._failure = self._failure or error
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -149,7 +177,12 @@ def spend(**amounts: float) -> None:
     if (canon := current.get()) is None:
         _core.refuse_if_stray("spend")
     elif canon.budget is not None:
-        canon.budget._native.spend(amounts)
+        try:
+            canon.budget._native.spend(amounts)
+        except BudgetError as error:
+            if current_party() == "model":
+                canon.fail(error)
+            raise
 
 
 def balance(currency: str) -> float:
@@ -189,7 +222,18 @@ def _lease(starts: list[Start[T]], release: Callable[[T], object], at_once: bool
     canon = current.get()
     if canon is None:
         raise StateError("outside an algorithm, acquire needs `with wf.worlds.canonical():`")
-    lease = effect(lambda: _Lease(canon, canon.scope._acquire(starts, release, at_once=at_once)))
+    party: Party = "application" if held is None else "model"
+
+    def end(value: T) -> None:
+        with working_for(party):
+            completed(release(value), cleanup=True)
+
+    def begin() -> _Lease:
+        with working_for(party):
+            ending = end if callable(release) else release  # which the scope refuses
+            return _Lease(canon, canon.scope._acquire(starts, ending, at_once=at_once))
+
+    lease = effect(begin)
     if held is not None:
         held[lease] = None
     return list(lease.values)

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from worldfork._state import Fixed
 from worldfork.errors import ModelError, OptionError
@@ -34,6 +37,7 @@ _UNREPEATABLE = {
     "last_insert_rowid": 0,
 }
 _CLOCKS = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
+_ROWS = (tuple, list, np.ndarray)
 _SETTINGS = ("foreign_keys", "recursive_triggers")
 
 
@@ -48,6 +52,10 @@ class Rows:
     def fetchone(self) -> Any:
         """The next row, or None."""
         return next(self._rows, None)
+
+    def fetchmany(self, size: int = 1) -> list[Any]:
+        """The next rows, at most `size` of them."""
+        return list(itertools.islice(self._rows, size))
 
     def fetchall(self) -> list[Any]:
         """The remaining rows."""
@@ -221,11 +229,11 @@ class Database(System[Any]):
 
     def execute(self, sql: str, parameters: Any = ()) -> Rows:
         """Runs one statement. In a model, one that fails changes nothing."""
-        return self._run("execute", sql, parameters)
+        return self._run("execute", sql, _bindable(parameters))
 
     def executemany(self, sql: str, parameters: Iterable[Any]) -> Rows:
         """Runs one statement for each item of `parameters`."""
-        return self._run("executemany", sql, list(parameters))
+        return self._run("executemany", sql, list(map(_bindable, parameters)))
 
     def commit(self) -> None:
         """Commits the application's connection. In a model it does nothing."""
@@ -239,6 +247,17 @@ class Database(System[Any]):
         rows, after = state.replica.run(state, method, sql, parameters)
         self._home.set(after)
         return rows
+
+
+def _bindable(parameters: Any) -> Any:
+    """With Python's numbers for NumPy's, which sqlite3 would store as blobs."""
+
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.number | np.bool_) else value
+
+    if isinstance(parameters, dict):
+        return {name: plain(value) for name, value in parameters.items()}
+    return tuple(map(plain, parameters)) if isinstance(parameters, _ROWS) else parameters
 
 
 def _in_memory() -> sqlite3.Connection:

@@ -74,8 +74,12 @@ def test_three_forks_of_a_counter(forks):
 def test_the_world_is_frozen_once_an_inference():
     app = counter()
 
+    def application():
+        with worlds.outside():
+            app.stock["count"] = 50
+
     def model():
-        writer = threading.Thread(target=app.stock.update, args=({"count": 50},))
+        writer = threading.Thread(target=application)
         wf.effect(lambda: (writer.start(), writer.join()))
         wf.observe("y", dist.Normal(wf.sample("x", dist.Normal(0.0, 1.0)), 1.0), 0.0)
         return app.stock["count"]
@@ -185,6 +189,32 @@ def test_a_cursor_carries_its_worlds_from_push_to_push(from_top):
         counts = cursor.posterior["counts", 2]
     assert counts.max() > 1 and np.all(counts == counts[:, :1])
     assert budget.spent == {"tokens": 60} and app.stock["count"] == 5
+
+
+def test_calibration_simulates_in_the_world():
+    app, budget = counter(), worlds.Budget(calls=1000)
+
+    def model():
+        wf.spend(calls=1)
+        app.stock["count"] += 1
+        wf.observe("y", dist.Normal(wf.sample("x", dist.Normal(app.stock["count"], 1.0)), 1.0), 0.0)
+
+    options = {"method": wf.smc, "particles": 10, "simulations": 3, "seed": 1}
+    wf.calibrate(model, world=app, budget=budget, **options)
+    assert budget.spent["calls"] > 30 and app.stock["count"] == 5
+
+
+@pytest.mark.parametrize("method", [wf.nuts, wf.find_map, wf.pathfinder, wf.parallel_tempering])
+def test_a_method_that_needs_a_graph_refuses_a_system(method):
+    app = counter()
+
+    def model():
+        app.stock["count"] += 1
+        wf.sample("x", dist.Normal(app.stock["count"], 1.0))
+
+    with pytest.raises(wf.Error, match=r"uses wf.slot or wf.worlds"):
+        method(model, world=app)
+    assert app.stock["count"] == 5
 
 
 def test_explain_runs_the_model_in_its_world():

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import signal
 import sqlite3
+import types
 from functools import partial
 
 import numpy as np
@@ -18,6 +19,22 @@ from worldfork.worlds._system import current
 
 def nested(model, *args, **options):
     return wf.importance(lambda: wf.smc(model, *args, particles=3).mean(), particles=2, **options)
+
+
+def log_likelihood(model, *args, **options):
+    def latents():
+        for name in "ab":
+            wf.sample(name, dist.Normal(0.0, 1.0))
+
+    return wf.log_likelihood(model, *args, posterior=wf.predict(latents, draws=6), **options)
+
+
+def gfi(model, *args, world, budget, seed, progress):
+    with worlds.canonical(world, budget):
+        trace = wf.gfi.simulate(model, *args, seed=seed)
+        for name in "aba":
+            trace, _ = wf.gfi.regenerate(trace, name, seed=seed)
+        return types.SimpleNamespace(stats=current.get().spent())
 
 
 def steer(model, app, _, **options):
@@ -62,6 +79,8 @@ ALGORITHMS = {
     "program": partial(wf.program.run, forking),
     "predict": partial(wf.predict, draws=6),
     "counterfactual": partial(wf.counterfactual, interventions={"a": 0.5}, particles=4),
+    "log_likelihood": log_likelihood,
+    "gfi": gfi,
     "nested": nested,
     "steer": steer,
 }

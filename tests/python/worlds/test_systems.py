@@ -207,3 +207,18 @@ def test_sql_that_could_escape_or_differ_is_refused(sql, words):
     app = worlds.World(db=worlds.Database(shop()))
     with pytest.raises(wf.ModelError, match=words):
         wf.smc(lambda: app.db.execute(sql), world=app)
+
+
+def test_a_database_takes_numpy_numbers_as_numbers():
+    db = worlds.Database(connection := sqlite3.connect(":memory:"))
+    db.execute("CREATE TABLE t(k)")
+
+    def model():
+        counts = wf.sample("counts", dist.Poisson(3.0), shape=3)
+        db.execute("INSERT INTO t VALUES (?)", (counts[0],))
+        db.execute("INSERT INTO t VALUES (:k)", {"k": counts[1]})
+        db.executemany("INSERT INTO t VALUES (?)", counts[2:, None])
+        return db.execute("SELECT k FROM t").fetchmany(3) == [(k,) for k in counts.tolist()]
+
+    assert all(wf.smc(model, world=worlds.World(db=db), particles=3).returns)
+    connection.close()
