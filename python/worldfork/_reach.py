@@ -18,6 +18,7 @@ from worldfork._catching import (
     is_guarded,
     partial_lines,
 )
+from worldfork._generators import Generators
 from worldfork._state import Fixed, is_shared
 from worldfork.errors import RecordingError
 
@@ -99,6 +100,7 @@ class Reach:
         self.variables: list[tuple[Callable[[], Any], Any]] = []
         """Each global, closure variable and default that the code names: a getter and the value."""
         self._objects: dict[int, Any] = {}
+        self.generators = Generators(self._objects.values())
         self._codes: list[tuple[types.CodeType, list[tuple[str, Any]]]] = []  # with what each names
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
@@ -184,40 +186,10 @@ class Reach:
                 lines[code] = _lines_naming(code, makers)
         return lines
 
-    def _generator_states(self) -> dict[str, Any]:
-        states: dict[str, Any] = {}
-        candidates = {f"a {type(o).__name__} (number {i})": o for i, o in self._generators()}
-        if python := sys.modules.get("random"):
-            candidates["the global generator of the random module"] = python
-        if numpy := sys.modules.get("numpy.random"):
-            candidates["NumPy's global generator (np.random, or SciPy's rvs)"] = numpy
-        for name, generator in candidates.items():
-            states[name] = _state(generator)
-        return states
-
-    def _generators(self) -> Iterator[tuple[int, Any]]:
-        kinds: list[type] = []
-        if python := sys.modules.get("random"):
-            kinds.append(python.Random)
-        if numpy := sys.modules.get("numpy.random"):
-            kinds += [numpy.Generator, numpy.BitGenerator, numpy.RandomState]
-        found = (o for o in self._objects.values() if issubclass(type(o), tuple(kinds)))
-        return enumerate((o for o in found if not _is_maker(o)), 1)
-
     @property
     def makes_generators(self) -> bool:
         """Whether the code names something that makes a random generator."""
         return any(self._making_lines.values())
-
-    def watch_generators(self) -> Callable[[], str | None]:
-        """A function that describes a generator which has advanced since this call, if any has."""
-        before = self._generator_states()
-
-        def advanced() -> str | None:
-            after = self._generator_states()
-            return next((n for n, state in before.items() if after.get(n, state) != state), None)
-
-        return advanced
 
     @contextmanager
     def forbid_unrecordable(self) -> Iterator[None]:
@@ -246,11 +218,12 @@ class Reach:
                 caught.add(f"{code.co_filename}:{line}: the model catches what this line may raise")
             return None if made or caught else on_line
 
-        advanced, tracer = self.watch_generators(), sys.gettrace()
+        tracer = sys.gettrace()
         if self._making_lines or self._catching or self._guarded:
             sys.settrace(on_call)
         try:
-            yield
+            with self.generators.watched() as advanced:
+                yield
         finally:
             if sys.gettrace() is not tracer:  # a recording that fails may leave one of its own
                 sys.settrace(tracer)
@@ -261,8 +234,8 @@ class Reach:
             )
         if made:
             raise RecordingError(f"{made[0]}: the model makes a random generator, and {_CURE}")
-        if name := advanced():
-            raise RecordingError(f"the model draws from {name}, and {_CURE}")
+        if advanced:
+            raise RecordingError(f"the model draws from {advanced[0]}, and {_CURE}")
 
 
 def _is_maker(value: Any) -> bool:
@@ -272,19 +245,3 @@ def _is_maker(value: Any) -> bool:
     ):
         return value.__name__ in _GENERATOR_MAKERS and _is_library(value)
     return type(value).__name__ == "SystemRandom"
-
-
-def _state(generator: Any) -> Any:
-    """The state of a generator, or of a module's global one, in a form that `==` compares."""
-    if hasattr(generator, "getstate"):
-        return generator.getstate()
-    if hasattr(generator, "get_state"):
-        return _frozen(generator.get_state(legacy=False))
-    bits = getattr(generator, "bit_generator", generator)
-    return _frozen(bits.state), getattr(bits.seed_seq, "n_children_spawned", 0)
-
-
-def _frozen(state: Any) -> Any:
-    if isinstance(state, dict):
-        return [_frozen(value) for value in state.values()]
-    return state.tobytes() if hasattr(state, "tobytes") else state

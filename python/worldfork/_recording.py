@@ -42,6 +42,14 @@ def record(
     `rewrite`, the model is a driver that masks the functions which it calls by itself.
     """
     reach = Reach(model, args)
+    return reach.generators.despite_other_threads(
+        lambda: _record(model, args, limits, reach, rewrite)
+    )
+
+
+def _record(
+    model: Model, args: tuple[Any, ...], limits: _core.Limits, reach: Reach, rewrite: bool
+) -> Recorded:
     with Guard(model, args), np.errstate(all="ignore"):
         attempt = functools.partial(_attempt, model, args, reach)
         boxed_boolean.set(False)

@@ -58,15 +58,20 @@ def _enumerate(
     if prepared.recorded:
         return _core.exact_graph(prepared.recorded.graph, options, progress)
     reach = Reach(prepared.model, prepared.args)
-    used_generator = reach.watch_generators()
-    # A copied generator gets new numbers. A replay repeats a seeded one, and exposes any other.
-    forks = replay_only() if reach.makes_generators else contextlib.nullcontext()
-    with Guard(prepared.model, prepared.args), forks:
-        try:
-            return _core.exact(prepared.model, prepared.args, options, progress)
-        finally:
-            if name := used_generator():
-                raise UnsupportedError(
-                    f"the model draws from {name}, and randomness without a site cannot be "
-                    "enumerated: draw with wf.sample instead"
-                )
+
+    def enumerate_runs() -> _core.Posterior:
+        # A copied generator gets new numbers. A replay repeats a seeded one, and exposes any other.
+        forks = replay_only() if reach.makes_generators else contextlib.nullcontext()
+        advanced: list[str] = []
+        with Guard(prepared.model, prepared.args), forks:
+            try:
+                with reach.generators.watched() as advanced:
+                    return _core.exact(prepared.model, prepared.args, options, progress)
+            finally:
+                if advanced:
+                    raise UnsupportedError(
+                        f"the model draws from {advanced[0]}, and randomness without a site cannot "
+                        "be enumerated: draw with wf.sample instead"
+                    )
+
+    return reach.generators.despite_other_threads(enumerate_runs)

@@ -74,7 +74,7 @@ def test_fewer_groups_are_refused_unless_redrawn(engine):
     with pytest.raises(wf.DataError, match=r"'a'.*\(1,\).*\(2,\).*redraw"):
         fewer(posterior=post)
     assert fewer(posterior=post, redraw="a")["a"].shape == (N, 1)
-    with pytest.raises(wf.OptionError, match="redraw.*'A'"):
+    with pytest.raises(wf.OptionError, match=r"redraw.*'A'"):
         wf.predict(location, None, posterior=fit(location, 1.0), redraw="A", engine=engine)
 
 
@@ -159,7 +159,7 @@ def test_an_invalid_parameter_of_a_missing_observation_is_an_error(engine):
     def model():
         wf.observe("y", dist.Normal(0.0, wf.sample("s", dist.Normal(0.0, 1.0))), None)
 
-    with pytest.raises(wf.NumericalError, match="'y'.*scale"):
+    with pytest.raises(wf.NumericalError, match=r"'y'.*scale"):
         wf.predict(model, seed=1, engine=engine)
 
 

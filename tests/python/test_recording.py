@@ -1,5 +1,8 @@
 """A recorded scan is the plain loop."""
 
+import random
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -85,3 +88,20 @@ def test_bad_data_in_a_later_step_names_its_site():
 
     with pytest.raises(wf.DataError, match=r"\('y', 1\)"):
         wf.compile(model)
+
+
+@pytest.mark.parametrize("method", [wf.compile, wf.exact])
+def test_another_thread_may_draw_from_the_random_module(method):
+    """The model waits while the other thread draws, as it may by chance in a server."""
+    with ThreadPoolExecutor(1) as other:
+        pool = wf.shared(other)
+
+        def model(own):
+            b = wf.sample("b", dist.Bernoulli(0.5))
+            pool.submit(random.random).result()
+            return b + (own and random.gauss(0, 1) > 99)
+
+        options = {"engine": "graph"} if method is wf.compile else {}
+        method(model, False, **options)
+        with pytest.raises(wf.Error, match="global generator of the random module"):
+            method(model, True, **options)

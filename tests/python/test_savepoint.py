@@ -1,8 +1,11 @@
 import contextlib
 import gc
 import math
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,6 +136,12 @@ def test_each_world_ends_once_and_before_the_result():
 
 
 def test_a_model_that_catches_every_abandon_is_left_behind():
+    """In a process of its own, since other tests count the live fibers."""
+    script = f"import runpy; runpy.run_path({__file__!r})['leave_behind']()"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
+
+
+def leave_behind():
     def model():
         while True:
             with contextlib.suppress(BaseException):
