@@ -29,7 +29,17 @@ from worldfork.errors import ModelError
 _IMMUTABLE = {int, float, complex, bool, str, bytes, range, type(None), np.float64, np.int64}
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, np.generic, Slot, Fixed)
 # Their objects change as a matter of course, or are covered as a whole.
-_OPAQUE_PACKAGES = {"asyncio", "_asyncio", "concurrent", "logging", "threading", "pandas", "polars", "enum", "worldfork"}
+_OPAQUE_PACKAGES = {
+    "asyncio",
+    "_asyncio",
+    "concurrent",
+    "logging",
+    "threading",
+    "pandas",
+    "polars",
+    "enum",
+    "worldfork",
+}
 _LONGEST_PATH = 120
 
 Children = Iterable[tuple[str, Any]]
@@ -117,7 +127,7 @@ def _other_threads_at_work() -> bool:
     stacks = sys._current_frames()
     del stacks[threading.get_ident()]  # this frame would hold itself, and so the arguments
     return any(
-        not frame.f_code.co_filename.startswith(_installed_paths())
+        not frame.f_code.co_filename.startswith(installed_paths())
         for thread in others
         if thread.ident in stacks
         for frame, _ in traceback.walk_stack(stacks[thread.ident])
@@ -125,7 +135,8 @@ def _other_threads_at_work() -> bool:
 
 
 @functools.cache
-def _installed_paths() -> tuple[str, ...]:
+def installed_paths() -> tuple[str, ...]:
+    """How the file names of Python's own code, and of installed packages, begin."""
     return ("<frozen", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 

@@ -6,7 +6,7 @@ import gc
 import itertools
 import sys
 import types
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,10 +19,12 @@ from worldfork._catching import (
     partial_lines,
 )
 from worldfork._generators import Generators
+from worldfork._guard import installed_paths
 from worldfork._state import Fixed, is_shared
 from worldfork.errors import RecordingError
 
 _MOST_OBJECTS = 5_000
+_MOST_FUNCTIONS = 200  # of each installed package, apart from the model's own
 _LIBRARIES = sys.stdlib_module_names | {
     "numpy",
     "scipy",
@@ -101,6 +103,7 @@ class Reach:
         """Each global, closure variable and default that the code names: a getter and the value."""
         self._objects: dict[int, Any] = {}
         self.generators = Generators(self._objects.values())
+        self._functions = Counter[str]()  # by package, the model's first
         self._codes: list[tuple[types.CodeType, list[tuple[str, Any]]]] = []  # with what each names
         pending = deque([model, *args])
         while pending and len(self._objects) < _MOST_OBJECTS:
@@ -112,7 +115,7 @@ class Reach:
 
     def _children(self, obj: Any) -> list[Any]:
         if isinstance(obj, types.FunctionType):
-            if _is_library(obj):  # perhaps a decorator's wrapper
+            if _is_library(obj) or self._is_far(obj):  # perhaps a decorator's wrapper
                 return [*map(_contents, obj.__closure__ or ())]
             return self._named_by(obj)
         if isinstance(obj, type):
@@ -128,6 +131,16 @@ class Reach:
         if type(obj).__name__ == "cython_function_or_method":  # it holds its module's globals
             return []
         return gc.get_referents(obj)
+
+    def _is_far(self, function: types.FunctionType) -> bool:
+        """Whether it lies deep in a large installed package. The search meets the nearest first."""
+        package = str(function.__module__).partition(".")[0]
+        self._functions[package] += 1
+        return (
+            self._functions[package] > _MOST_FUNCTIONS
+            and package != next(iter(self._functions))
+            and function.__code__.co_filename.startswith(installed_paths())
+        )
 
     def _named_by(self, function: types.FunctionType) -> list[Any]:
         codes = list(nested_codes(function.__code__))
