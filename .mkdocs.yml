@@ -44,7 +44,6 @@ nav:
   - Results:
       - workflow.md
       - saving.md
-      - saved_runs.md
   - Your own algorithm:
       - programs.md
       - savepoints.md

@@ -185,13 +185,17 @@ nb::dict from_saved(const Online::Saved& saved) {
 }
 
 Online::Saved to_saved(nb::handle from, std::size_t lanes, bool filtering) {
-  Online::Saved saved{nb::cast<std::size_t>(from["legs"]),
-                      nb::cast<std::size_t>(from["missing"]),
-                      nb::cast<double>(from["log_evidence"]),
-                      {to_numbers(from["log_weights"]), nb::cast<double>(from["log_normaliser"]),
-                       nb::cast<double>(from["least_ess"])},
-                      {to_generations(from["paths"]), {}, to_generations(from["filter"], false)},
-                      nb::cast<bool>(from["resampled"])};
+  // Field by field: GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  Online::Saved saved;
+  saved.legs = nb::cast<std::size_t>(from["legs"]);
+  saved.missing = nb::cast<std::size_t>(from["missing"]);
+  saved.resampled = nb::cast<bool>(from["resampled"]);
+  saved.log_evidence = nb::cast<double>(from["log_evidence"]);
+  saved.balance.log_weights = to_numbers(from["log_weights"]);
+  saved.balance.log_normaliser = nb::cast<double>(from["log_normaliser"]);
+  saved.balance.least_effective_size = nb::cast<double>(from["least_ess"]);
+  saved.history.paths = to_generations(from["paths"]);
+  saved.history.filter = to_generations(from["filter"], false);
   const auto& [paths, recent, filter] = saved.history;
   require(saved.balance.log_weights.size() == lanes && !paths.empty() &&
           paths.back().rows == lanes);

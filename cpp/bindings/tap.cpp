@@ -59,6 +59,10 @@ Tap::Shared* shared_inputs() {
   return run != nullptr && run->tap != nullptr ? run->tap->shared.get() : nullptr;
 }
 
+void add_families(nb::list& names, const Selector& selector) {
+  for (const Address& name : selector.mentioned()) names.append(from_address(name.family()));
+}
+
 }  // namespace
 
 Tap::Tap() = default;
@@ -80,6 +84,7 @@ Expr Tap::pass_on(Run& run, Site site) {
     if (run.stopped()) return {};
   }
   if (shared) shared->resolve(site);
+  if (!unseen.is_none()) nb::borrow<nb::set>(unseen).discard(from_address(site.address.family()));
   if (site.kind == SiteKind::Observe && !on_forecast.is_none()) {
     const Shape batch = site.batch_shape();
     const Expr drawn =
@@ -152,6 +157,7 @@ void bind_tap(nb::module_& m) {
       .def(nb::init<>())
       .def_rw("past", &Tap::past, nb::for_setter(nb::arg().none()))
       .def_rw("on_forecast", &Tap::on_forecast, nb::for_setter(nb::arg().none()))
+      .def_rw("unseen", &Tap::unseen, nb::for_setter(nb::arg().none()))
       .def_rw("push", &Tap::push, nb::for_setter(nb::arg().none()))
       .def_rw("moves", &Tap::moves)
       .def_rw("defers", &Tap::defers)
@@ -169,6 +175,16 @@ void bind_tap(nb::module_& m) {
             if (Run* run = Run::current(); run != nullptr && run->tap == &self) run->tap = nullptr;
           },
           nb::sig("def __exit__(self, *error: object) -> None"));
+  m.def("mentioned_families", [](const Selector& selector) {
+    nb::list names;
+    add_families(names, selector);
+    return names;
+  });
+  m.def("mentioned_families", [](const Policy& policy) {
+    nb::list names;
+    for (const Rule& rule : policy.rules) add_families(names, rule.where);
+    return names;
+  });
   m.def("name_part", [](nb::handle index) { return to_address(index).parts().at(0).number(); });
 }
 

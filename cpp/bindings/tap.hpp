@@ -39,6 +39,8 @@ class Tap {
   nb::object past = nb::none();
   /// If not None, observations are drawn, and it hears each missing value with its draw.
   nb::object on_forecast = nb::none();
+  /// A set of names, or None. It loses the family of each site that is reached.
+  nb::object unseen = nb::none();
   std::optional<std::int64_t> push;  ///< Its number, or that number's mark.
   /// Whether a barrier waits for the next site, so that a run that has none left is never parked.
   bool defers = false;

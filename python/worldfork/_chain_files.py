@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from worldfork import _core
-from worldfork._live.catalogue import Catalogue
-from worldfork._live.fingerprint import fingerprint
+from worldfork import _core, _files, _tree
+from worldfork._axes import Axis
+from worldfork._live.catalogue import Catalogue, plain
+from worldfork._live.fingerprint import fingerprint, option_digest
 from worldfork._warnings import warn
 from worldfork.compiler import Compiled
 from worldfork.errors import ModelError, UnsupportedError
@@ -46,13 +47,14 @@ class Origin:
 
     model: str
     options: dict[str, Any]
-    objects: list[str]
-    """The options that were no plain values, such as kernels."""
+    objects: dict[str, str]
+    """The digest of each option that was no plain value, such as a kernel."""
 
     @classmethod
     def of(cls, model: str, options: dict[str, Any]) -> Origin:
-        plain = {name: copy.copy(value) for name, value in options.items() if is_plain(value)}
-        return cls(model, plain, sorted(options.keys() - plain.keys() - {"seed"}))
+        values = {name: copy.copy(plain(x)) for name, x in options.items() if is_plain(x)}
+        objects = sorted(options.keys() - values.keys() - {"seed"})
+        return cls(model, values, {name: option_digest(options[name]) for name in objects})
 
     def check(self, model: str) -> None:
         if model != self.model:
@@ -63,9 +65,10 @@ class Origin:
 
 
 def _encoded(value: Any) -> Any:
-    if isinstance(value, _ATOMS):
-        return value
-    if type(value) is np.ndarray and value.dtype.kind in "bif":
+    if type(value) is np.ndarray or isinstance(value, np.number):
+        if _files.holds(value):
+            return value
+    elif isinstance(value, _ATOMS):
         return value
     if type(value) is np.ndarray and value.dtype == object and value.ndim == 1:
         return {"objects": list(map(_encoded, value))}
@@ -76,7 +79,7 @@ def _encoded(value: Any) -> Any:
     if isinstance(value, tuple):
         fields = getattr(value, "_fields", None)
         return {"tuple": list(map(_encoded, value))} | ({"fields": fields} if fields else {})
-    raise TypeError(type(value).__name__)
+    raise TypeError(getattr(value, "dtype", type(value).__name__))
 
 
 def _decoded(value: Any) -> Any:
@@ -130,8 +133,9 @@ def _draws(sites: list[dict[str, Any]], size: int) -> _core.Draws:
     for site in sites:
         values, dense = site["values"], "draws" not in site
         held = site.get("draws", np.zeros(0))
-        if np.any(np.diff(held, prepend=-1, append=size) <= 0):
-            raise ValueError("a site is of draws that the result lacks")
+        fits = len(values) == (size if dense else len(held)) and held.ndim == 1
+        fits = fits and np.all(np.diff(held, prepend=-1, append=size) >= 1)
+        _files.require(fits, "a site is of draws that the result lacks")
         kind, dtype = _core.SiteKind[site["kind"]].value, _DTYPES.index(values.dtype.type)
         numbers = (np.moveaxis(values, 0, -1) if dense else values).ravel()
         columns.append((_name(site["name"]), kind, values.shape[1:], dtype, held, numbers, dense))
@@ -139,12 +143,26 @@ def _draws(sites: list[dict[str, Any]], size: int) -> _core.Draws:
     return draws
 
 
+def _written_axis(axis: Axis) -> dict[str, Any]:
+    form = {"U": "text", "M": "times"}.get(axis.values.dtype.kind)
+    values = {form: axis.values.astype(str).tolist()} if form else {"numbers": axis.values}
+    return {"dim": axis.name} | values
+
+
+def _axis(saved: dict[str, Any]) -> Axis:
+    if "numbers" in saved:
+        return Axis(saved["dim"], saved["numbers"])
+    kind, text = ("M8", saved["times"]) if "times" in saved else ("U", saved["text"])
+    return Axis(saved["dim"], np.array(text, kind))
+
+
 def contents_of(posterior: Posterior) -> dict[str, Any]:
     origin = posterior._origin
     if origin is None or not posterior.chains:
         raise UnsupportedError(
-            "save is for Markov chains that can resume, as their method returned them: pickle any "
-            "other result, or export it"
+            "save is for Markov chains that can resume, as their method returned them, and this "
+            f"result of {posterior.method} is not one: pickle it, or keep its to_arviz() or "
+            "to_pandas(). A live filter is saved by its cursor"
         )
     if not posterior._chain_states:
         warn(f"the file holds the draws, but its chains cannot resume: {Origin.NO_STATE}")
@@ -165,6 +183,7 @@ def contents_of(posterior: Posterior) -> dict[str, Any]:
         "chains": posterior.chains,
         "draws": len(posterior) // posterior.chains,
         "sites": _sites(posterior._draws),
+        "labels": [[name, list(map(_written_axis, x))] for name, x in posterior._axes.items()],
         "returns": returns,
         "stats": _encoded(posterior.stats),
         "draw_stats": posterior._draw_stats,
@@ -184,24 +203,39 @@ def _state(saved: dict[str, Any]) -> _core.ChainState:
 def restore(
     contents: dict[str, Any], model: Callable[..., Any] | None, args: tuple[Any, ...]
 ) -> Posterior:
-    origin = Origin(contents["model"], _decoded(contents["options"]), contents["objects"])
+    options, objects = dict(_decoded(contents["options"])), dict(contents["objects"])
+    origin = Origin(contents["model"], options, objects)
     if model is not None:
         origin.check(digest(model, args))
-    returns, keep = _decoded(contents["returns"]), origin.options.get("keep")
-    if keep is None:  # what a selector left out is not known
-        keep = "keep" not in origin.objects
-    return Posterior(
-        method=contents["method"],
-        engine=contents["engine"],
-        stats=_decoded(contents["stats"]),
-        chains=contents["chains"],
-        _warnings=tuple(contents["warnings"]),
-        _draws=_draws(contents["sites"], contents["chains"] * contents["draws"]),
+    returns, stats = _decoded(contents["returns"]), dict(_decoded(contents["stats"]))
+    chains, states = contents["chains"], tuple(map(_state, contents["states"]))
+    size = chains * contents["draws"]
+    per_draw = [*_tree.flatten(returns)[0], *(stats[name] for name in contents["draw_stats"])]
+    _files.require(type(size) is int and min(chains, size) > 0, "it has no draws")
+    _files.require(all(x.shape[0] == size for x in per_draw), "it has another number of draws")
+    _files.require(len(states) in (0, chains), "it has another number of chains")
+    plain_options = all(type(name) is str and is_plain(x) for name, x in options.items())
+    _files.require(plain_options, "an option is no plain value")
+    draws = _draws(contents["sites"], size)
+    labels = {_name(name): tuple(map(_axis, axes)) for name, axes in contents["labels"]}
+    for name, axes in labels.items():
+        shapes = [(extent,) for extent in draws.shape(name)]
+        _files.require([axis.values.shape for axis in axes] == shapes, "its labels do not fit")
+    posterior = Posterior(
+        method=str(contents["method"]),
+        engine=str(contents["engine"]),
+        stats=stats,
+        chains=chains,
+        _warnings=tuple(map(str, contents["warnings"])),
+        _draws=draws,
         _returns=lambda: returns,
         _log_evidence=None,
         _filtered=None,
         _draw_stats=tuple(contents["draw_stats"]),
-        _keep=keep,
-        _chain_states=tuple(map(_state, contents["states"])),
+        _keep=options.get("keep", "keep" not in objects),  # a selector may have dropped any site
+        _axes=labels,
+        _chain_states=states,
         _origin=origin,
     )
+    posterior._heading()  # which fails unless its statistics are numbers
+    return posterior

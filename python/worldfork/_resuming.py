@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, ParamSpec
 
 from worldfork._chain_files import Origin, digest, is_plain
+from worldfork._live.fingerprint import check_option
 from worldfork.errors import OptionError, UnsupportedError
 from worldfork.posterior import Posterior
 
 _P = ParamSpec("_P")
 _OF_ONE_CALL = frozenset({"resume", "init", "threads", "executor", "progress", "limits", "budget"})
+_OF_SITES = frozenset({"keep", "parameters", "anchors"})
 _CHANGEABLE = frozenset({"draws", "thin", "keep"})
 
 
@@ -24,13 +26,23 @@ def resumable(method: Callable[_P, Posterior]) -> Callable[_P, Posterior]:
         if not args or not callable(args[0]):
             return method(*args, **options)
         model = digest(args[0], args[1:])
+        for name in _OF_SITES & options.keys():
+            options[name] = _listed(options[name])
         if (earlier := options.get("resume")) is not None:
             options.update(_inherited(method.__name__, model, earlier, options))
-        posterior = method(*args, **options)
         given = {k: v for k, v in options.items() if k not in _OF_ONE_CALL and v is not None}
-        return replace(posterior, _origin=Origin.of(model, given))
+        origin = Origin.of(model, given)
+        posterior = replace(method(*args, **options), _origin=origin)
+        return posterior._labelled_as(earlier) if isinstance(earlier, Posterior) else posterior
 
     return run
+
+
+def _listed(sites: Any) -> Any:
+    """Any collection of names as a list, which a file can hold."""
+    if isinstance(sites, str | tuple) or not isinstance(sites, Iterable):
+        return sites
+    return sorted(sites, key=repr) if isinstance(sites, set | frozenset) else list(sites)
 
 
 def _inherited(method: str, model: str, earlier: object, given: dict[str, Any]) -> dict[str, Any]:
@@ -43,13 +55,19 @@ def _inherited(method: str, model: str, earlier: object, given: dict[str, Any]) 
     origin.check(model)
     if not earlier._chain_states:
         raise UnsupportedError(f"these chains cannot resume: {Origin.NO_STATE}")
-    for name in origin.objects:
+    for name, known in origin.objects.items():
         if given.get(name) is None:
             raise OptionError(f"{name} is an object, which a result does not hold: pass it again")
+        if name not in _CHANGEABLE and name != "world":  # a world changes as it is used
+            check_option(name, given[name], known)
     for name, value in given.items():
         if value is None or name in _OF_ONE_CALL or name in _CHANGEABLE or name in origin.objects:
             continue
-        if name == "engine" and value in ("auto", earlier.engine):
+        if (name, value) in (
+            ("engine", "auto"),
+            ("engine", earlier.engine),
+            ("chains", earlier.chains),
+        ):
             continue
         if not is_plain(value) or origin.options.get(name) != value:
             had = f"{name}={origin.options[name]!r}" if name in origin.options else "its default"

@@ -6,6 +6,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -19,6 +20,7 @@ from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.turn import UNKNOWN
 from worldfork._options import Seed, choice, count, native_seed, number
+from worldfork._warnings import warn
 from worldfork.compiler import Compiled, _check_request
 from worldfork.errors import (
     InferenceWarning,
@@ -70,13 +72,16 @@ class Cursor(Handle[snapshot.Running]):
                 self._disable(error)
                 raise
             successor = self._next()
-        if running.pushes == _PUSHES_TO_WARN and running.script.from_top:
-            message = (
-                "each push runs the model from the top, in time and memory that grow with the "
-                f"number of pushes, because {running.script.from_top}"
-            )
+        if running.pushes == _PUSHES_TO_WARN:
+            messages = _unreached(running)
+            if running.script.from_top:
+                messages.append(
+                    "each push runs the model from the top, in time and memory that grow with the "
+                    f"number of pushes, because {running.script.from_top}"
+                )
             with warnings.catch_warnings(action="default"):  # raising would lose the successor
-                warnings.warn(message, InferenceWarning, stacklevel=2)
+                for message in messages:
+                    warnings.warn(message, InferenceWarning, stacklevel=2)
         return successor
 
     def fork(self, *, seed: Seed = None) -> Cursor:
@@ -120,7 +125,10 @@ class Cursor(Handle[snapshot.Running]):
     def posterior(self) -> Posterior:
         """The particles, given the data so far. They have return values once it is `done`."""
         with self._using() as running:
-            return running.posterior()
+            posterior, messages = running.posterior(), _unreached(running)
+        for message in messages:
+            warn(message)
+        return replace(posterior, _warnings=(*posterior._warnings, *messages))
 
     @property
     def log_evidence(self) -> float:
@@ -151,6 +159,17 @@ class Cursor(Handle[snapshot.Running]):
             return f"<cursor after {self.pushes:,} pushes, on the {self.engine} engine>"
         except StateError as error:
             return f"<{error}>"
+
+
+def _unreached(running: snapshot.Running) -> list[str]:
+    """A later push may yet reach these names, so they are no error."""
+    if not running.script.unseen or not (running.pushes or running.done):
+        return []
+    return [
+        f"{option} names {name!r}, but no run has reached a site of that name"
+        for name, option in running.settings.mentions().items()
+        if name in running.script.unseen
+    ]
 
 
 def _with_unknowns(item: Any) -> Any:

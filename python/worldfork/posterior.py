@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from worldfork import _core, _export, _tree
-from worldfork._axes import Axis, Coords, Dims, check_used, entry_labels, named_axes
+from worldfork._axes import (
+    Axis,
+    Coords,
+    Dims,
+    check_used,
+    entry_labels,
+    extended,
+    named_axes,
+    plain_axes,
+)
 from worldfork._convergence import Diagnosis, warnings_of
 from worldfork._options import Seed, count, native_seed
 from worldfork._warnings import warn
@@ -285,6 +294,15 @@ class Posterior:
 
     def _labels(self, name: Name) -> list[str]:
         return entry_labels(self._draws, name, self._axes.get(name))
+
+    def _labelled_as(self, other: "Posterior") -> "Posterior":
+        """With its labels, for the sites that both have."""
+        axes = {
+            name: extended(axes, plain_axes(self._draws, name))
+            for name, axes in other._axes.items()
+            if name in self
+        }
+        return replace(self, _axes=axes)
 
     def _select(self, lanes: NDArray[np.intp]) -> "Posterior":
         """These draws, equally weighted."""

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 import numpy as np
 
 from worldfork import _core
-from worldfork._axes import extended, plain_axes
 from worldfork._changed import Changed
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
@@ -111,14 +110,9 @@ def _rerun(
     result = replace(run.deliver(found.runs), _data=found.data)
     if posterior is None:
         return result
-    axes = {
-        name: extended(axes, plain_axes(result._draws, name))
-        for name, axes in posterior._axes.items()
-        if name in result
-    }
     aligned = np.array_equal(result.weights > 0, posterior.weights > 0)
     chains = posterior.chains if aligned else 0
-    return replace(result, chains=chains, _axes=axes, _source=posterior._fingerprint)
+    return replace(result._labelled_as(posterior), chains=chains, _source=posterior._fingerprint)
 
 
 def _without_interventions(model: Any, posterior: Posterior) -> Model | None:

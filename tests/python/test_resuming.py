@@ -185,7 +185,7 @@ def test_what_a_file_cannot_hold_is_named(tmp_path):
         (wf.pmmh, {"engine": "worlds"}, "engine cannot change"),
         (wf.pmmh, {"init": {"drift": 0.0}}, "init would be ignored"),
         (wf.pmmh, {"parameters": None}, "pass it again"),
-        (wf.pmmh, {"parameters": "drift"}, "other samples"),
+        (wf.pmmh, {"parameters": "drift"}, "parameters is not the one"),
     ],
 )
 def test_options_that_the_chains_did_not_have_are_refused(method, options, message):
@@ -193,6 +193,46 @@ def test_options_that_the_chains_did_not_have_are_refused(method, options, messa
     post = wf.pmmh(tracker, YS, particles=5, draws=2, warmup=2, seed=1, **chosen)
     with pytest.raises(wf.OptionError, match=message):
         method(tracker, YS, **{"resume": post} | chosen | options)
+
+
+def test_a_kernel_must_be_made_in_the_same_way(tmp_path):
+    def kernel(scale=0.3, sites="x"):
+        walk = kernels.random_walk(wf.select.name(sites) | wf.select.name("drift"), scale=scale)
+        return kernels.cycle(walk, kernels.slice("noise"))
+
+    wf.mcmc(tracker, YS, kernel=kernel(), draws=2, warmup=2).save(tmp_path / "run")
+    first = wf.load(tmp_path / "run")
+    assert len(wf.mcmc(tracker, YS, kernel=kernel(), chains=4, resume=first)) == 8
+    for other in (kernel(scale=0.4), kernel(sites="noise"), kernels.slice()):
+        with pytest.raises(wf.OptionError, match="kernel is not the one"):
+            wf.mcmc(tracker, YS, kernel=other, resume=first)
+
+
+@pytest.mark.parametrize("keep", ["drift", {"drift"}, wf.select.name("drift")])
+def test_a_loaded_result_knows_that_sites_were_dropped(keep, tmp_path):
+    wf.mh(tracker, YS, keep=keep, draws=2, warmup=2).save(tmp_path / "run")
+    with pytest.raises(wf.OptionError, match="left it out"):
+        wf.predict(tracker, YS, posterior=wf.load(tmp_path / "run"))
+
+
+@pytest.mark.parametrize(
+    "days", [list("abcd"), [2.5, 1, 3, 0], np.arange("2020-01", "2020-05", dtype="M8[M]")]
+)
+def test_labels_are_saved_and_resumed(days, tmp_path):
+    post = wf.mh(tracker, YS, draws=2, warmup=2).label({"x": "day"}, {"day": days})
+    post.save(tmp_path / "run")
+    more = wf.mh(tracker, YS, resume=wf.load(tmp_path / "run"))
+    assert more._labels("x") == post._labels("x") != ["x[0]", "x[1]", "x[2]", "x[3]"]
+
+
+def test_return_values_keep_their_types_and_every_digit(tmp_path):
+    def model():
+        return np.float32(tracker(YS)), np.uint8(200), 2**60 + 1
+
+    post = wf.mh(model, draws=2, warmup=2, engine="worlds", seed=np.uint64(2**63 + 1))
+    post.save(tmp_path / "run")
+    for loaded, values in zip(wf.load(tmp_path / "run").returns, post.returns, strict=True):
+        np.testing.assert_array_equal(loaded, values, strict=True)
 
 
 def test_another_model_is_refused(tmp_path):

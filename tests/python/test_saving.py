@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import worldfork as wf
 from worldfork import dist
 from worldfork._live import frames, transform
 from worldfork._live.catalogue import Catalogue
+from worldfork.native import NativeModel
 from worldfork.rewrite.source import CodeTable
 
 ENGINES = ["graph", "worlds"]
@@ -183,6 +184,8 @@ def test_a_damaged_file_is_refused(tmp_path):
     [
         (lambda header: header.update(version=2), "newer worldfork"),
         (lambda header: header["settings"].update(particles=41), "damaged"),
+        (lambda header: header["settings"].update(particles=10**9), "damaged"),
+        (lambda header: header["weights"].update(resampled="no"), "damaged"),
         (lambda header: header.pop("runs"), "damaged"),
     ],
 )
@@ -216,8 +219,37 @@ def test_a_selector_is_given_again(tmp_path):
     start(keep=keep).save(tmp_path / "run")
     with pytest.raises(wf.OptionError, match="keep was a selector"):
         wf.load(tmp_path / "run", tracker, wf.feed(), 1.0)
-    cursor = wf.load(tmp_path / "run", tracker, wf.feed(), 1.0, keep=keep)
+    with pytest.raises(wf.OptionError, match="keep is not the one"):
+        wf.load(tmp_path / "run", tracker, wf.feed(), 1.0, keep=wf.select.name("x"))
+    keep = wf.select.name("drift")
+    cursor = wf.load(tmp_path / "run", tracker, wf.feed(), 1.0, keep=keep, threads=1)
     assert cursor.push(1.0).posterior.names == ["drift"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("option", ["keep", "filtered", "policy", "anchors"])
+def test_a_name_that_no_run_reaches_is_reported(option, engine, tmp_path):
+    def restored(name):
+        policy = wf.savepoint.Policy(constrain={name: 0.1})
+        again = {"policy": policy} if option == "policy" else {}
+        options = {option: name} | again | ({"rejuvenate": 1} if option == "anchors" else {})
+        start(engine, **options).save(tmp_path / "run")
+        return wf.load(tmp_path / "run", tracker, wf.feed(), 1.0, **again).push(0.1)
+
+    for name in ("drift", "x"):
+        assert not restored(name).posterior.warnings
+    with pytest.warns(wf.InferenceWarning, match=f"{option} names 'drfit'"):
+        assert restored("drfit").posterior.warnings
+
+
+def test_a_prediction_does_not_redraw_what_a_cursor_dropped():
+    whole = pushed(start(lag=4), DATA[:3])
+    assert wf.predict(tracker, DATA, 1.0, posterior=whole.posterior)["y"].shape == (40, 8)
+    nested = wf.smc2(tracker, wf.feed(), 1.0, parameters="drift", particles=5, lag=1, seed=1)
+    lacking = [pushed(c, DATA[:3]).posterior for c in (start(lag=2), start(keep="drift"), nested)]
+    for post in (*lacking, whole.forecast(2)):
+        with pytest.raises(wf.OptionError, match="left it out"):
+            wf.predict(tracker, DATA[:5], 1.0, posterior=post)
 
 
 def test_a_variable_that_cannot_be_saved_is_named(tmp_path):
@@ -256,6 +288,13 @@ def with_private_scale(scale):
         lambda i: datetime.date(2020 + i, 1, 1),
         lambda i: slice(i),
         with_private_scale,
+        lambda i: sparse.csr_array(np.eye(2) * (1 + i)),
+        lambda i: pd.Series([1.0, 2.0], index=[i, 5]),
+        lambda i: pd.Categorical([i]),
+        lambda i: bytearray([i]),
+        lambda i: collections.UserDict(rate=i),
+        lambda i: (wf.feed(), [])[i],
+        lambda i: NativeModel((min, max)[i], "models", wf._core.version),
     ],
 )
 def test_an_equal_argument_is_taken_and_another_refused(make, tmp_path):

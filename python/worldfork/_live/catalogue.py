@@ -6,12 +6,14 @@ import builtins
 import collections
 import dis
 import functools
+import inspect
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from worldfork import _core
 from worldfork._changed import Changed
 from worldfork._guard import attributes
 from worldfork._reach import is_library
@@ -19,6 +21,7 @@ from worldfork._state import is_shared
 from worldfork.rewrite.source import CodeTable, nested_code
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_MAPPINGS = (collections.UserDict, collections.ChainMap)
 Children = Iterator[tuple[str, Any]]
 _names: CodeTable[tuple[set[str], list[str]]] = CodeTable()
 
@@ -75,7 +78,7 @@ def _children(obj: Any) -> Children:
             yield "", obj.cell_contents
     elif isinstance(obj, list | tuple | collections.deque):
         yield from ((f"[{i}]", item) for i, item in enumerate(obj))
-    elif isinstance(obj, dict):
+    elif isinstance(obj, dict | MappingProxyType) or type(obj) in _MAPPINGS:
         for i, (key, value) in enumerate(obj.items()):
             if isinstance(key, ATOMS):
                 yield f"[{plain(key)!r}]", value
@@ -85,6 +88,8 @@ def _children(obj: Any) -> Children:
         yield from {".func": obj.func, ".args": obj.args, ".keywords": obj.keywords}.items()
     elif isinstance(obj, MethodType | staticmethod | classmethod):
         yield from {".func": obj.__func__, ".self": getattr(obj, "__self__", None)}.items()
+    elif isinstance(obj, _core.Selector | _core.Kernel | _core.Policy):
+        yield from _made_from(obj)
     elif is_users(type(obj)):
         yield ":class", type(obj)
         yield from ((f".{k}", v) for k, v in sorted(attributes(obj).items()))
@@ -94,8 +99,19 @@ def _children(obj: Any) -> Children:
         yield from {".name": obj.dist.name, ".args": obj.args, ".kwds": obj.kwds}.items()
     elif hasattr(obj, "__wrapped__"):
         yield ":wrapped", obj.__wrapped__
-    elif type(obj).__name__ == "SimpleNamespace":
+    elif type(obj).__name__ in ("SimpleNamespace", "Namespace"):
         yield from ((f".{k}", v) for k, v in sorted(vars(obj).items()))
+
+
+def _made_from(obj: Any) -> Children:
+    """The public call that made it, without the arguments that are at their defaults."""
+    if recipe := getattr(obj, "_recipe", None):
+        call = functools.partial(recipe[0], *recipe[1])
+        yield ":made by", call.func.__name__
+        signature = inspect.signature(call.func)
+        for name, value in signature.bind(*call.args, **call.keywords).arguments.items():
+            if not (isinstance(value, ATOMS) and value == signature.parameters[name].default):
+                yield f".{name}", value
 
 
 def _loaded_names(code: CodeType) -> tuple[set[str], list[str]]:

@@ -53,6 +53,14 @@ class Settings(NamedTuple):
         _set_moves(options, self.moves or {})
         return options
 
+    def mentions(self) -> dict[Any, str]:
+        """For each family of sites that an option names, that option."""
+        anchors = self.options().anchors
+        given = {"keep": self.keep, "filtered": self.filtered, "anchors": anchors}
+        found = {name: k for k, sites in given.items() for name in _core.mentioned_families(sites)}
+        ruled = _core.mentioned_families(self.policy) if self.policy else []
+        return found | dict.fromkeys(ruled, "policy")
+
     def offspring(self, pushes: int, forks: int) -> int:
         """The seed of a fork that was given none."""
         sequence = np.random.SeedSequence([self.seed, pushes, forks])
@@ -112,9 +120,9 @@ class Filter:
     @classmethod
     def start(cls, model: Callable[..., Any], args: tuple[Any, ...], settings: Settings) -> Filter:
         try:
-            return cls(Script(model, args), settings).begin()
+            return cls(Script(model, args, None, settings.mentions()), settings).begin()
         except NotResumable as reason:
-            return cls(Script(model, args, str(reason)), settings).begin()
+            return cls(Script(model, args, str(reason), settings.mentions()), settings).begin()
 
     def begin(self, like: Filter | None = None) -> Filter:
         """Run every particle to its first wait: on the engine of `like`, with its recordings."""

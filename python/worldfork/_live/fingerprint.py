@@ -5,6 +5,7 @@ Files hold it, so it must not change with the version of Python, of a library or
 
 from __future__ import annotations
 
+import array
 import ast
 import datetime
 import hashlib
@@ -18,13 +19,17 @@ import numpy as np
 
 from worldfork._guard import is_table
 from worldfork._live.catalogue import ATOMS, Catalogue, is_users, plain
+from worldfork._live.turn import Feed
 from worldfork._state import is_shared
 from worldfork.dist._base import Native
+from worldfork.errors import OptionError
+from worldfork.native import NativeModel
 from worldfork.rewrite import NotRewritable
 from worldfork.rewrite.source import CodeTable, nested_code, source_of
 
 _PRINTED = (datetime.date, datetime.time, datetime.timedelta, numbers.Number, pathlib.PurePath)
 _NAMED = (type, FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
+_BUFFERS = (array.array, bytearray, memoryview)
 _sources: CodeTable[bytes] = CodeTable()
 
 
@@ -45,6 +50,16 @@ def fingerprint(catalogue: Catalogue) -> str:
     return digest.hexdigest()
 
 
+def option_digest(value: Any) -> str:
+    """Of an option that is code: a selector, a kernel, a policy or a function."""
+    return fingerprint(Catalogue(value, ()))
+
+
+def check_option(name: str, value: Any, digest: str) -> None:
+    if option_digest(value) != digest:
+        raise OptionError(f"{name} is not the one that the run began with: pass the same again")
+
+
 def _library_name(path: str, obj: Any, modules: set[str]) -> bytes | None:
     """Which function or class of a library was chosen, unless the code itself spells that out."""
     name: str = obj.__name__
@@ -59,9 +74,22 @@ def _contents(obj: Any) -> bytes | None:
         return None
     if is_table(obj):
         columns = [str(column) for column in getattr(obj, "columns", ())]
-        return repr(columns).encode() + _data(obj.to_numpy())
+        rows = np.asarray(getattr(obj, "index", ()))
+        counts = rows.dtype.kind in "if" and np.array_equal(rows, np.arange(len(rows)))
+        index = b"" if counts else _data(rows)
+        return repr(columns).encode() + _data(obj.to_numpy()) + index
     if isinstance(obj, np.ndarray):
         return _data(obj)
+    library = str(type(obj).__module__).partition(".")[0]
+    if isinstance(obj, _BUFFERS) or (library in ("numpy", "pandas") and hasattr(obj, "__array__")):
+        return _data(np.asarray(obj))
+    if library == "scipy" and hasattr(obj, "tocoo"):
+        entries = obj.tocoo()
+        return repr(obj.shape).encode() + _data(np.array([entries.row, entries.col, entries.data]))
+    if isinstance(obj, NativeModel):
+        return f"{obj.__module__}.{obj.__name__}".encode()
+    if isinstance(obj, Feed):
+        return b"feed"
     if isinstance(obj, Native):
         return _law(obj)
     if isinstance(obj, (range, slice, *_PRINTED)):
@@ -69,9 +97,9 @@ def _contents(obj: Any) -> bytes | None:
     return repr(sorted(map(repr, obj))).encode() if isinstance(obj, set | frozenset) else None
 
 
-def _data(array: Any) -> bytes:
-    data: bytes = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
-    return f"{array.dtype.str}{array.shape}".encode() + data
+def _data(values: Any) -> bytes:
+    data: bytes = repr(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
+    return f"{values.dtype.str}{values.shape}".encode() + data
 
 
 def _law(d: Any) -> bytes:

@@ -66,9 +66,9 @@ class NestedFilter:
             return made
 
         try:
-            return begin(Script(model, args))
+            return begin(Script(model, args, None, settings.mentions()))
         except NotResumable as reason:
-            return begin(Script(model, args, str(reason)))
+            return begin(Script(model, args, str(reason), settings.mentions()))
 
     @property
     def filter(self) -> Filter:

@@ -1,4 +1,4 @@
-"""The state of a run as a file holds it: in the model's terms, as docs/saved_runs.md lists them.
+"""The state of a run as a file holds it: in the model's terms, as docs/saving.md lists them.
 
 Forms, points and hidden variables may change with the library. What is written here may not.
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from worldfork import _core
@@ -35,7 +35,11 @@ class Script:
     """A model with its arguments."""
 
     def __init__(
-        self, model: Callable[..., Any], args: tuple[Any, ...], from_top: str | None = None
+        self,
+        model: Callable[..., Any],
+        args: tuple[Any, ...],
+        from_top: str | None,
+        names: Iterable[Any],
     ) -> None:
         self.model, self.args = model, args
         self.outside: dict[int, Any] = {}
@@ -43,6 +47,8 @@ class Script:
         self.look_outside()
         self.from_top = from_top
         """Why each push runs the model from the top; None if it goes on from the last wait."""
+        self.unseen = set(names)
+        """The families that the options name, and of which no run has reached a site."""
         self.forecasts = False
         self.moves = False
         """Whether its runs will be made again from their samples."""
@@ -72,7 +78,7 @@ class Script:
             values = _core.slot_values()
             assert values is not None
             values.update(own_slots)
-        tap.moves = self.moves
+        tap.moves, tap.unseen = self.moves, self.unseen or None
         turn = self._turn(tap, place, items, keep)
         token = current.set(turn)
         try:

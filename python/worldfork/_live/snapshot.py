@@ -1,4 +1,4 @@
-"""A filter as the contents of a file. docs/saved_runs.md describes them."""
+"""A filter as the contents of a file. docs/saving.md describes them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
+from worldfork._files import require
 from worldfork._live.catalogue import Catalogue
 from worldfork._live.filter import Filter, Runs, Settings, item_of
-from worldfork._live.fingerprint import fingerprint
+from worldfork._live.fingerprint import check_option, fingerprint, option_digest
 from worldfork._live.graph import Item, signature
 from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
@@ -50,6 +51,8 @@ def contents_of(running: Running) -> dict[str, Any]:
         "kind": "cursor",
         "model": fingerprint(catalogue),
         "settings": options,
+        "objects": {name: option_digest(value) for name, value in _objects(running).items()},
+        "unseen": sorted(script.unseen, key=repr),
     }
     contents |= {"from_top": script.from_top, "runs": written(particles.runs())}
     if isinstance(running, NestedFilter):
@@ -65,6 +68,15 @@ def contents_of(running: Running) -> dict[str, Any]:
         contents["moves"] = {name: getattr(running, name) for name in _MOVE_COUNTS}
         contents["before"] = [written(running.before[n]) for n in window if settings.lag]
     return contents | {"weights": particles.live.save()}
+
+
+def _objects(running: Running) -> dict[str, Any]:
+    """The options that were code."""
+    settings = running.settings
+    given: dict[str, Any] = settings._asdict() | (settings.moves or {})
+    if isinstance(running, NestedFilter):
+        given["parameters"] = running.outer.parameters
+    return {name: given[name] for name, value in settings.names.items() if value is None}
 
 
 def _grouped(states: Sequence[State | None]) -> list[tuple[State, dict[str, Any]]]:
@@ -101,9 +113,9 @@ def _runs(groups: list[Any], notation: Notation, count: int) -> Runs:
     return Runs(state, [group["values"][k] for k in order], [])
 
 
-def _options(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _options(contents: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Those that may be code. The file has null for one that was, and lacks one that was unused."""
-    found = {}
+    found, saved = {}, contents["settings"]
     for name, value in given.items():
         lacking = name in saved and saved[name] is None
         if lacking and value is None:
@@ -111,6 +123,8 @@ def _options(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
             raise OptionError(f"{name} was {what}, which a file cannot hold: pass it to load again")
         if value is not None and not lacking:
             raise OptionError(f"{name} would be ignored, since the file has the options")
+        if lacking:
+            check_option(name, value, contents["objects"][name])
         if name in saved:
             own = saved[name]
             found[name] = value if lacking else list(tuples(own)) if type(own) is list else own
@@ -119,6 +133,8 @@ def _options(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
 def _addressed(weights: dict[str, Any]) -> dict[str, Any]:
     def each(generations: list[Any]) -> list[Any]:
+        size = len(weights["log_weights"])
+        require(all(0 < n <= size for n, _, _ in generations), "it has paths of other particles")
         return [
             (n, parents, [(tuples(c[0]), *c[1:]) for c in columns])
             for n, parents, columns in generations
@@ -129,9 +145,9 @@ def _addressed(weights: dict[str, Any]) -> dict[str, Any]:
 
 
 def _items(contents: dict[str, Any], notation: Notation, count: int) -> list[Item]:
+    require(sum(len(group["rows"]) for group in contents["data"]) == count, "it has other data")
     states = _ungrouped(contents["data"], notation, count)
-    if not all(states):
-        raise ValueError("it lacks some of the data")
+    require(all(states), "it lacks some of the data")
     return [item_of(state.form, state.leaves) for state in states if state]
 
 
@@ -140,6 +156,7 @@ def restore(
     model: Callable[..., Any],
     args: tuple[Any, ...],
     given: dict[str, Any],
+    threads: int | None,
 ) -> Running:
     catalogue = Catalogue(model, args)
     if fingerprint(catalogue) != contents["model"]:
@@ -148,20 +165,25 @@ def restore(
             "the same values of the globals that it uses"
         )
     notation, saved, weights = Notation(catalogue), contents["settings"], contents["weights"]
-    options = _options(saved, given)
+    options = _options(contents, given)
     settings = Settings(
         **{name: saved[name] for name in _PLAIN_SETTINGS},
         resampling=_core.Resampling[saved["resampling"]],
         keep=to_selector(options["keep"]),
         filtered=to_selector(options["filtered"]),
-        names={name: saved[name] for name in options},
+        names={name: None if saved[name] is None else options[name] for name in options},
+        threads=threads,
         limits=_core.Limits(**saved["limits"]),
         policy=options.get("policy"),
         moves={name: options[name] for name in ("rejuvenate", "anchors") if name in options}
         or None,
     )
-    script = Script(model, args, contents["from_top"])
-    count = settings.particles * saved.get("parameter_particles", 1)
+    script = Script(model, args, contents["from_top"], tuples(contents["unseen"]))
+    filters = weights["filters"] if contents["kind"] == "smc2" else [weights]
+    sizes = {len(each["log_weights"]) for each in filters if each}
+    fits = sizes == {settings.particles} and len(filters) == saved.get("parameter_particles", 1)
+    require(fits, "it has another number of particles")
+    count = settings.particles * len(filters)
     runs = _runs(contents["runs"], notation, count)
     if contents["kind"] == "smc2":
         outer = Outer(to_selector(options["parameters"]), *(saved[k] for k in _OUTER_SETTINGS))
@@ -174,10 +196,12 @@ def restore(
     if not settings.moves:
         return particles
     moving = MovingFilter(particles)
-    window = [number for number in moving.window if number]
+    window = range(max(moving.window.start, 1), moving.window.stop)
     moving.items.update(zip(window, _items(contents, notation, len(window)), strict=True))
     if settings.lag:
         before = [_runs(groups, notation, count) for groups in contents["before"]]
         moving.before.update(zip(window, before, strict=True))
-    vars(moving).update({name: contents["moves"][name] for name in _MOVE_COUNTS})
+    counts = {name: contents["moves"][name] for name in _MOVE_COUNTS}
+    require(all(isinstance(n, int) for n in counts.values()), "its moves are not counted")
+    vars(moving).update(counts)
     return moving

@@ -55,7 +55,10 @@ class Turn:
 def _turn(what: str) -> Turn:
     turn = current.get()
     if turn is None:
-        raise UnsupportedError(f"{what} waits for pushed values: run the model with wf.online")
+        raise UnsupportedError(
+            f"{what} waits for pushed values: run the model with wf.online, or give wf.smc2 "
+            "online=True"
+        )
     return turn
 
 
