@@ -43,7 +43,7 @@ def _lines(families: Sequence[FamilySurvey], recorded: bool) -> Iterator[str]:
             yield "wf.nuts: it follows gradients for the continuous latents, and moves the rest."
         yield f"wf.mh: {why}, and it chooses a move for each site."
     if improper:
-        yield f"no method that draws from the prior, since that of {improper[0].name!r} is improper."
+        yield f"no method that draws from the prior, as that of {improper[0].name!r} is improper."
     elif not states:
         yield "wf.tempered_smc: for the evidence, or if there may be several modes."
         if smooth and sum(f.entries for f in families) <= _FEW_PARAMETERS:

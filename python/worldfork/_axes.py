@@ -63,7 +63,7 @@ def named_axes(
 
 
 def extended(fitted: Sequence[Axis], plain: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    """The axes of a prediction, with the labels of its fit. Further groups are "new 1" and so on."""
+    """The axes of a prediction, with the labels of its fit. Further groups are "new 1" etc."""
 
     def one(old: Axis, now: Axis) -> Axis:
         added = len(now.values) - len(old.values)
@@ -97,7 +97,7 @@ def coordinates(dim: str, given: Iterable[Any]) -> NDArray[Any]:
 
 
 def places(given: Any) -> NDArray[Any]:
-    """As an array, in which pandas' periods and Python's dates are NumPy's times, by local clock."""
+    """As an array, in which pandas' periods and Python's dates are local NumPy times."""
     values = np.array(given)
     if values.dtype.kind == "S":
         return values.astype(str)

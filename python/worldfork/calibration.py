@@ -1,6 +1,6 @@
 """Simulation-based calibration (Talts et al. 2018; Modrák et al. 2023).
 
-If latents and data are drawn from the model and the posterior is right, each latent's true value has
+If latents and data are drawn from the model and the posterior is right, a latent's true value has
 a uniform rank among independent posterior draws. The log likelihood is ranked too, since a method
 that ignores the data passes on the latents alone.
 """

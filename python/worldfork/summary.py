@@ -42,7 +42,12 @@ class Block:
         return moments | (self.diagnosis.at(self.entries[rows]) if self.diagnosis else {})
 
 
-def summarise(draws: _core.Draws, name: Name, diagnosis: Diagnosis | None = None, labels: list[str] | None = None) -> Block:
+def summarise(
+    draws: _core.Draws,
+    name: Name,
+    diagnosis: Diagnosis | None = None,
+    labels: list[str] | None = None,
+) -> Block:
     """A row for each entry of a name."""
     quantiles: Any = draws.quantiles(name, list(_LEVELS.values()))
     columns = {
@@ -114,7 +119,8 @@ class Summary:
     def _repr_html_(self) -> str:
         table, notes = self._shown(full=False)
         rows = [
-            _tags("th", row[:1]) + _tags("td" if i else "th", row[1:]) for i, row in enumerate(table)
+            _tags("th", row[:1]) + _tags("td" if i else "th", row[1:])
+            for i, row in enumerate(table)
         ]
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         # Those classes keep a notebook from reading a name with dollar signs as mathematics.

@@ -202,7 +202,7 @@ def test_a_likelihood_in_a_factor_is_refused(engine):
     def model():
         wf.factor("f", wf.sample("x", dist.Normal(0.0, 1.0)))
 
-    with pytest.warns(wf.InferenceWarning), pytest.raises(wf.UnsupportedError, match="wf.observe"):
+    with pytest.warns(wf.InferenceWarning), pytest.raises(wf.UnsupportedError, match=r"wf.observe"):
         wf.log_likelihood(model, posterior=fit(model), engine=engine)
 
 

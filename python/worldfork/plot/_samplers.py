@@ -94,7 +94,7 @@ def ladder(post: Posterior, *, ax: Axes | None = None) -> Axes:
 
 
 def calibration(result: Calibration, *, scalars: int = 8) -> list[Axes]:
-    """Rank histograms of the worst calibrated `scalars`. A right bar is in the band 99% of the time.
+    """Rank histograms of the worst calibrated `scalars`. The band holds 99% of right bars.
 
     A cup means a posterior that is too narrow, a cap one too wide, and a slope a bias.
     """

@@ -163,9 +163,10 @@ def marginals(
         )
         if label
     ]
-    if not 0 < len(columns) <= (_MOST_PANELS if ax is None else 1):
+    room = _MOST_PANELS if ax is None else 1
+    if not 0 < len(columns) <= room:
         raise OptionError(
-            f"{chosen} hold {len(columns)} scalars, for {_MOST_PANELS if ax is None else 1} panels: "
+            f"{chosen} hold {len(columns)} scalars, for {room} panels: "
             "name others, or draw a series with plot.bands"
         )
     axes = panels(len(columns)) if ax is None else [ax]
