@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "core/ranges.hpp"
@@ -81,26 +80,21 @@ void Resampler::count_uniforms(std::span<const double> weights, double total, st
                                Rng& rng) {
   // Positions are in fixed point: a bucket, then a fraction of it.
   constexpr unsigned kFractionBits = 31;
-  constexpr std::uint64_t kFraction = (std::uint64_t{1} << kFractionBits) - 1;
-  constexpr std::int32_t kFew = 4;
-  using Few [[gnu::vector_size(kFew * sizeof(std::int32_t))]] = std::int32_t;
+  constexpr std::size_t kFew = 4;
   const std::uint64_t end = count << kFractionBits;
 
-  positions_.resize(count);
+  positions_.resize(2 * count + kFew);
+  std::uint64_t* const drawn = positions_.data();
+  std::uint64_t* const sorted = drawn + count;
+  std::fill_n(sorted + count, kFew, ~std::uint64_t{0});
+  weight_kernels().uniform_points(rng(), static_cast<double>(end), drawn, count);
   starts_.assign(count + 3, 0);
   Lane* const starts = starts_.data();
-  const Key key{rng()};
-  for (std::uint64_t k = 0; std::uint64_t& position : positions_) {
-    position = static_cast<std::uint64_t>(static_cast<__uint128_t>(key.bits(k++)) * end >> 64U);
-    ++starts[(position >> kFractionBits) + 2];
-  }
-  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-  offsets_.resize(count + kFew);
-  std::int32_t* const offsets = offsets_.data();
-  for (const std::uint64_t position : positions_) {
-    offsets[starts[(position >> kFractionBits) + 1]++] =
-        static_cast<std::int32_t>(position & kFraction);
-  }
+  for (std::size_t k = 0; k < count; ++k) ++starts[(drawn[k] >> kFractionBits) + 2];
+  Lane before = 0;
+  for (Lane& start : starts_) start = before += start;
+  for (std::size_t k = 0; k < count; ++k)
+    sorted[starts[(drawn[k] >> kFractionBits) + 1]++] = drawn[k];
 
   ends_.resize(weights.size());
   const double scale = count > 0 ? static_cast<double>(end) / total : 0;
@@ -108,16 +102,10 @@ void Resampler::count_uniforms(std::span<const double> weights, double total, st
   for (Lane* to = ends_.data(); const double weight : weights) {
     reached += static_cast<std::int64_t>(weight * scale);
     const std::uint64_t bucket = reached >> kFractionBits;
-    const auto offset = static_cast<std::int32_t>(reached & kFraction);
-    const Lane first = starts[bucket];
-    const auto size = static_cast<std::int32_t>(starts[bucket + 1] - first);
-    Few near;
-    std::memcpy(&near, offsets + first, sizeof near);
-    Few below = (near < offset) & (Few{0, 1, 2, 3} < size);
-    below += Few{below[2], below[3], below[0], below[1]};
-    below += Few{below[1], below[0], below[3], below[2]};
-    Lane points = first - below[0];
-    for (std::int32_t k = kFew; k < size; ++k) points += offsets[first + k] < offset ? 1 : 0;
+    const Lane first = starts[bucket], last = starts[bucket + 1];
+    Lane points = first;
+    for (std::size_t k = 0; k < kFew; ++k) points += sorted[first + k] < reached ? 1 : 0;
+    for (std::size_t k = first + kFew; k < last; ++k) points += sorted[k] < reached ? 1 : 0;
     *to++ = points;
   }
 }
@@ -152,7 +140,8 @@ void Resampler::count_residual(std::span<const double> weights, double total, st
 }
 
 std::span<const Lane> Resampler::ancestors(std::span<const double> weights, std::size_t offspring) {
-  std::ranges::fill(std::span(ends_).subspan(last_with_weight(weights)), static_cast<Lane>(offspring));
+  std::ranges::fill(std::span(ends_).subspan(last_with_weight(weights)),
+                    static_cast<Lane>(offspring));
   ancestors_.resize(offspring);
   for_each_range(executor_, weights.size(), [&](std::size_t first, std::size_t count) {
     spell_out(first, first + count, first == 0 ? 0 : ends_[first - 1]);
@@ -170,7 +159,8 @@ void Resampler::spell_out(std::size_t first, std::size_t end, Lane start) {
   const Lane* const ends = ends_.data();
   std::fill(ancestors + start, ancestors + stop, 0);
   ancestors[start] = static_cast<Lane>(first);
-  for (std::size_t lane = first; lane < end; ++lane) ancestors[ends[lane]] = static_cast<Lane>(lane + 1);
+  for (std::size_t lane = first; lane < end; ++lane)
+    ancestors[ends[lane]] = static_cast<Lane>(lane + 1);
   weight_kernels().running_max(ancestors + start, stop - start);
 }
 

@@ -2,6 +2,7 @@
 
 #include "infer/weights_kernels.hpp"
 #include "simd/exp_log.hpp"
+#include "worldfork/random/key.hpp"
 
 namespace worldfork::WORLDFORK_ISA {
 namespace {
@@ -118,8 +119,8 @@ WORLDFORK_KERNEL void running_max(std::uint32_t* values, std::size_t count) {
   }
 }
 
-WORLDFORK_KERNEL void range_sums(const double* weights, std::size_t first, const std::uint32_t* ends,
-                                 std::size_t count, double* sums) {
+WORLDFORK_KERNEL void range_sums(const double* weights, std::size_t first,
+                                 const std::uint32_t* ends, std::size_t count, double* sums) {
   const Batch position = from_bits(positions() | bits_of(Batch(0x1p52))) - 0x1p52;
   const std::size_t size = ends[count - 1];
   for (std::size_t k = 0, i = first; k < count; i = ends[k++]) {
@@ -133,10 +134,18 @@ WORLDFORK_KERNEL void range_sums(const double* weights, std::size_t first, const
   }
 }
 
+void uniform_points(std::uint64_t key, double end, std::uint64_t* points, std::size_t count) {
+  for (std::size_t k = 0; k < count; ++k) {
+    const auto bits = static_cast<std::int64_t>(random_bits<std::uint64_t>(key, k) >> 11U);
+    points[k] = static_cast<std::int64_t>(static_cast<double>(bits) * (0x1p-53 * end));
+  }
+}
+
 }  // namespace
 
 const WeightKernels& weight_kernels() {
-  static constexpr WeightKernels kKernels{exponentiate, largest, rescale, total_share, count_points, running_max, range_sums};
+  static constexpr WeightKernels kKernels{exponentiate, largest,        rescale,     total_share,
+                                          count_points, uniform_points, running_max, range_sums};
   return kKernels;
 }
 

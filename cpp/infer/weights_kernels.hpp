@@ -33,11 +33,13 @@ struct WeightKernels {
   /// For each lane, how many points `start` and the shares up to its own have passed.
   void (*count_points)(const double* weights, std::size_t count, const Comb& comb,
                        std::uint64_t start, std::uint32_t* ends);
+  /// Uniform whole numbers below `end`, from the stream `key`.
+  void (*uniform_points)(std::uint64_t key, double end, std::uint64_t* points, std::size_t count);
   /// Replaces each entry by the largest so far.
   void (*running_max)(std::uint32_t* values, std::size_t count);
   /// The sums of `count` ranges of weights, from `first` on, each from the end of the one before.
-  void (*range_sums)(const double* weights, std::size_t first, const std::uint32_t* ends, std::size_t count,
-                     double* sums);
+  void (*range_sums)(const double* weights, std::size_t first, const std::uint32_t* ends,
+                     std::size_t count, double* sums);
 };
 
 WORLDFORK_DISPATCH(WeightKernels, weight_kernels)

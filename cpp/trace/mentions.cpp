@@ -1,5 +1,6 @@
 #include "worldfork/trace/mentions.hpp"
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -11,14 +12,16 @@ struct Mentions::Unseen {
   std::string option;
   std::unordered_map<Address, std::vector<Address>> by_family;
   std::mutex mutex;
+  std::atomic<bool> all_seen = false;
 
   void saw(const Address& address) {
+    if (all_seen) return;
     const std::lock_guard lock(mutex);
-    if (by_family.empty()) return;
     const auto found = by_family.find(address.family());
     if (found == by_family.end()) return;
     std::erase_if(found->second, [&](const Address& name) { return address.belongs_to(name); });
     if (found->second.empty()) by_family.erase(found);
+    all_seen = by_family.empty();
   }
 };
 
