@@ -211,7 +211,7 @@ def restore(
     chains, states = contents["chains"], tuple(map(_state, contents["states"]))
     size = chains * contents["draws"]
     per_draw = [*_tree.flatten(returns)[0], *(stats[name] for name in contents["draw_stats"])]
-    _files.require(type(size) is int and min(chains, size) > 0, "it has no draws")
+    _files.require(type(chains) is type(size) is int and min(chains, size) > 0, "it has no draws")
     _files.require(all(x.shape[0] == size for x in per_draw), "it has another number of draws")
     _files.require(len(states) in (0, chains), "it has another number of chains")
     plain_options = all(type(name) is str and is_plain(x) for name, x in options.items())

@@ -43,5 +43,6 @@ def exported(model: Callable[..., Any], args: tuple[Any, ...]) -> object | None:
     """The C++ object for `model(*args)`, if that is a C++ model and nothing more."""
     kwargs: dict[str, Any] = {}
     while isinstance(model, functools.partial):
-        model, args, kwargs = model.func, (*model.args, *args), model.keywords | kwargs
+        args, kwargs = (*model.args, *args), model.keywords | kwargs
+        model = model.func
     return model._make(*args, **kwargs) if isinstance(model, NativeModel) else None

@@ -59,6 +59,7 @@ def test_pimh_accepts_from_five_to_two_with_probability_two_fifths(engine):
     bits = post["bit"]
     fell = bits[1:][bits[:-1] == 1] == 0
     assert stats.binomtest(fell.sum(), len(fell), 0.5 * 0.4).pvalue > 1e-4
+    assert post.stats["accepted"][1:][bits[:-1] == 0].all()
     assert np.allclose(post.stats["lp"], np.log(2 + 3 * bits))
 
 

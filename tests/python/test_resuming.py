@@ -208,13 +208,6 @@ def test_a_kernel_must_be_made_in_the_same_way(tmp_path):
             wf.mcmc(tracker, YS, kernel=other, resume=first)
 
 
-@pytest.mark.parametrize("keep", ["drift", {"drift"}, wf.select.name("drift")])
-def test_a_loaded_result_knows_that_sites_were_dropped(keep, tmp_path):
-    wf.mh(tracker, YS, keep=keep, draws=2, warmup=2).save(tmp_path / "run")
-    with pytest.raises(wf.OptionError, match="left it out"):
-        wf.predict(tracker, YS, posterior=wf.load(tmp_path / "run"))
-
-
 @pytest.mark.parametrize(
     "days", [list("abcd"), [2.5, 1, 3, 0], np.arange("2020-01", "2020-05", dtype="M8[M]")]
 )

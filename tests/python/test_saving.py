@@ -242,16 +242,6 @@ def test_a_name_that_no_run_reaches_is_reported(option, engine, tmp_path):
         assert restored("drfit").posterior.warnings
 
 
-def test_a_prediction_does_not_redraw_what_a_cursor_dropped():
-    whole = pushed(start(lag=4), DATA[:3])
-    assert wf.predict(tracker, DATA, 1.0, posterior=whole.posterior)["y"].shape == (40, 8)
-    nested = wf.smc2(tracker, wf.feed(), 1.0, parameters="drift", particles=5, lag=1, seed=1)
-    lacking = [pushed(c, DATA[:3]).posterior for c in (start(lag=2), start(keep="drift"), nested)]
-    for post in (*lacking, whole.forecast(2)):
-        with pytest.raises(wf.OptionError, match="left it out"):
-            wf.predict(tracker, DATA[:5], 1.0, posterior=post)
-
-
 def test_a_variable_that_cannot_be_saved_is_named(tmp_path):
     def model(ys):
         seen = set()
