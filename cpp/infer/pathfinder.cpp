@@ -193,19 +193,25 @@ class Explorer {
   Explorer(Density& density, const Settings& settings, Monitor& monitor)
       : density_(density), settings_(settings), monitor_(monitor), size_(density.dimension()) {}
 
-  Path follow(const SiteValues& start, Key key) {
-    Point point = hamiltonian::find_start(density_, start, key.split(0), monitor_);
-    Rng rng(key.split(1));
+  Path follow(Point point, Key key) {
+    Rng rng(key);
     const Vector noise = standardised(normals(rng));
     Vector diagonal(size_, 1);
     std::deque<Pair> pairs;
     Path path;
     for (bool settled = false;; ++path.iterations) {
       const Gaussian gaussian(point, diagonal, pairs);
-      if (const double value = elbo(gaussian, noise); value > path.elbo) {
-        path.best = gaussian;
-        path.elbo = value;
-      }
+      const auto offer = [&](const Gaussian& candidate) {
+        const double value = elbo(candidate, noise);
+        if (value > path.elbo) {
+          path.best = candidate;
+          path.elbo = value;
+        }
+        return value > -kInfinity;
+      };
+      // Where the density rises up to a hard edge, the step leads far beyond it.
+      if (!offer(gaussian))
+        offer({{point.position, point.log_density, Vector(size_)}, diagonal, pairs});
       if (settled || path.iterations == settings_.iterations) break;
       const double slope = dot(gaussian.step(), point.gradient);
       Point next = search(point, gaussian.step(), pairs.empty() ? 1 / std::sqrt(1 + slope) : 1);
@@ -396,7 +402,9 @@ Pool explore(Density& density, std::span<const SiteValues> starts, const Setting
   std::vector<Gaussian> mixture;
   monitor.progress.total = starts.size();
   for (std::size_t k = 0; k < starts.size(); monitor.progress.done = ++k) {
-    Path path = explorer.follow(starts[k], key.split(0).split(k));
+    const Key own = key.split(0).split(k);
+    Path path = explorer.follow(hamiltonian::find_start(density, starts[k], own.split(0), monitor),
+                                own.split(1));
     pool.elbos.push_back(path.elbo);
     pool.iterations.push_back(static_cast<double>(path.iterations));
     if (path.elbo > -kInfinity) mixture.push_back(std::move(path.best));
@@ -406,6 +414,17 @@ Pool explore(Density& density, std::span<const SiteValues> starts, const Setting
          "bound the latents to where the model is defined, or give a start with init=");
   }
   explorer.fill(pool, mixture, key.split(1));
+  return pool;
+}
+
+Pool explore_from(Density& density, const hamiltonian::Start& start, const Settings& settings,
+                  Key key, Monitor& monitor) {
+  Explorer explorer(density, settings, monitor);
+  const Path path = explorer.follow(start, key.split(0));
+  Pool pool;
+  pool.elbos = {path.elbo};
+  pool.iterations = {static_cast<double>(path.iterations)};
+  if (path.elbo > -kInfinity) explorer.fill(pool, {path.best}, key.split(1));
   return pool;
 }
 

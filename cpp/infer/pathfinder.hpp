@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "infer/hamiltonian/start.hpp"
 #include "worldfork/trace/density.hpp"
 
 namespace worldfork::pathfinder {
@@ -24,5 +25,8 @@ struct Pool {
 /// Runs a path for each start, whose other latents begin at random.
 Pool explore(Density& density, std::span<const SiteValues> starts, const Settings& settings,
              Key key, Monitor& monitor);
+/// Runs one path. It may give no draws.
+Pool explore_from(Density& density, const hamiltonian::Start& start, const Settings& settings,
+                  Key key, Monitor& monitor);
 
 }  // namespace worldfork::pathfinder

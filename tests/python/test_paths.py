@@ -122,3 +122,14 @@ def test_weights_with_no_tail_to_fit_stay_as_they_are(log_weights):
     assert Weighing.of(np.array(log_weights, float)).weights == pytest.approx(
         weights / weights.sum()
     )
+
+
+def test_a_mode_at_a_hard_edge_gives_possible_draws():
+    def model():
+        top = wf.sample("top", dist.Uniform(0, wf.sample("bound", dist.Exponential(rate=0.1))))
+        wf.observe("y", dist.Uniform(0, top), np.linspace(0.1, 3, 30))
+
+    with pytest.warns(wf.InferenceWarning, match="poor"):
+        post = wf.pathfinder(model, seed=1)
+    assert post["top"].min() >= 3
+    assert post.mean("top") == pytest.approx(3.1, abs=0.1)

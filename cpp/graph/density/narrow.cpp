@@ -1,4 +1,6 @@
 // Log-sum-exp, and arrays with a short last axis, as mixtures and hidden Markov models have them.
+#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <unordered_map>
@@ -74,6 +76,29 @@ std::vector<Expr> added_logs(Expr x, std::span<const std::uint32_t> uses) {
   return parts;
 }
 
+/// By node: whether a log density depends on it other than as a term. A small absolute error there
+/// may be a large one in the end, as under a logarithm.
+std::vector<bool> magnified(const Tape& tape, std::span<const std::uint32_t> uses) {
+  const auto is_modest = [&](NodeId id) {
+    constexpr double kLargestFactor = 1e4;
+    return tape[id].op == Op::Constant && std::ranges::all_of(tape.constant(id), [](double x) {
+             return std::abs(x) <= kLargestFactor;
+           });
+  };
+  std::vector<bool> result(uses.size());
+  for (NodeId id = uses.size(); id-- > 0;) {
+    if (uses[id] == 0) continue;
+    const Op op = tape[id].op;
+    const auto operands = tape.operands(id);
+    const bool adds = op == Op::Add || op == Op::Subtract || op == Op::Negate || op == Op::Sum ||
+                      (op == Op::Multiply && std::ranges::any_of(operands, is_modest));
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (result[id] || !(adds || (op == Op::Where && k > 0))) result[operands[k]] = true;
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 Formula fuse_log_sum_exps(const Formula& formula) {
@@ -94,6 +119,7 @@ Formula fuse_log_sum_exps(const Formula& formula) {
 std::optional<Formula> split_columns(const Formula& formula) {
   const std::shared_ptr<Tape>& tape = formula.tape();
   const std::vector<std::uint32_t> uses = use_counts(*tape, formula.roots());
+  const std::vector<bool> delicate = magnified(*tape, uses);
   // If an array is only read by gathers, each of a part, the parts are computed in its place.
   std::unordered_map<NodeId, std::vector<NodeId>> readers;
   Copier copy(tape);
@@ -103,7 +129,7 @@ std::optional<Formula> split_columns(const Formula& formula) {
     found = true;
   };
   for (NodeId id = 0; id < uses.size(); ++id) {
-    if (uses[id] > 0 && (*tape)[id].op == Op::Sum && (*tape)[id].size == 1) {
+    if (uses[id] > 0 && (*tape)[id].op == Op::Sum && (*tape)[id].size == 1 && !delicate[id]) {
       const Expr terms = value_of(tape, tape->operands(id)[0]);
       const std::vector<Expr> parts = added_logs(terms, uses);
       if (parts.size() > 1 && terms.size() >= kLongColumn)

@@ -27,6 +27,8 @@ constexpr double kStuck = 0.9;
 constexpr std::size_t kMostStuckStages = 2;
 constexpr double kFewEffective = 5;
 constexpr std::size_t kManyParticles = 100;
+/// Overflow leaves a model undefined in the prior's tails. Beyond this share, it is a mistake.
+constexpr double kMostUndefined = 0.25;
 
 /// Multiplies weights by exp(δ ℓ), for a positive δ.
 class Tilt {
@@ -162,6 +164,9 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
   Resampler resampler;
   Genealogy genealogy(size);
   std::vector<double> log_weights = particles.log_weights();
+  passage.pardons = particles.pardons();
+  if (static_cast<double>(passage.pardons.count) > kMostUndefined * static_cast<double>(size))
+    fail(Cause::Numerical, passage.pardons.first);
   if (Tilt(log_weights, particles.log_likelihoods())(1).log_scale == -kInfinity) {
     fail(Cause::ZeroWeight, "every one of the ", size,
          " particles has zero weight; one lost it at ", particles.zero_weight());
@@ -211,6 +216,13 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
   return passage;
 }
 
+void report(const Pardons& pardons, Posterior& posterior) {
+  if (pardons.count == 0) return;
+  posterior.warnings.push_back(text(
+      "the model is undefined at about ", pardons.count, " of the starting particles, and such ",
+      "places were counted as impossible; the first: ", pardons.first));
+}
+
 void Passage::describe(Posterior& posterior) const {
   const auto count = [](std::size_t n) { return Array(static_cast<double>(n), DType::Int); };
   posterior.method = "tempered_smc";
@@ -223,6 +235,7 @@ void Passage::describe(Posterior& posterior) const {
                           {"stagewise_log_evidence", log_evidence},
                           {"log_evidence_se", standard_error},
                           {"ancestors", count(ancestors)}});
+  report(pardons, posterior);
   if (const double least = std::ranges::min(effective_sizes);
       least < kFewEffective && posterior.size() >= kManyParticles) {
     posterior.warnings.push_back(

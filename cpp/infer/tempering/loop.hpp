@@ -21,6 +21,8 @@ class Particles {
   }
   /// The site at which one has zero weight.
   virtual std::string zero_weight() = 0;
+  /// About how many have zero weight because the model is undefined there.
+  virtual Pardons pardons() const = 0;
 
   /// Fits the moves to the target at `beta`, for which the particles have these weights.
   virtual void tune(double beta, std::span<const double> weights) = 0;
@@ -48,10 +50,14 @@ struct Passage {
   std::vector<double> betas{0};
   std::vector<double> effective_sizes, acceptance, steps;  // by stage
   std::size_t stuck_stages = 0;
+  Pardons pardons;
 
   /// Gives a result the evidence, statistics and warnings.
   void describe(Posterior& posterior) const;
 };
+
+/// Warns if there are any.
+void report(const Pardons& pardons, Posterior& posterior);
 
 /// Throws unless the options are valid.
 void check(const TemperingOptions& options);

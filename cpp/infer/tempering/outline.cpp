@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "worldfork/expr/scalar.hpp"
 
@@ -53,7 +54,6 @@ void Outline::fit(const Cloud& cloud, std::size_t first, std::span<const double>
   };
   const double usual = excess();
   std::vector<Part> parts = parts_;
-  double total = 1;
   while (ranked.size() / kNarrowing >= 2 * d + 4 && parts.size() < kMostParts) {
     const std::size_t count = ranked.size() / kNarrowing;
     std::ranges::nth_element(ranked, ranked.begin() + static_cast<std::ptrdiff_t>(count));
@@ -64,9 +64,21 @@ void Outline::fit(const Cloud& cloud, std::size_t first, std::span<const double>
       rows.insert(rows.end(), &theta[i * d], &theta[i * d] + d);
     parts.push_back({Ellipsoid(rows, std::vector<double>(count, 1), parts.back().ellipsoid),
                      parts.back().share * kDecay});
-    total += parts.back().share;
   }
   parts_ = std::move(parts);
+  added_ = false;
+  normalise();
+}
+
+void Outline::add(Ellipsoid shape) {
+  parts_.push_back({std::move(shape), std::exchange(added_, true) ? parts_.back().share : 1});
+  normalise();
+}
+
+void Outline::normalise() {
+  const std::size_t d = parts_[0].ellipsoid.mean().size();
+  double total = 0;
+  for (const Part& part : parts_) total += part.share;
   const double df = degrees_of_freedom(d), half = static_cast<double>(d) / 2;
   const double log_peak =
       gammaln(df / 2 + half) - gammaln(df / 2) - half * std::log(df * std::numbers::pi);

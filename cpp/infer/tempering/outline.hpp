@@ -18,6 +18,8 @@ class Outline {
   explicit Outline(std::size_t dimension) : parts_{{Ellipsoid(dimension)}} {}
   /// Fits the rows from `first` on, which have these weights for the target at `beta`.
   void fit(const Cloud& cloud, std::size_t first, std::span<const double> weights, double beta);
+  /// After `fit`: one more part. It has as large a share as any added before, or as all the rest.
+  void add(Ellipsoid shape);
 
   /// Heavy tails reach the stragglers, but cost more acceptance in more dimensions.
   static double degrees_of_freedom(std::size_t dimension) {
@@ -41,7 +43,11 @@ class Outline {
     double log_height = 0;
   };
 
+  /// Makes the shares sum to one.
+  void normalise();
+
   std::vector<Part> parts_;
+  bool added_ = false;
 };
 
 }  // namespace worldfork::tempering

@@ -17,7 +17,7 @@ namespace tempering {
 namespace {
 
 constexpr std::size_t kFewestScouts = 500, kMostScouts = 2000, kScoutsPerDimension = 20;
-constexpr std::size_t kStarts = 32, kFewestRungs = 4;
+constexpr std::size_t kStarts = 32, kFewestRungs = 4, kSearched = 4096;
 constexpr std::size_t kFewestTripsEach = 2, kFewestDrawsToJudge = 100;
 
 struct Chain {
@@ -46,7 +46,7 @@ void check(const Density& density, const ParallelTemperingOptions& options) {
 
 /// Surveys the path by tempered SMC.
 std::unique_ptr<Path> scout(Density& density, const ParallelTemperingOptions& options, Key key,
-                            std::vector<Landing>& landings) {
+                            std::vector<Landing>& landings, Pardons& pardons) {
   const std::size_t d = density.dimension();
   TemperingOptions survey;
   survey.particles = std::clamp(kScoutsPerDimension * d, kFewestScouts, kMostScouts);
@@ -58,7 +58,7 @@ std::unique_ptr<Path> scout(Density& density, const ParallelTemperingOptions& op
   monitor.progress.total = options.chains * (options.warmup + options.draws);
   const std::unique_ptr<Vectors> scouts = Vectors::start(density, survey, key.split(0), monitor);
   const std::vector<double> equal(survey.particles, 1);
-  temper(*scouts, survey, key.split(1), monitor, [&](double beta) {
+  const Passage passage = temper(*scouts, survey, key.split(1), monitor, [&](double beta) {
     const Cloud& all = scouts->cloud();
     Cloud sample{d};
     sample.resize(kStarts);
@@ -66,6 +66,11 @@ std::unique_ptr<Path> scout(Density& density, const ParallelTemperingOptions& op
     landings.push_back({beta, Outline(d), scouts->step(), std::move(sample)});
     landings.back().outline.fit(all, 0, equal, beta);
   });
+  pardons = passage.pardons;
+  for (const Peak& peak :
+       scouts->recover_modes(passage.log_evidence, kSearched, key.split(2), monitor)) {
+    for (Landing& landing : landings) landing.outline.add(peak.at(landing.beta));
+  }
   return scouts->path().clone();
 }
 
@@ -162,7 +167,8 @@ Posterior parallel_tempering(Density& density, const ParallelTemperingOptions& o
   check(density, options);
   const Key key = Key::from_seed(options.seed);
   std::vector<Landing> landings;
-  const std::unique_ptr<Path> path = scout(density, options, key.split(0), landings);
+  Pardons pardons;
+  const std::unique_ptr<Path> path = scout(density, options, key.split(0), landings, pardons);
   std::vector<Chain> chains(options.chains);
   try {
     run_chains(*path, landings, key.split(1), options, chains);
@@ -184,6 +190,7 @@ Posterior parallel_tempering(Density& density, const ParallelTemperingOptions& o
   posterior.chains = chains.size();
   posterior.draw_stats["lp"] = Array(log_densities);
   describe(posterior, chains);
+  report(pardons, posterior);
   warn_if_interrupted(posterior, options.chains, options.draws);
   warn_if_chains_disagree(posterior, theta);
   return posterior;

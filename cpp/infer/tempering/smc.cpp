@@ -1,4 +1,6 @@
 // The methods that run the tempering loop, and their choice between vectors and traces.
+#include <cmath>
+
 #include "infer/tempering/traces.hpp"
 #include "infer/tempering/vectors.hpp"
 #include "worldfork/core/error.hpp"
@@ -100,11 +102,26 @@ Posterior tempered_smc(Density& density, const TemperingOptions& options) {
   tempering::Call call(options);
   const auto vectors = tempering::Vectors::start(density, options, call.key.split(0), call.monitor);
   const tempering::Passage passage = call.temper(*vectors);
+  if (!options.betas.empty()) return call.finish(*vectors, passage);
+  const std::size_t recovered = vectors
+                                    ->recover_modes(passage.log_evidence, 2 * options.particles,
+                                                    call.key.split(2), call.monitor)
+                                    .size();
+  tempering::Estimate bridged = vectors->log_normaliser(passage.log_evidence);
+  // Mass that the particles found late is missing from the product, and they may still be on their
+  // way to it.
+  const bool found_late = bridged.value - passage.log_evidence >
+                          3 * std::hypot(bridged.standard_error, passage.standard_error);
+  if (found_late && !options.steps) {
+    constexpr std::size_t kMoreRounds = 30;
+    for (std::size_t round = 0; round < kMoreRounds; ++round) vectors->move(0);
+    bridged = vectors->log_normaliser(bridged.value);
+  }
   Posterior posterior = call.finish(*vectors, passage);
-  if (!options.betas.empty()) return posterior;
+  posterior.stats["recovered_modes"] = {static_cast<double>(recovered), DType::Int};
   // The errors of the stages add up, while a bridge has only that of the last population.
-  const auto [log_evidence, error] = vectors->log_normaliser(passage.log_evidence);
-  if (2 * error < passage.standard_error && passage.steps.size() > 1) {
+  const auto [log_evidence, error] = bridged;
+  if (found_late || (2 * error < passage.standard_error && passage.steps.size() > 1)) {
     posterior.evidence_estimate = log_evidence;
     posterior.stats["log_evidence_se"] = error;
   }
@@ -118,7 +135,7 @@ Posterior tempered_smc(const Block& block, const TemperingOptions& options) {
 Posterior tempered_smc(const Model& model, const TemperingOptions& options) {
   const auto on_traces = [&] {
     tempering::Call call(options);
-    tempering::Traces traces(model, options, call.key.split(0), call.monitor);
+    tempering::Traces traces(model, options, call.key.split(0), call.monitor, true);
     const tempering::Passage passage = call.temper(traces);
     Posterior posterior = traces.result();
     passage.describe(posterior);

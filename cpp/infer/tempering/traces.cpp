@@ -90,7 +90,8 @@ MoveCounts TraceMover::run(Population& lanes, double beta, std::span<const Lane>
   return mover->counts;
 }
 
-Traces::Traces(const Model& model, const TemperingOptions& options, Key key, Monitor& monitor)
+Traces::Traces(const Model& model, const TemperingOptions& options, Key key, Monitor& monitor,
+               bool pardon)
     : rng_(key),
       limits_(options.limits),
       lanes_(model.populate({.size = options.particles,
@@ -102,8 +103,9 @@ Traces::Traces(const Model& model, const TemperingOptions& options, Key key, Mon
       log_weights_(options.particles),
       log_likelihoods_(options.particles, -kInfinity),
       log_priors_(options.particles) {
-  const Policy policy{.temperature = kColdStart};
+  Policy policy{.temperature = kColdStart, .pardons = pardon ? &pardons_ : nullptr};
   lanes_->advance({.policy = &policy, .to_end = true, .log_weight = log_weights_});
+  policy.pardons = nullptr;
   const auto read = [&](Lane lane, Walker& walker) {
     const double excess = Guided::excess(walker), likelihood = walker.log_likelihood();
     guided_ |= excess != 0;

@@ -41,8 +41,10 @@ class TraceMover {
 
 class Traces final : public Particles {
  public:
-  /// Draws them from the prior, or from the sites' guides.
-  Traces(const Model& model, const TemperingOptions& options, Key key, Monitor& monitor);
+  /// Draws them from the prior, or from the sites' guides. With `pardon`, a run that meets an
+  /// invalid parameter or weight has zero weight.
+  Traces(const Model& model, const TemperingOptions& options, Key key, Monitor& monitor,
+         bool pardon = false);
   /// An independent copy, which moves only by the movers that it is given.
   Traces(Traces& source, Key key);
 
@@ -64,6 +66,7 @@ class Traces final : public Particles {
   std::vector<double> log_weights() const override { return log_weights_; }
   std::span<const double> features() const override { return log_priors_; }
   std::string zero_weight() override { return lanes_->last_zero_weight(); }
+  Pardons pardons() const override { return pardons_; }
   void tune(double beta, std::span<const double> weights) override;
   void select(std::span<const Lane> ancestors) override;
   MoveCounts move(std::size_t first) override;
@@ -76,6 +79,7 @@ class Traces final : public Particles {
       std::make_shared<std::unordered_set<Address>>();
   std::unique_ptr<Population> lanes_;
   bool guided_ = false;
+  Pardons pardons_;
   std::optional<TraceMover> mover_;
   double beta_ = 0;
   std::vector<double> log_weights_, log_likelihoods_, log_priors_;

@@ -18,6 +18,10 @@ constexpr std::size_t kMostExplained = 32;
 constexpr double kPoorRate = 0.05, kGoodRate = 0.3;
 constexpr std::size_t kRoundsAlone = 4;
 constexpr double kLeastStep = 1e-12, kLargestStep = 2;
+/// A peak matters above this log share of the evidence, and is missed if the target over an outline
+/// is this many nats above the evidence there.
+constexpr double kLeastLogShare = -7, kMissed = 3;
+constexpr std::size_t kSharingRounds = 8, kJumpsPerRound = 5;
 
 }  // namespace
 
@@ -66,14 +70,22 @@ Vectors::Vectors(std::unique_ptr<Path> path, std::vector<double> theta, Tempered
 /// A compiled density does not tell an impossible datum from an invalid parameter.
 void Vectors::explain_zeros() {
   const std::size_t d = cloud_.dimension;
-  for (std::size_t i = 0, explained = 0; i < cloud_.size() && explained < kMostExplained; ++i) {
+  std::size_t zeros = 0, explained = 0;
+  for (std::size_t i = 0; i < cloud_.size(); ++i) {
     if (cloud_.log_likelihood[i] > -kInfinity) continue;
     const auto row = std::span(cloud_.theta).subspan(i * d, d);
     if (!std::isfinite(std::accumulate(row.begin(), row.end(), cloud_.base[i]))) continue;
-    if (std::string site = path().density().zero_density(row); !site.empty())
-      zero_weight_ = std::move(site);
+    if (++zeros > kMostExplained) continue;
     ++explained;
+    try {
+      if (std::string site = path().density().zero_density(row); !site.empty())
+        zero_weight_ = std::move(site);
+    } catch (const Error& error) {
+      if (error.cause() != Cause::Numerical) throw;
+      if (pardons_.count++ == 0) pardons_.first = error.what();
+    }
   }
+  if (explained > 0) pardons_.count = pardons_.count * zeros / explained;
 }
 
 void Vectors::fit(std::size_t half, double beta, std::span<const double> weights) {
@@ -125,6 +137,35 @@ Estimate Vectors::log_normaliser(double guess) {
     return ratios;
   };
   return bridge(log_ratios(cloud_), log_ratios(moves_.proposals(places_)), guess);
+}
+
+std::vector<Peak> Vectors::recover_modes(double log_evidence, std::size_t count, Key key,
+                                         Monitor& monitor) {
+  if (kind_ != TemperedMoves::Auto) return {};
+  const std::size_t d = cloud_.dimension;
+  std::vector<double> scratch(2 * d);
+  const auto is_missed = [&](const Peak& peak, const Outline& outline) {
+    double excess = 0;
+    for (std::size_t i = 0; i < peak.draws.size(); ++i) {
+      if (!std::isfinite(peak.draws.base[i])) continue;
+      excess += peak.draws.base[i] - outline.log_density(&peak.draws.theta[i * d], scratch.data()) -
+                std::max(log_evidence, peak.log_mass) - kMissed;
+    }
+    return excess > 0;
+  };
+  std::vector<Peak> missed;
+  for (Peak& peak : find_peaks(path().density(), cloud_, count, key, monitor)) {
+    if (peak.log_mass < log_evidence + kLeastLogShare) break;
+    if (!is_missed(peak, outlines_[0]) && !is_missed(peak, outlines_[1])) continue;
+    for (Outline& outline : outlines_) outline.add(peak.at(1));
+    missed.push_back(std::move(peak));
+  }
+  for (std::size_t round = 0; !missed.empty() && round < kSharingRounds; ++round) {
+    for (std::size_t k = 0; k < kJumpsPerRound * missed.size(); ++k)
+      moves_.independent(cloud_, places_);
+    moves_.local(cloud_, places_);
+  }
+  return missed;
 }
 
 MoveCounts Vectors::move(std::size_t first) {

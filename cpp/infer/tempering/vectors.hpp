@@ -6,6 +6,7 @@
 #include "infer/tempering/bridge.hpp"
 #include "infer/tempering/loop.hpp"
 #include "infer/tempering/moves.hpp"
+#include "infer/tempering/peaks.hpp"
 
 namespace worldfork::tempering {
 
@@ -14,8 +15,7 @@ void check_vectors(const Density& density, const TemperingOptions& options);
 
 class Vectors final : public Particles {
  public:
-  /// `theta` holds draws from the path's base. An invalid parameter or a NaN weight among them is
-  /// an error naming the site.
+  /// `theta` holds draws from the path's base.
   Vectors(std::unique_ptr<Path> path, std::vector<double> theta, TemperedMoves kind, Key key,
           Monitor& monitor);
   /// Draws them from the density's reference, on the path from there.
@@ -28,10 +28,15 @@ class Vectors final : public Particles {
   double step() const { return stations_[0].step; }
   /// At the end of the path: the log normaliser of its target, by a bridge from the outlines.
   Estimate log_normaliser(double guess);
+  /// At the end of a path from the reference: looks among `count` draws from that for modes which
+  /// the outlines miss, shares the particles out to them, and returns them.
+  std::vector<Peak> recover_modes(double log_evidence, std::size_t count, Key key,
+                                  Monitor& monitor);
 
   std::span<const double> log_likelihoods() const override { return cloud_.log_likelihood; }
   std::span<const double> features() const override { return cloud_.theta; }
   std::string zero_weight() override { return zero_weight_; }
+  Pardons pardons() const override { return pardons_; }
   void tune(double beta, std::span<const double> weights) override;
   void select(std::span<const Lane> ancestors) override;
   void extend(std::size_t count) override;
@@ -46,6 +51,7 @@ class Vectors final : public Particles {
   TemperedMoves kind_;
   Cloud cloud_, spare_;
   std::string zero_weight_ = "a draw outside the support";
+  Pardons pardons_;
   std::array<Outline, 2> outlines_;
   std::array<Station, 2> stations_;
   std::vector<const Station*> places_;  // by particle

@@ -18,6 +18,8 @@ from worldfork._approximate.target import Floats
 from worldfork._approximate.weights import effective_size, normalised
 from worldfork.errors import NumericalError
 
+_FEW_EFFECTIVE, _MANY_PARTICLES = 5, 100
+
 
 class Step(NamedTuple):
     """One operation in a population's history, and how it left the population."""
@@ -92,6 +94,16 @@ class Ledger:
 
     def adapted(self) -> Ledger:
         return replace(self, contract=self.contract._replace(adaptive=True))
+
+    def warnings(self) -> list[str]:
+        """Of the first operation that left a few of many particles with all the weight."""
+        return [
+            f"the effective sample size fell to {step.ess:.1f} of {step.particles:,} particles at "
+            f"{step.operation}, for {step.target}, so the estimates may be far off: take smaller "
+            "steps, or use more particles"
+            for step in self.history
+            if step.ess < _FEW_EFFECTIVE and step.particles >= _MANY_PARTICLES
+        ][:1]
 
     def after(self, operation: str, target: str, acceptance: float | None = None) -> Ledger:
         step = Step(operation, target, len(self.log_weights), self.log_mass, self.ess, acceptance)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from worldfork import _core
 from worldfork._approximate.target import Floats
 from worldfork._options import Seed, choice, count, native_seed
+from worldfork._warnings import warn
 from worldfork.errors import OptionError, ZeroWeightError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior
@@ -160,7 +161,11 @@ class Population(abc.ABC, Generic[Aim]):
             self._require_mass("finish")
             ledger = self._ledger.after("finish", self._target.name)
             kept = np.flatnonzero(self.weights)
-            post = dataclasses.replace(self._posterior(kept, self.weights[kept]), method="program")
+            plain: Posterior = self._posterior(kept, self.weights[kept])
+        notes: list[str] = ledger.warnings()
+        post = dataclasses.replace(plain, method="program", _warnings=(*plain._warnings, *notes))
+        for message in notes:
+            warn(message)
         post.stats.update(
             target=self._target.name,
             log_mass=ledger.log_mass,

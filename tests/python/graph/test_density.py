@@ -132,12 +132,13 @@ def test_diagnosis_names_the_first_bad_site(x, message):
 
 
 @pytest.mark.parametrize("rows", [70, 1003])
-def test_a_sum_of_softplus_without_its_gradient_keeps_tiny_terms(rows):
+@pytest.mark.parametrize("softplus", [wf.math.softplus, lambda x: np.logaddexp(0, x)])
+def test_a_sum_of_softplus_without_its_gradient_keeps_tiny_terms(softplus, rows):
     offsets = np.linspace(-3, 3, rows)
 
     def model():
         x = wf.sample("x", dist.Normal(0.0, 1.0))
-        wf.factor("w", np.log(wf.math.softplus(x + offsets).sum()))
+        wf.factor("w", np.log(softplus(x + offsets).sum()))
 
     theta = np.array([[-200.0], [-1.0], [0.5], [40.0], [900.0]])
     _, likelihood = wf.compile(model)._prepared.native.density().split(theta)

@@ -313,3 +313,11 @@ def test_a_program_nests_in_a_model(tempered):
     a, b = (wf.importance(outer, particles=3, seed=1) for _ in range(2))
     assert a.stats["nested"] == "approximate" and len(set(a.returns)) == 3
     np.testing.assert_array_equal(a.returns, b.returns)
+
+
+def test_finish_warns_of_weights_that_collapsed_before_a_resampling():
+    def far():
+        wf.observe("y", dist.Normal(wf.sample("mu", dist.Normal(0.0, 1.0)), 0.05), 6.0)
+
+    with pytest.warns(wf.InferenceWarning, match="of 1,000 particles at advance"):
+        run(lambda c: c.initialise(Tempered(far)).advance(1).resample().finish(), seed=1)
