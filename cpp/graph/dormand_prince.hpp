@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "worldfork/graph/odeint.hpp"
 
@@ -9,10 +10,29 @@ namespace worldfork {
 
 using OdeSystem = std::function<void(std::span<const double> y, double t, std::span<double> slope)>;
 
+/// The steps that a solve accepted.
+struct Trajectory {
+  /// The time and then the state at which the slope was taken: once at the start, and then for the
+  /// six further stages of each step. The last stage of a step is the first of the next.
+  std::vector<double> points;
+  std::vector<double> steps;  ///< The length of each.
+};
+
 /// Fills one row of `rows` for each time, with NaN from where the solver fails. Returns the number
 /// of rows that it reached.
 std::size_t dormand_prince(const OdeSystem& system, std::span<const double> initial,
                            std::span<const double> times, const OdeOptions& options,
-                           std::span<double> rows);
+                           std::span<double> rows, Trajectory* trajectory = nullptr);
+
+/// Sets `by_state` to the derivative of `weights` · slope by the state `y`.
+using OdeTranspose = std::function<void(std::span<const double> y, double t,
+                                        std::span<const double> weights, std::span<double> by_state)>;
+
+/// The derivative of `weights` · rows by the initial state, through the steps of a solve that
+/// reached all of `times`. `transpose` is called once for each point, with the slope's adjoint.
+std::vector<double> dormand_prince_adjoint(const OdeTranspose& transpose,
+                                           const Trajectory& trajectory,
+                                           std::span<const double> times,
+                                           std::span<const double> weights);
 
 }  // namespace worldfork

@@ -63,6 +63,31 @@ void Shares::evaluate(Operands operands, std::span<double> result) const {
   }
 }
 
+void RowDots::evaluate(Operands operands, std::span<double> result) const {
+  const auto& [first, second, width] = pairs_;
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    result[i] = 0;
+    for (std::size_t k = 0; k < width; ++k)
+      result[i] += operands[0][first[i] * width + k] * operands[1][second[i] * width + k];
+  }
+}
+
+void RowUpdates::evaluate(Operands operands, std::span<double> result) const {
+  const auto& [first, second, width] = pairs_;
+  std::ranges::fill(result, 0.0);
+  for (std::size_t i = 0; i < first.size(); ++i) {
+    const double g = element(operands[0], i);
+    for (std::size_t k = 0; g != 0 && k < width; ++k)
+      result[first[i] * width + k] += g * operands[1][second[i] * width + k];
+  }
+}
+
+const Pairs* pairs_of(const Tape& tape, NodeId id) {
+  if (const auto* dots = intrinsic<RowDots>(tape, id)) return &dots->pairs();
+  const auto* updates = intrinsic<RowUpdates>(tape, id);
+  return updates ? &updates->pairs() : nullptr;
+}
+
 void Recurrence::evaluate(Operands operands, std::span<double> result) const {
   const std::size_t order = operands.size() - 1;
   const std::size_t size = result.size();

@@ -56,6 +56,45 @@ class Shares final : public Intrinsic {
   void evaluate(Operands operands, std::span<double> result) const override;
 };
 
+/// Pairs of rows, one of each of two tables.
+struct Pairs {
+  static constexpr std::size_t kUnit = 8;
+
+  std::vector<std::uint32_t> first;
+  std::vector<std::uint32_t> second;
+  std::size_t width;  ///< Of a row: a multiple of `kUnit`.
+};
+
+/// (a, b): the dot product of each pair of rows.
+class RowDots final : public Intrinsic {
+ public:
+  explicit RowDots(Pairs pairs) : pairs_(std::move(pairs)) {}
+
+  std::string_view name() const override { return "row dots"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+  const Pairs& pairs() const { return pairs_; }
+
+ private:
+  Pairs pairs_;
+};
+
+/// (g, b): for each pair whose g is not 0, adds g times its second row, of b, to its first, of the
+/// result. It is the adjoint of `RowDots` by a.
+class RowUpdates final : public Intrinsic {
+ public:
+  explicit RowUpdates(Pairs pairs) : pairs_(std::move(pairs)) {}
+
+  std::string_view name() const override { return "row updates"; }
+  void evaluate(Operands operands, std::span<double> result) const override;
+  const Pairs& pairs() const { return pairs_; }
+
+ private:
+  Pairs pairs_;
+};
+
+/// Those of node `id`, if it is a call of either.
+const Pairs* pairs_of(const Tape& tape, NodeId id);
+
 /// (b, a_1, ..., a_K): solves x[i] = b[i] + Σ_k a_k[i] x[parent(i, k)], or the transposed system.
 /// Each operand has one element or as many as the result.
 class Recurrence final : public Intrinsic {

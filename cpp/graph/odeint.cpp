@@ -1,5 +1,7 @@
-// Gradients are by forward sensitivities: with S = dy/d(p, y0), S' = (df/dy) S + (df/dp, 0) is
-// solved beside y, under the same error control.
+// Gradients are by the adjoint of the solver's own steps, whose cost does not grow with the number
+// of parameters. Where a part of the state hardly moves, as at an equilibrium, those steps may be
+// too long for its derivatives. They are then by forward sensitivities: with S = dy/d(p, y0),
+// S' = (df/dy) S + (df/dp, 0) is solved beside y, under the same error control.
 #include "worldfork/graph/odeint.hpp"
 
 #include <algorithm>
@@ -9,8 +11,10 @@
 #include "graph/closure.hpp"
 #include "graph/derivative.hpp"
 #include "graph/dormand_prince.hpp"
+#include "graph/flat.hpp"
 #include "graph/small_routine.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
 
 namespace worldfork {
 namespace {
@@ -31,12 +35,27 @@ Formula with_jacobian(const Formula& slope) {
   return result;
 }
 
+/// With weights on the slope as further inputs: the derivatives of their product with it, by the
+/// state and the parameters.
+Formula transposed(const Formula& slope) {
+  std::vector<Expr> variables = slope.inputs;
+  variables.erase(variables.begin() + std::ssize(slope.outputs));
+  Formula result{slope.inputs, {}};
+  Expr product = 0.0;
+  for (const Expr& part : slope.outputs) {
+    result.inputs.push_back(Expr::input(slope.inputs.front().tape(), part.shape(), DType::Real));
+    product = flat::plus(product, sum(result.inputs.back() * part));
+  }
+  result.outputs = pull_back(product, 1.0, variables);
+  return result;
+}
+
 /// Its operands are the initial state, the times and the parameters.
 class Solution final : public Function {
  public:
   /// The inputs of `slope` are the state, the time and the parameters.
   Solution(const Formula& slope, const OdeOptions& options)
-      : slope_(slope), jacobian_(with_jacobian(slope)), options_(options) {
+      : slope_(slope), jacobian_(with_jacobian(slope)), transpose_(transposed(slope)), options_(options) {
     const Tape& tape = *slope.inputs.front().tape();
     for (NodeId id = 0; id < tape.size(); ++id) {
       if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) concurrent_ = false;
@@ -47,14 +66,7 @@ class Solution final : public Function {
   bool concurrent() const override { return concurrent_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
-    SmallRoutine slope = slope_;
-    std::vector<double> inputs = inputs_of(operands);
-    const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
-      for (std::size_t i = 0; i < y.size(); ++i) inputs[i] = y[i];
-      inputs[y.size()] = t;
-      slope.run(inputs, out);
-    };
-    dormand_prince(system, operands[0], operands[1], options_, result);
+    solve(operands, operands[1], result, nullptr);
   }
 
   void pull_back(Operands operands, std::span<const double> result,
@@ -71,6 +83,7 @@ class Solution final : public Function {
 
     const bool by_initial = !adjoints[0].empty() || !adjoints[1].empty();
     const std::vector<double> total =
+        moves(result.first(rows * n), n) ? adjoint(operands, rows, result_adjoint) :
         weighted_sensitivities(operands, rows, by_initial, result_adjoint);
     const double* next = total.data();
     for (std::size_t k = 2; k < operands.size(); ++k) {
@@ -103,7 +116,57 @@ class Solution final : public Function {
     return inputs;
   }
 
-  /// The derivative of sum(weights * y) by the parameters, then by the initial state if asked.
+  std::size_t solve(Operands operands, std::span<const double> times, std::span<double> rows,
+                    Trajectory* trajectory) const {
+    SmallRoutine slope = slope_;
+    std::vector<double> inputs = inputs_of(operands);
+    const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
+      for (std::size_t i = 0; i < y.size(); ++i) inputs[i] = y[i];
+      inputs[y.size()] = t;
+      slope.run(inputs, out);
+    };
+    return dormand_prince(system, operands[0], times, options_, rows, trajectory);
+  }
+
+  /// Whether each of the `n` parts of the state changes by far more than the error it is allowed.
+  bool moves(std::span<const double> rows, std::size_t n) const {
+    for (std::size_t i = 0; i < n; ++i) {
+      double change = 0;
+      for (std::size_t e = i; e < rows.size(); e += n)
+        change = std::max(change, abs(rows[e] - rows[i]));
+      if (!(change * sqrt(options_.rtol) > options_.atol + options_.rtol * abs(rows[i])))
+        return false;
+    }
+    return true;
+  }
+
+  /// The derivative of sum(weights * y) by the parameters, then by the initial state.
+  std::vector<double> adjoint(Operands operands, std::size_t rows,
+                              std::span<const double> weights) const {
+    std::vector<double> inputs = inputs_of(operands);
+    const std::size_t n = operands[0].size(), p = inputs.size() - n - 1;
+    const std::span<const double> times = operands[1].first(rows);
+    std::vector<double> path(rows * n), outputs(n + p), total(p);
+    Trajectory trajectory;
+    if (solve(operands, times, path, &trajectory) < rows) return std::vector(p + n, kNaN);
+
+    SmallRoutine routine = transpose_;
+    inputs.resize(inputs.size() + n);
+    const auto transpose = [&](std::span<const double> y, double t, std::span<const double> seed,
+                               std::span<double> by_state) {
+      for (std::size_t i = 0; i < n; ++i) inputs[i] = y[i], inputs[n + 1 + p + i] = seed[i];
+      inputs[n] = t;
+      routine.run(inputs, outputs);
+      for (std::size_t i = 0; i < n; ++i) by_state[i] = outputs[i];
+      for (std::size_t j = 0; j < p; ++j) total[j] += outputs[n + j];
+    };
+    const std::vector<double> by_initial =
+        dormand_prince_adjoint(transpose, trajectory, times, weights.first(rows * n));
+    total.insert(total.end(), by_initial.begin(), by_initial.end());
+    return total;
+  }
+
+  /// The same by forward sensitivities, and by the initial state only if asked.
   std::vector<double> weighted_sensitivities(Operands operands, std::size_t rows, bool by_initial,
                                              std::span<const double> weights) const {
     SmallRoutine routine = jacobian_;
@@ -143,6 +206,7 @@ class Solution final : public Function {
 
   SmallRoutine slope_;
   SmallRoutine jacobian_;
+  SmallRoutine transpose_;
   OdeOptions options_;
   bool concurrent_ = true;
 };

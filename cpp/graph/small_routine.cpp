@@ -33,6 +33,13 @@ std::optional<Elements> unroll(const Node& node, std::span<const Elements* const
     } else if (node.op == Op::Sum) {
       Expr& total = result.emplace_back(0.0);
       for (int k = 0; k < node.dims[0]; ++k) total += x[i * node.dims[0] + k];
+    } else if (node.op == Op::MatMul && node.dims[1] > 0) {
+      const std::size_t m = node.dims[0], inner = node.dims[1], n = node.dims[2];
+      const auto term = [&](std::size_t k) {
+        return x[i / n * inner + k] * (*operands[1])[(i / (m * n) * inner + k) * n + i % n];
+      };
+      Expr& total = result.emplace_back(term(0));
+      for (std::size_t k = 1; k < inner; ++k) total += term(k);
     } else {
       return {};
     }
@@ -45,7 +52,9 @@ std::optional<Elements> unroll(const Node& node, std::span<const Elements* const
 std::optional<Formula> unrolled(const Formula& formula) {
   const Tape& tape = *formula.inputs.front().tape();
   std::size_t size = 0;
-  for (NodeId id = 0; id < tape.size(); ++id) size += tape[id].size;
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    size += tape[id].size * (tape[id].op == Op::MatMul ? 2 * std::size_t(tape[id].dims[1]) : 1);
+  }
   if (size > kMostElements) return {};
 
   Formula result;

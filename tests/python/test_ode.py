@@ -3,6 +3,7 @@ import pytest
 import scipy.integrate
 
 import worldfork as wf
+from densities import assert_gradient, both_densities, points
 from worldfork import dist
 
 TIMES = [0.5, 0.5, 1.0, 2.7, 6.0]
@@ -60,3 +61,30 @@ def test_bad_problems():
         wf.odeint(lambda y, t: y, 1.0, [0, 1], atol=0)
     with pytest.raises(wf.NumericalError, match="max_steps=3"):
         wf.odeint(lambda y, t: y, 1.0, [0, 1], max_steps=3)
+
+
+@pytest.mark.parametrize("size", [2, 12])
+def test_gradients_between_and_at_the_solver_s_steps(size):
+    times = np.r_[0.5, 0.5, np.linspace(0.6, 3, 40), 3, 9]
+    weights = np.random.default_rng(0).normal(size=(len(times), size))
+
+    def model():
+        mixing = wf.sample("mixing", dist.Normal(0, 1), shape=(size, size))
+        start = wf.sample("start", dist.Normal(0, 1), shape=size)
+        path = wf.odeint(
+            lambda y, t: np.tanh(mixing @ y + np.sin(3 * t)) - y, start, times, rtol=1e-9, atol=1e-10
+        )
+        wf.factor("f", (weights * path).sum())
+
+    density, _ = both_densities(model)
+    assert_gradient(density, points(density)[0])
+
+
+@pytest.mark.parametrize("start", [0.0, 1e-12, 1.0])
+def test_the_gradient_at_and_away_from_an_equilibrium(start):
+    def model():
+        first = wf.sample("first", dist.Flat())
+        wf.factor("f", wf.odeint(lambda y, t: -3 * y, first, [0, 1, 2])[1:].sum())
+
+    _, gradient = both_densities(model)[0].gradient([start])
+    assert gradient[0] == pytest.approx(np.exp(-3) + np.exp(-6), rel=1e-4)

@@ -36,7 +36,7 @@ Formula optimised(Formula log_densities) {
   log_densities = simplified(reduce_terms(log_densities));
   if (const auto split = split_columns(log_densities))
     log_densities = simplified(reduce_terms(simplified(*split)));
-  return gather_predictors(log_densities);
+  return pair_rows(gather_predictors(log_densities));
 }
 
 }  // namespace worldfork::joint

@@ -39,6 +39,8 @@ Formula reduce_terms(const Formula& formula);
 std::optional<Formula> split_columns(const Formula& formula);
 /// Makes one matrix product of the terms of each long linear predictor.
 Formula gather_predictors(const Formula& formula);
+/// Makes one operation of the dot products of rows that are picked from tables.
+Formula pair_rows(const Formula& formula);
 
 /// The passes that suit any values, and those for log densities.
 Formula rerolled(const Formula& formula);

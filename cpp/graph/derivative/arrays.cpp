@@ -190,6 +190,14 @@ Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, con
       lower_part(matmul(matrices(flow, n, m), transpose(matrices(cleaned(y), n, m))), 1));
 }
 
+Expr matrix_adjoint(std::size_t k, std::span<const Expr> vectors, std::span<const Expr> g,
+                    bool masked) {
+  const Expr all = rows_of(join(vectors), static_cast<std::int64_t>(vectors[0].size()));
+  const Expr factors = masked ? finite_part(all) : all;
+  const Expr flows = rows_of(join(g), static_cast<std::int64_t>(g[0].size()));
+  return flatten(k == 0 ? matmul(transpose(flows), factors) : matmul(transpose(factors), flows));
+}
+
 std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Function>& function,
                                                std::span<const Expr> x, const Expr& y,
                                                const Expr& g, const std::vector<bool>& wanted,
@@ -198,6 +206,14 @@ std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Funct
   if (dynamic_cast<const Within*>(function.get())) return adjoints;
   if (dynamic_cast<const LogSumExp*>(function.get())) {
     return {call(std::make_shared<Shares>(), std::array{x[0], y, g}, x[0].shape())};
+  }
+  if (const auto* dots = dynamic_cast<const RowDots*>(function.get())) {
+    Pairs pairs = dots->pairs();
+    for (std::size_t k = 0; k < 2; ++k, std::swap(pairs.first, pairs.second)) {
+      if (wanted[k])
+        adjoints[k] = call(std::make_shared<RowUpdates>(pairs), std::array{g, x[1 - k]}, x[k].shape());
+    }
+    return adjoints;
   }
   const auto* recurrence = dynamic_cast<const Recurrence*>(function.get());
   if (recurrence && !recurrence->transposed())

@@ -5,6 +5,8 @@
 // infinite partial; everywhere else a plain product is recorded.
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -22,6 +24,8 @@ using namespace flat;
 
 /// A gather this long is scattered by itself, in step with the loop that makes its adjoint.
 constexpr std::size_t kLongGather = 64;
+/// A matrix with this many products by vectors gets one adjoint for them all.
+constexpr std::size_t kManyProducts = 4;
 
 Expr product_of(const Scaled& x) { return times(x.scale, x.value); }
 
@@ -42,9 +46,17 @@ struct Piece {
   bool masked;
 };
 
+/// The products of a matrix with vectors, as the steps of a loop have them.
+struct Products {
+  std::vector<Expr> vectors;
+  std::vector<Expr> flows;
+};
+
 struct Adjoint {
   std::optional<Scaled> total;
   std::vector<Piece> pieces;
+  /// By the matrix's place among the operands, the vectors' size, and whether they are masked.
+  std::map<std::tuple<std::size_t, std::size_t, bool>, Products> products;
   bool masked = true;
 
   void add(const Scaled& flow, bool flow_masked) {
@@ -54,6 +66,10 @@ struct Adjoint {
 
   /// Adds the pieces to the total, at a cost that follows their sizes and not their number.
   void settle(std::size_t size) {
+    for (const auto& [kind, with] : products) {
+      const auto [k, length, with_mask] = kind;
+      add(scaled(1.0, matrix_adjoint(k, with.vectors, with.flows, with_mask)), with_mask);
+    }
     if (pieces.empty()) return;
     std::vector<std::uint32_t> hits(size);
     std::vector<bool> selected(size);
@@ -118,6 +134,9 @@ class Sweep {
     for (NodeId id = 0; id <= output.node(); ++id) {
       const auto varies = [&](NodeId operand) -> bool { return varies_[operand]; };
       if (std::ranges::any_of(tape_->operands(id), varies)) varies_[id] = true;
+      for (const std::size_t k : {0, 1}) {
+        if (is_by_vector(id, k)) ++vector_products_[tape_->operands(id)[k]];
+      }
     }
   }
 
@@ -142,6 +161,13 @@ class Sweep {
   }
 
  private:
+  /// Whether node `id` is the product of one matrix, its operand `k`, with one vector.
+  bool is_by_vector(NodeId id, std::size_t k) const {
+    const Node& node = (*tape_)[id];
+    return node.op == Op::MatMul && node.dims[k == 0 ? 2 : 0] == 1 && node.dims[1] > 1 &&
+           node.size > 1 && std::cmp_equal(node.size, node.dims[k == 0 ? 0 : 2]);
+  }
+
   void visit(NodeId id, const Scaled& g, bool masked) {
     const Node node = (*tape_)[id];
     const std::vector<NodeId> ids(tape_->operands(id).begin(), tape_->operands(id).end());
@@ -184,6 +210,12 @@ class Sweep {
       const Scaled seed = masked ? Scaled{1.0, product_of(g)} : g;
       for (std::size_t k = 0; k < ids.size(); ++k) {
         if (!wanted[k]) continue;
+        if (is_by_vector(id, k) && vector_products_[ids[k]] >= kManyProducts) {
+          Products& products = adjoints_[ids[k]].products[{k, x[1 - k].size(), masked}];
+          products.vectors.push_back(x[1 - k]);
+          products.flows.push_back(spread(product_of(g), node.size));
+          continue;
+        }
         const Expr flow = array_adjoint(node, k, x, y, seed.value, masked);
         adjoints_[ids[k]].add(scaled(seed.scale, flow), masked || node.op == Op::Max);
       }
@@ -223,6 +255,7 @@ class Sweep {
   std::shared_ptr<Tape> tape_;
   Views views_;
   std::vector<bool> varies_;
+  std::unordered_map<NodeId, std::size_t> vector_products_;  // of each matrix
   std::unordered_map<NodeId, Adjoint> adjoints_;
 };
 

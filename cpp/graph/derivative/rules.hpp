@@ -24,6 +24,11 @@ std::optional<Scaled> partial(Op op, std::size_t k, std::span<const Expr> x, con
 Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, const Expr& y,
                    const Expr& g, bool masked);
 
+/// The adjoint of a matrix that is operand `k` of a product with each of `vectors`, given the
+/// adjoints `g` of those products. It is one product, in place of a sum of outer products.
+Expr matrix_adjoint(std::size_t k, std::span<const Expr> vectors, std::span<const Expr> g,
+                    bool masked);
+
 /// The adjoints of the `wanted` operands of a call; the others are unset.
 std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Function>& function,
                                                std::span<const Expr> x, const Expr& y,

@@ -23,7 +23,22 @@ WORLDFORK_INLINE void in_blocks(std::size_t count, Body body) {
   for (; lane < count; lane += kWidth) body(lane, std::integral_constant<std::size_t, 1>());
 }
 
+/// A gather at the same positions in every lane copies whole rows.
+WORLDFORK_INLINE void copy_chosen_rows(const Sweep sweep) {
+  const Operand &x = sweep.operands[0], &index = sweep.operands[1];
+  const auto choices = static_cast<double>(sweep.dims[0]);
+  double* result = sweep.result;
+  for (std::size_t row = 0; row < sweep.rows; ++row, result += sweep.lanes) {
+    const double wanted = index.data[row * index.row_step];
+    const std::int64_t chosen = wanted >= 0 && wanted < choices ? static_cast<std::int64_t>(wanted) : 0;
+    const bool inside = static_cast<double>(chosen) == wanted && choices > 0;
+    for (std::size_t lane = 0; lane < sweep.lanes; lane += kWidth)
+      store(result + lane, inside ? at(x, chosen, lane) : Batch(kNaN));
+  }
+}
+
 WORLDFORK_KERNEL void gather(const Sweep& given) {
+  if (given.operands[1].shared) return copy_chosen_rows(given);
   const Sweep sweep = given;
   const Operand &x = sweep.operands[0], &index = sweep.operands[1];
   const std::size_t choices = sweep.dims[0];
@@ -37,8 +52,6 @@ WORLDFORK_KERNEL void gather(const Sweep& given) {
       const Words chosen = bits_of(xsimd::select(inside, rounded, Batch(0.))) & 0xffffffff;
       Batch found(kNaN);
       if (choices == 0) {
-      } else if (index.shared) {
-        found = at(x, chosen[0], lane);
 #ifdef __AVX512F__
       } else if (x.shared && choices <= 2 * kWidth) {
         const Batch low = load_first(x.data, choices < kWidth ? choices : kWidth);

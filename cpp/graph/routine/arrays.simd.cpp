@@ -45,6 +45,39 @@ Lanes<L> inner_product(const double* a, const double* b, std::size_t count) {
   return sum;
 }
 
+/// For each of `Rows` pairs of rows of `length` doubles, puts their inner product in `out`.
+template <std::size_t L, std::size_t Rows, class Left, class Right>
+WORLDFORK_INLINE void inner_products(const Left& left, const Right& right, std::size_t length,
+                                     double* out) {
+  constexpr std::size_t kParts = L > kWidth ? L / kWidth : 1;
+  for (std::size_t part = 0; part < kParts; ++part) {
+    Batch::register_type sums[Rows] = {};
+    std::size_t i = part * kWidth;
+    for (; i + kWidth <= length; i += kParts * kWidth) {
+      unrolled<Rows>([&](std::size_t r) {
+        sums[r] = multiply_add(load(left(r) + i), load(right(r) + i), sums[r]);
+      });
+    }
+    if (i < length) {
+      unrolled<Rows>([&](std::size_t r) {
+        sums[r] = Batch(sums[r]) + xsimd::select(first_few(length - i),
+                                                 load(left(r) + i) * load(right(r) + i), Batch(0.));
+      });
+    }
+    unrolled<Rows>([&](std::size_t r) {
+      if constexpr (L == 1) {
+        out[r] = total(sums[r]);
+      } else if constexpr (L < kWidth) {
+        double block[kBlock];
+        store(block, sums[r]);
+        put(out + r * L, block_total<L>(block));
+      } else {
+        store(out + r * L + part * kWidth, sums[r]);
+      }
+    });
+  }
+}
+
 /// Several rows of a product share each load of its right side.
 constexpr std::size_t kRowsAtOnce = 4;
 constexpr std::size_t kBatchesAtOnce = kWidth == 8 ? 4 : 2;
@@ -64,7 +97,7 @@ void combine(const double* weights, std::size_t stride, const double* right, std
                                     repeated<L>(weights + row * stride + k * L, at), sums[j][row]);
       }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (std::size_t j = 0; j < Batches; ++j) {
       Batch done[Rows];
 #pragma GCC unroll 4
@@ -73,6 +106,12 @@ void combine(const double* weights, std::size_t stride, const double* right, std
     }
   };
   std::size_t i = 0;
+  if constexpr (Rows == 1) {  // One row needs more sums in flight to hide their latency.
+    for (; i + 7 * kWidth < length; i += 8 * kWidth) strip.template operator()<8>(i);
+    if (i + 6 * kWidth < length) return strip.template operator()<7>(i);
+    if (i + 5 * kWidth < length) return strip.template operator()<6>(i);
+    if (i + 4 * kWidth < length) return strip.template operator()<5>(i);
+  }
   for (; i + (kBatchesAtOnce - 1) * kWidth < length; i += kBatchesAtOnce * kWidth) {
     strip.template operator()<kBatchesAtOnce>(i);
   }
@@ -105,6 +144,13 @@ WORLDFORK_KERNEL void matmul(const Instruction& instruction, double* memory, std
   const double* b = frame.b;
   for (double* out = frame.out; out < frame.out + frame.details.size * L;
        out += m * length, a += m * k * L, b += k * length) {
+    if (length == L && k * L >= 2 * kWidth) {
+      in_groups(m, [&]<std::size_t Rows>(std::size_t first) {
+        inner_products<L, Rows>([&](std::size_t r) { return a + (first + r) * k * L; },
+                                [&](std::size_t) { return b; }, k * L, out + first * L);
+      });
+      continue;
+    }
     if (length == L) {
       for (std::size_t row = 0; row < m; ++row)
         put(out + row * L, inner_product<L>(a + row * k * L, b, k));
@@ -118,6 +164,39 @@ WORLDFORK_KERNEL void matmul(const Instruction& instruction, double* memory, std
                          });
                        });
     });
+  }
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void row_dots(const Instruction& instruction, double* memory, std::size_t,
+                               std::size_t) {
+  const Frame<L> frame(instruction, memory);
+  const std::size_t length = frame.details.dims[0] * L;
+  const std::uint32_t *left = frame.details.paired[0], *right = frame.details.paired[1];
+  in_groups(frame.details.count, [&]<std::size_t Rows>(std::size_t first) {
+    inner_products<L, Rows>([&](std::size_t r) { return frame.a + left[first + r] * length; },
+                            [&](std::size_t r) { return frame.b + right[first + r] * length; },
+                            length, frame.out + first * L);
+  });
+}
+
+template <std::size_t L>
+WORLDFORK_KERNEL void row_updates(const Instruction& instruction, double* memory, std::size_t,
+                                  std::size_t) {
+  const Frame<L> frame(instruction, memory);
+  const Cursor seeds(memory, instruction.a);
+  const std::size_t length = frame.details.dims[0] * L, count = frame.details.count;
+  const std::uint32_t *targets = frame.details.paired[0], *sources = frame.details.paired[1];
+  for (std::size_t i = 0; i < frame.details.size * L; i += kWidth) store(frame.out + i, Batch(0.));
+  for (std::size_t pair = 0; pair < count; ++pair) {
+    double* to = frame.out + targets[pair] * length;
+    const double* from = frame.b + sources[pair] * length;
+    double seed[L];
+    put(seed, get<L>(seeds.at(pair * L)));
+    for (std::size_t i = 0; i < length; i += kWidth) {
+      const Batch g = repeated<L>(seed, i), sum = load(to + i);
+      store(to + i, where(g, multiply_add(g, load(from + i), sum), sum));
+    }
   }
 }
 
@@ -331,6 +410,10 @@ Kernel find_for(Form form) {
       return by_rows<L, Form::RowMax>;
     case Form::Cumsum:
       return by_rows<L, Form::Cumsum>;
+    case Form::RowDots:
+      return row_dots<L>;
+    case Form::RowUpdates:
+      return row_updates<L>;
     case Form::MatMul:
       return matmul<L>;
     case Form::Cholesky:

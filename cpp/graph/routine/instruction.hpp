@@ -46,6 +46,7 @@ struct Details {
   const std::uint32_t* offsets = nullptr;
   const std::int32_t* parents = nullptr;  ///< Null for a chain, in which each follows the last.
 
+  const std::uint32_t* paired[2] = {};  ///< For `count` pairs of rows: which they are.
   const Place* places = nullptr;
   const double* matrix = nullptr;
 };
@@ -84,6 +85,8 @@ enum class Form : std::uint8_t {
   LogSumExp,
   Shares,
   Cumsum,
+  RowDots,
+  RowUpdates,
   MatMul,
   Cholesky,
   SolveLower,

@@ -203,6 +203,13 @@ class Linker {
       details.count = tape_[step.matrix].size / step.rows;
       details.matrix = chunked(step, details.count);
       if (step.form == Form::ColumnDots) instruction.c.offset = reserve(details.count * kBlock);
+    } else if (const Pairs* pairs = pairs_of(tape_, step.node)) {
+      static_assert(Pairs::kUnit % kBlock == 0);
+      keep(tape_.function(step.node));
+      details.dims[0] = pairs->width;
+      details.count = pairs->first.size();
+      details.paired[0] = pairs->first.data();
+      details.paired[1] = pairs->second.data();
     } else if (const auto* recurrence = intrinsic<Recurrence>(tape_, step.node)) {
       std::vector<Place> places;
       for (std::size_t k = 1; k < step.operands.size(); ++k)

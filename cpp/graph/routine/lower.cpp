@@ -159,6 +159,8 @@ class Lowering {
     }
     if (intrinsic<LogSumExp>(tape_, id)) return whole(Form::LogSumExp, id);
     if (intrinsic<Shares>(tape_, id)) return whole(Form::Shares, id);
+    if (intrinsic<RowDots>(tape_, id)) return whole(Form::RowDots, id);
+    if (intrinsic<RowUpdates>(tape_, id)) return whole(Form::RowUpdates, id);
     if (intrinsic<Within>(tape_, id)) {
       Step step = whole(Form::Within, id);
       step.rows = tape_[operand(id)].size;
@@ -271,9 +273,19 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
       case Form::Cumsum:
         total += 0.6 * first;
         break;
-      case Form::MatMul:
-        total += size * (0.5 + 0.025 * node.dims[1] * width);
+      case Form::RowDots:
+      case Form::RowUpdates: {
+        const Pairs& pairs = *pairs_of(tape, step.node);
+        total += static_cast<double>(pairs.first.size()) *
+                 (1 + 0.06 * static_cast<double>(pairs.width) * width);
         break;
+      }
+      case Form::MatMul: {
+        // A product with a vector loads each entry for a single use.
+        const bool by_vector = node.dims[0] == 1 || node.dims[2] == 1;
+        total += size * (0.5 + (by_vector ? 0.05 : 0.025) * node.dims[1] * width);
+        break;
+      }
       case Form::Cholesky:
       case Form::SolveLower:
         total += size * (1.5 + 0.015 * node.dims[0] * width);

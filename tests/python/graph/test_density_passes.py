@@ -269,3 +269,49 @@ def test_a_masked_row_may_be_invalid():
         wf.observe("k", dist.Poisson(np.exp(b[1]) * (2 * FLAG - 1)), COUNT, mask=FLAG == 1)
 
     assert_passes_agree(model)
+
+
+ITEM = RNG.integers(0, 11, N)
+PAIRED = {
+    "sums": lambda u, v, data: (u[GROUP] * v.T[ITEM]).sum(axis=1),
+    "einsum": lambda u, v, data: np.einsum("ij,ji->i", u[GROUP], v[:, ITEM]),
+    "one table": lambda u, v, data: (u[GROUP] * u[6 - ITEM % 7]).sum(axis=1),
+    "slopes": lambda u, v, data: (data * u[GROUP]).sum(axis=1),
+    "loop": lambda u, v, data: np.stack([u[GROUP[i]] @ v[:, ITEM[i]] for i in range(N)]),
+}
+
+
+@pytest.mark.parametrize("width", [4, 8, 21])
+@pytest.mark.parametrize("name", PAIRED)
+def test_dot_products_of_picked_rows(name, width):
+    data = np.random.default_rng(1).normal(size=(N, width))
+
+    def model():
+        u = wf.sample("u", dist.Normal(0, 1), shape=(7, width))
+        v = wf.sample("v", dist.Normal(0, 1), shape=(width, 11))
+        wf.observe("y", dist.Cauchy(PAIRED[name](u, v, data), 1), Y)
+
+    assert_passes_agree(model)
+
+
+def test_a_picked_row_that_is_not_selected_may_be_nan():
+    def model():
+        u = wf.sample("u", dist.Normal(0, 1), shape=(7, 5))
+        v = wf.sample("v", dist.Normal(0, 1), shape=(11, 5)) + np.r_[np.nan, np.zeros(10)][:, None]
+        dots = (u[GROUP] * v[ITEM]).sum(axis=1)
+        wf.factor("f", np.sin(np.where(dots > -9, dots, 0)).sum())
+
+    assert_passes_agree(model)
+
+
+@pytest.mark.parametrize("size", [2, 5, 19, 37, 45, 50, 70])
+def test_a_matrix_that_each_step_multiplies_by(size):
+    def model():
+        there = wf.sample("there", dist.Normal(0, 1), shape=(size, 6)) / size
+        square = wf.sample("square", dist.Normal(0, 1), shape=(size, size)) / size
+        state = np.ones(size)
+        for t in range(6):
+            state = np.tanh(square @ state + state @ square + there @ np.sin(state @ there) + Y[t])
+            wf.factor(("f", t), np.where(state[0] > 0, (state @ square)[1], state.sum()))
+
+    assert_passes_agree(model)
