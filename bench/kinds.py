@@ -46,6 +46,8 @@ class Filter:
         self.prepare, self.model = timed(lambda: wf.compile(model, *arguments))
         self.case, self.particles = size, k.PARTICLES[size]
         self.size = f"N = {self.particles:,}"
+        # A first run compiles the steps.
+        self.prepare += timed(lambda: wf.smc(self.model, particles=8, keep=(), **QUIET))[0]
         self.seconds, self.answer = k.repeat(
             lambda seed: self.fit(seed=seed, keep=()).log_evidence, seconds
         )

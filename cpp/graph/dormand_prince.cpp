@@ -18,10 +18,19 @@ using Controlled = ode::controlled_runge_kutta<ode::runge_kutta_dopri5<State>>;
 
 /// Stands for a slope that is not finite: Boost would accept a step whose error is NaN.
 constexpr double kSteep = 1e100;
-constexpr double kFirstStep = 1e-3;  // as a share of the first interval
+constexpr double kShortestFirstStep = 1e-3, kLongestFirstStep = 0.1;  // of the first interval
 
 bool all_finite(std::span<const double> values) {
   return std::ranges::all_of(values, [](double x) { return std::isfinite(x); });
+}
+
+/// A step whose error would be tolerable if the state changed exponentially at its present rate.
+double first_step(const State& y, const State& slope, double interval, const OdeOptions& options) {
+  double rate = 0;
+  for (std::size_t i = 0; i < y.size(); ++i)
+    rate = std::max(rate, std::abs(slope[i]) / (std::abs(y[i]) + options.atol));
+  const double step = rate > 0 ? std::pow(options.rtol, 0.2) / rate : 0;
+  return std::clamp(step, kShortestFirstStep * interval, kLongestFirstStep * interval);
 }
 
 constexpr std::size_t kStages = 7;
@@ -83,14 +92,15 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
   if (trajectory) note(y, times[0], 0);
   const auto guarded = [&](const State& at, State& result, double t) {
     system(at, t, result);
-    if (trajectory && (calls > 0 || !fresh)) note(at, t, 1 + (kStages - 1) * trajectory->steps.size() + (calls - fresh) % (kStages - 1));
+    if (trajectory && (calls > 0 || !fresh))
+      note(at, t, 1 + (kStages - 1) * trajectory->steps.size() + (calls - fresh) % (kStages - 1));
     ++calls;
     for (double& x : result) x = std::isfinite(x) ? x : kSteep;
   };
 
   ode::dense_output_runge_kutta<Controlled> stepper{
       Controlled(Controlled::error_checker_type(options.atol, options.rtol))};
-  stepper.initialize(y, times[0], kFirstStep * (times[row] - times[0]));
+  stepper.initialize(y, times[0], first_step(y, slope, times[row] - times[0], options));
   for (std::size_t steps = 0; row < times.size() && steps < options.max_steps; ++steps) {
     const double start = stepper.current_time();
     // The equation may have no solution past the last time.
@@ -146,7 +156,8 @@ std::vector<double> dormand_prince_adjoint(const OdeTranspose& transpose,
     std::ranges::fill(total, 0.0);
     pass_on(by_point.data(), step, tableau.stage(kStages - 1), kStages - 1);
     for (; times[row - 1] > start; --row) {
-      pass_on(&weights[(row - 1) * n], step, tableau.within((times[row - 1] - start) / step), kStages);
+      pass_on(&weights[(row - 1) * n], step, tableau.within((times[row - 1] - start) / step),
+              kStages);
     }
     for (std::size_t stage = kStages - 1; stage > 0; --stage) {
       pull(first + stage, stage);

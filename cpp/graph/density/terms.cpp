@@ -38,6 +38,9 @@ struct Weight {
 };
 
 bool every(const Expr& condition) { return uniform_value(condition) == 1.0; }
+bool is_positive(const Expr& x) {
+  return op_of(x) == Op::Exp || (x.is_concrete() && every(x > 0.0));
+}
 
 class Terms {
  public:
@@ -151,8 +154,14 @@ class Terms {
         return true;
       case Op::Xlogy:
       case Op::Xlog1py:
-        // Leaving out a few rows would compute the others twice, once for each term that has them.
         if (!x[0].is_concrete()) return false;
+        if (op == Op::Xlogy && has_exponential_numerator(x[1])) {
+          const std::vector<Expr> parts = operands(x[1]);
+          add_broadcast(log(parts[0]), weight.scaled(x[0]), size);
+          add_broadcast(xlogy(x[0], parts[1]), weight.scaled(-1.0), size);
+          return true;
+        }
+        // Leaving out a few rows would compute the others twice, once for each term that has them.
         if (2 * sum(x[0] != 0.0).item() > static_cast<double>(size) && !is_exponential(x[1]))
           return false;
         add_broadcast(op == Op::Xlogy ? log(x[1]) : log1p(x[1]), weight.scaled(x[0]), size);
@@ -164,6 +173,14 @@ class Terms {
       default:
         return false;
     }
+  }
+
+  /// Whether `x` is a long quotient of exp(u), perhaps times positive data.
+  bool has_exponential_numerator(const Expr& x) const {
+    if (op_of(x) != Op::Divide || x.size() < kManyRows) return false;
+    const Expr top = operands(x)[0];
+    return op_of(top) == Op::Exp ||
+           (op_of(top) == Op::Multiply && std::ranges::all_of(operands(top), is_positive));
   }
 
   /// Whether its logarithm needs no logarithm of θ.
@@ -183,9 +200,6 @@ class Terms {
     } else if (op_of(x) == Op::Multiply) {
       // log(a b) = log a + log b where one of them is positive.
       const std::vector<Expr> parts = operands(x);
-      const auto is_positive = [&](const Expr& part) {
-        return op_of(part) == Op::Exp || (part.is_concrete() && every(part > 0.0));
-      };
       if (x.size() == 1 || std::ranges::none_of(parts, is_positive)) return false;
       for (const Expr& part : parts) add_broadcast(log(part), weight, x.size());
     } else {
@@ -223,6 +237,14 @@ class Terms {
     return join(pieces);
   }
 
+  /// The factors of `x`, if they are an array of positive data and a single number.
+  std::optional<std::pair<Expr, Expr>> data_and_number(const Expr& x) const {
+    if (op_of(x) != Op::Multiply || x.size() < kManyRows) return {};
+    const std::vector<Expr> parts = operands(x);
+    if (parts[0].size() > 1 || !parts[1].is_concrete() || !every(parts[1] > 1e-100)) return {};
+    return std::pair(parts[1], parts[0]);
+  }
+
   static Indices weighted_rows(const Expr& weights) {
     Indices rows = positions(0, weights.size());
     std::erase_if(rows, [&](std::uint32_t row) { return weights.array()[row] == 0; });
@@ -257,6 +279,10 @@ class Terms {
       const std::vector<Expr> parts = operands(root);
       const bool divides = op_of(root) == Op::Divide;
       const std::size_t k = divides || parts[1].size() == 1 ? 1 : 0;
+      if (const auto factors = divides ? data_and_number(parts[1]) : std::nullopt) {
+        root = parts[0] * (1.0 / factors->first) / factors->second;
+        continue;
+      }
       if (parts[k].size() > 1) {
         const auto variance = divides ? square_of(parts[1]) : std::nullopt;
         if (!variance) break;

@@ -281,11 +281,40 @@ Batch column_of(const double* x, const Start& start, std::size_t k, std::size_t 
   return gathered<L>([&](std::size_t e) { return x + start(e) + k * L; }, i);
 }
 
+/// With one lane, vectors run along rows that are at least this wide, and otherwise across rows.
+constexpr std::size_t kWideRow = 12;
+
+WORLDFORK_INLINE double largest(Batch x) {
+  double top = x.data[0];
+  for (std::size_t i = 1; i < kWidth; ++i) top = x.data[i] > top ? x.data[i] : top;
+  return top;
+}
+
+/// Folds `term(batch)` over a row of `width` doubles into one batch, starting from `neutral`.
+template <class Term, class Merge>
+WORLDFORK_INLINE Batch along(const double* row, std::size_t width, double neutral, const Term& term,
+                             const Merge& merge) {
+  Batch result(neutral);
+  std::size_t k = 0;
+  for (; k + kWidth <= width; k += kWidth) result = merge(result, term(load(row + k)));
+  if (k == width) return result;
+  // The last batch ends with the row, so that it holds nothing that would slow `term`.
+  const Batch last = term(load(row + width - kWidth));
+  return merge(result, xsimd::select(first_few(k + kWidth - width), Batch(neutral), last));
+}
+
 template <std::size_t L, Form kForm>
 WORLDFORK_KERNEL void by_rows(const Instruction& instruction, double* memory, std::size_t,
                               std::size_t) {
   const Frame<L> frame(instruction, memory);
   const std::size_t width = frame.details.dims[0];
+  if (L == 1 && kForm == Form::RowSum && width >= kWideRow) {
+    for (std::size_t row = 0; row < frame.details.size; ++row)
+      frame.out[row] = total(along(
+          frame.a + row * width, width, 0, [](Batch x) { return x; },
+          [](Batch x, Batch y) { return x + y; }));
+    return;
+  }
   if (kForm != Form::Cumsum && frame.details.size > 1) {
     return each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
       Batch result = column_of<L>(frame.a, start, 0, i);
@@ -322,6 +351,21 @@ WORLDFORK_KERNEL void log_sum_exp(const Instruction& instruction, double* memory
   const Frame<L> frame(instruction, memory);
   const std::size_t width = frame.details.dims[0];
   each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
+    if (L == 1 && width >= kWideRow) {
+      double shifts[kWidth], sums[kWidth];
+      for (std::size_t e = 0; e < kWidth; ++e) {
+        const double top = largest(along(
+            frame.a + start(e), width, -kInfinity, [](Batch x) { return x; },
+            [](Batch x, Batch y) { return xsimd::max(x, y); }));
+        shifts[e] = __builtin_fabs(top) < kInfinity ? top : 0;
+      }
+      for (std::size_t e = 0; e < kWidth; ++e) {
+        sums[e] = total(along(
+            frame.a + start(e), width, 0, [&](Batch x) { return exp(x - Batch(shifts[e])); },
+            [](Batch x, Batch y) { return x + y; }));
+      }
+      return store(frame.out + i, load(shifts) + log(load(sums)));
+    }
     const auto column = [&](std::size_t k) { return column_of<L>(frame.a, start, k, i); };
     Batch top = column(0);
     for (std::size_t k = 1; k < width; ++k) top = xsimd::max(top, column(k));
@@ -338,6 +382,16 @@ WORLDFORK_KERNEL void shares(const Instruction& instruction, double* memory, std
   const Frame<L> frame(instruction, memory);
   const Cursor totals(memory, instruction.b), seeds(memory, instruction.c);
   const std::size_t width = frame.details.dims[0], length = frame.details.dims[1] * L;
+  if (L == 1 && width >= kWideRow) {
+    for (std::size_t row = 0; row < length; ++row) {
+      const Batch seed(*seeds.at(row)), whole(*totals.at(row));
+      for (std::size_t k = 0; k < width; k += kWidth) {
+        const std::size_t at = row * width + (k + kWidth <= width ? k : width - kWidth);
+        store(frame.out + at, where(seed, seed * exp(load(frame.a + at) - whole), Batch(0.)));
+      }
+    }
+    return;
+  }
   each_batch_of_rows<L>(frame.details, [&](std::size_t i, const auto& start) {
     const std::size_t count = length - i < kWidth ? length - i : kWidth;
     for (std::size_t k = 0; k < width; ++k) {

@@ -14,6 +14,9 @@ namespace {
 
 /// Several lanes are used if they cost at most this many times one.
 constexpr double kWorstLaneCost = 2.2;
+/// Past this many nanoseconds, long arrays leave the cache and the rows are worth a thread each. So
+/// lanes must then be almost free, as they are in a long loop of small steps.
+constexpr double kCostly = 50'000, kWorstCostlyLaneCost = 1.4;
 
 /// Completes the block of a single element.
 void repeat_lanes(double* block, std::size_t lanes) {
@@ -41,7 +44,8 @@ Code compile(const Simplified& formula, Routine::Batching batching) {
   std::vector<Step> steps = lower(tape, views, formula.roots);
   const double one = estimate(tape, steps, 1);
   const double many = estimate(tape, steps, kManyLanes);
-  const bool batched = batching == Routine::Batching::Cheapest && many <= kWorstLaneCost * one;
+  const bool batched = batching == Routine::Batching::Cheapest &&
+                       many <= (one < kCostly ? kWorstLaneCost : kWorstCostlyLaneCost) * one;
   const std::size_t lanes = batched ? kManyLanes : 1;
   schedule(tape, steps, lanes);
   Code code = link(tape, views, steps, formula.roots, lanes);

@@ -166,10 +166,20 @@ def _linspace(start: Value, stop: Value, num: int = 50, endpoint: bool = True) -
     return start + np.multiply.outer(np.linspace(0, 1, num, endpoint), stop - start)
 
 
+_MOST_COMPARED = 32
+
+
 @implements(np.searchsorted)
 def _searchsorted(a: Value, v: Value, side: str = "left") -> Value:
     below = {"left": np.less, "right": np.less_equal}[side]
-    return np.sum(below(as_array(a), np.expand_dims(as_array(v), -1)), -1)
+    a, v = as_array(a), as_array(v)
+    if len(a) <= _MOST_COMPARED:
+        return np.sum(below(a, np.expand_dims(v, -1)), -1)
+    count: Value = 0  # of the entries known to be below, by bisection
+    for power in reversed(range(len(a).bit_length())):
+        probe = np.minimum(count + 2**power, len(a))
+        count = np.where(below(take(a, probe - 1), v), probe, count)
+    return count
 
 
 @implements(np.interp)

@@ -271,6 +271,40 @@ def test_a_masked_row_may_be_invalid():
     assert_passes_agree(model)
 
 
+@pytest.mark.parametrize("scale", [1.0, 1.0 + COUNT])
+def test_a_slope_for_each_group_costs_nothing_for_each_row(scale):
+    group = np.r_[7, 8, 8, GROUP[3:]]  # some groups have fewer rows than terms
+
+    def model():
+        a, b, c = (wf.sample(name, dist.Normal(0, 1), shape=9) for name in "abc")
+        mean = a[group] + b[group] * X[:, 0] + c[8 - group] * X[:, 1] * FLAG + c[0] * X[:, 2]
+        wf.observe("y", dist.Normal(mean, np.exp(c[1]) * scale), GAPS)
+
+    assert assert_passes_agree(model).cost < both_densities(model)[1].cost / 3
+
+
+@pytest.mark.parametrize("exposure", [1.0, 1.0 + FLAG, np.sign(COUNT)])
+def test_a_negative_binomial_regression(exposure):
+    def model():
+        b = wf.sample("b", dist.Normal(0, 1), shape=3)
+        law = dist.NegativeBinomial(mean=exposure * np.exp(X @ b), concentration=np.exp(b[0]))
+        wf.observe("y", law, COUNT)
+
+    assert_passes_agree(model)
+
+
+@pytest.mark.parametrize("width", [11, 12, 16, 21])
+def test_wide_rows(width):
+    closed = np.where(np.arange(width) == width - 2, -np.inf, 0)
+
+    def model():
+        logits = X @ wf.sample("w", dist.Normal(0, 1), shape=(3, width))
+        wf.observe("y", dist.Categorical(logits=300 * logits + closed), GROUP)
+        wf.factor("f", np.sin(np.tanh(logits).sum(axis=1)).sum())
+
+    assert_passes_agree(model)
+
+
 ITEM = RNG.integers(0, 11, N)
 PAIRED = {
     "sums": lambda u, v, data: (u[GROUP] * v.T[ITEM]).sum(axis=1),
