@@ -47,18 +47,22 @@ Data observations(const std::string& workload, int steps) {
   return ys;
 }
 
-// Each workload is one step at time `t`, for any context. In a function, `index` is `t` again.
-constexpr auto kWalk = [](auto& c, auto& x, double y, std::int64_t /*t*/, auto... index) {
-  x = c.sample({"x", index...}, wf::Normal{x, 1.0});
-  c.observe({"y", index...}, wf::Normal{x, 1.0}, y);
-};
-constexpr auto kVolatility = [](auto& c, auto& x, double y, std::int64_t t, auto... index) {
+// Each workload is one step at time `t`, for any context. In a function, `index` is `t` again, and
+// the step is inlined, as if it were written in the loop.
+constexpr auto kWalk = [](auto& c, auto& x, double y, std::int64_t /*t*/, auto... index)
+                           __attribute__((always_inline)) {
+                             x = c.sample({"x", index...}, wf::Normal{x, 1.0});
+                             c.observe({"y", index...}, wf::Normal{x, 1.0}, y);
+                           };
+constexpr auto kVolatility = [](auto& c, auto& x, double y, std::int64_t t,
+                                auto... index) __attribute__((always_inline)) {
   using std::exp;
   x = t == 0 ? c.sample({"x", index...}, wf::Normal{kMu, kSigma / std::sqrt(1 - kRho * kRho)})
              : c.sample({"x", index...}, wf::Normal{kMu + kRho * (x - kMu), kSigma});
   c.observe({"y", index...}, wf::Normal{0.0, exp(x / 2)}, y);
 };
-constexpr auto kSwitching = [](auto& c, auto& x, double y, std::int64_t t, auto... index) {
+constexpr auto kSwitching = [](auto& c, auto& x, double y, std::int64_t t,
+                               auto... index) __attribute__((always_inline)) {
   if (t == 0) {
     x = c.sample({"x", index...}, wf::Normal{0.0, 1.0});
   } else if (c.sample({"jump", index...}, wf::Bernoulli{0.1}) == 1) {

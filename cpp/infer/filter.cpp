@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/ranges.hpp"
 #include "infer/sweep.hpp"
 #include "trace/steps/runs.hpp"
 #include "worldfork/core/error.hpp"
@@ -10,6 +11,15 @@ namespace worldfork {
 namespace {
 
 constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+
+void check_limits(const Limits& limits) {
+  const Limits usual;
+  if (limits.sites != usual.sites || limits.graph_nodes != usual.graph_nodes ||
+      limits.fibers != usual.fibers) {
+    fail(Cause::Option,
+         "the limits sites, graph_nodes and fibers would be ignored: a filter heeds only memory");
+  }
+}
 
 /// A step model whose inputs are yet to come.
 class Fed final : public Model {
@@ -52,6 +62,7 @@ class FilterBase::Core {
   void start() {
     guarded([&] {
       sweep_.reset();
+      check_limits(options_.limits);
       sweep_.emplace(model_, options_, std::exchange(key_, Key{key_.bits(0)}), monitor_);
       stepped_ = false;
       sweep_->try_advance();
@@ -109,11 +120,16 @@ class FilterBase::Core {
     ess = sweep_->effective_size();
     const std::span<const double> by_lane = sweep_->weights();
     const double scale = 1 / sweep_->total_weight();
-    if (const Lane* cells = runs().cells()) {
-      for (const double weight : by_lane) weights[*cells++] = weight * scale;
-    } else {
-      std::ranges::transform(by_lane, weights.begin(), [scale](double w) { return w * scale; });
-    }
+    const Lane* cells = runs().cells();
+    for_each_range(
+        monitor_.executor, by_lane.size(), [&, scale](std::size_t first, std::size_t count) {
+          const std::span<const double> some = by_lane.subspan(first, count);
+          if (cells == nullptr) {
+            std::ranges::transform(some, &weights[first], [scale](double w) { return w * scale; });
+          } else {
+            for (const double weight : some) weights[cells[first++]] = weight * scale;
+          }
+        });
   }
 
   template <class Action>

@@ -8,6 +8,10 @@ namespace worldfork {
 /// A run in which samplers may be nested. `Key::from_seed` turns to it in place of the system.
 class Enclosure {
  public:
+  static constexpr const char* kWarning =
+      "the model runs a sampler of its own: a nested inference is approximate, unless the run is "
+      "weighted by its evidence";
+
   /// Hears that a sampler starts inside the run.
   virtual void note_sampler() = 0;
   /// For one that was given no seed.

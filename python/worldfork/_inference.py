@@ -57,6 +57,11 @@ class Inference(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         for unknown in options.keys() - allowed.__optional_keys__ - {NATIVE}:
+            if unknown == "executor":
+                raise OptionError(
+                    f"{method} has no option 'executor', since it runs in one process; "
+                    "wf.replicate sends independent fits to one"
+                )
             raise OptionError(
                 f"{method} has no option {unknown!r}; "
                 "keywords for the model go through functools.partial"

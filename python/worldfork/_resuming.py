@@ -73,4 +73,4 @@ def _inherited(method: str, model: str, earlier: object, given: dict[str, Any]) 
             had = f"{name}={origin.options[name]!r}" if name in origin.options else "its default"
             raise OptionError(f"{name} cannot change when chains resume: they ran with {had}")
     kept = {name: value for name, value in origin.options.items() if given.get(name) is None}
-    return kept | {"engine": earlier.engine}
+    return kept | {"engine": "auto" if earlier.engine == "steps" else earlier.engine}

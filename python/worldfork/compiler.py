@@ -18,6 +18,9 @@ from worldfork.errors import ModelError, OptionError, RecordingError
 from worldfork.native import exported
 from worldfork.worlds import World, canonical
 
+EngineUsed = Literal["graph", "worlds", "steps"]
+_ENGINES = get_args(Engine)
+
 
 class Prepared:
     """A model with its arguments, on one engine."""
@@ -43,8 +46,10 @@ class Prepared:
                 self.refusal = str(error)
 
     @property
-    def engine(self) -> Literal["graph", "worlds"]:
-        return "graph" if self.recorded else "worlds"
+    def engine(self) -> EngineUsed:
+        if self.recorded:
+            return "graph"
+        return "steps" if self.exported and self.native.engine == "steps" else "worlds"
 
     @property
     def native(self) -> _core.Model:
@@ -101,7 +106,7 @@ class Compiled:
         return self._prepared
 
     @property
-    def engine(self) -> Literal["graph", "worlds"]:
+    def engine(self) -> EngineUsed:
         """The engine that it runs on."""
         return self._current().engine
 
@@ -115,7 +120,7 @@ class Compiled:
 
 
 def _check_request(model: Any, args: tuple[Any, ...], engine: Engine) -> None:
-    if engine not in get_args(Engine):
+    if engine not in _ENGINES:
         raise OptionError(f"engine must be 'auto', 'graph' or 'worlds', not {engine!r}")
     if not callable(model):
         raise ModelError(

@@ -30,7 +30,17 @@ class NativeModel:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run it as part of the current run; outside inference, that simulates forward."""
-        return _core.call_exported(self._make(*args, **kwargs))
+        return _core.call_exported(self._bound(args, kwargs))
+
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        try:
+            return self._make(*args, **kwargs)
+        except TypeError as error:
+            error.add_note(
+                "A C++ model takes plain data, all at once: a missing number is NaN, not None, "
+                "and no argument can be a feed."
+            )
+            raise
 
     def __reduce__(self) -> str:
         return self.__qualname__
@@ -45,4 +55,4 @@ def exported(model: Callable[..., Any], args: tuple[Any, ...]) -> object | None:
     while isinstance(model, functools.partial):
         args, kwargs = (*model.args, *args), model.keywords | kwargs
         model = model.func
-    return model._make(*args, **kwargs) if isinstance(model, NativeModel) else None
+    return model._bound(args, kwargs) if isinstance(model, NativeModel) else None

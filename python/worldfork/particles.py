@@ -189,10 +189,11 @@ def run_native(method: Callable[..., _core.Posterior], run: Inference, *own: obj
     if (filtered := options.get("filtered")) is not None:
         native.filtered = to_selector(filtered)
     native.share_prefix = bool(options.get("share_prefix"))
-    native.policy = policy = _policy(options.get("policy"), options.get("kernel"))
     engine = run.engine
-    if policy._has_kernel and engine == "graph":
-        raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
-    if policy._has_kernel and engine == "auto":
-        engine = "worlds"
+    if options.get("policy") is not None or options.get("kernel") is not None:
+        native.policy = policy = _policy(options.get("policy"), options.get("kernel"))
+        if policy._has_kernel and engine == "graph":
+            raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
+        if policy._has_kernel and engine == "auto":
+            engine = "worlds"
     return run.deliver(method(run.prepare(engine, moves=moves).native, native, run.progress, *own))

@@ -196,6 +196,7 @@ def test_errors_come_back_as_they_were_raised(processes):
     with pytest.raises(Mine) as raised:
         wf.mh(model, executor=processes)
     assert "in model" in raised.value.__notes__[-1]
+    assert repr(raised.value.__context__) == "Mine('no')"  # what a worker's log shows
     with pytest.raises(wf.OptionError, match="no option 'drawz'"):
         wf.nuts(drifting, LEVELS, drawz=1, executor=processes)
     with pytest.raises(wf.ZeroWeightError, match="each of the 2 islands"):
@@ -209,7 +210,7 @@ def test_what_cannot_be_spread_is_refused(processes):
         wf.nuts(drifting, LEVELS, executor=4)
     with pytest.raises(wf.OptionError, match="filtering summaries"):
         wf.smc(drifting, LEVELS, islands=2, filtered="x")
-    with pytest.raises(wf.OptionError, match="no option 'executor'"):
+    with pytest.raises(wf.OptionError, match=r"no option 'executor'.*replicate"):
         wf.exact(sticky, 0.75, executor=processes)
 
 

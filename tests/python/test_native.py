@@ -123,6 +123,24 @@ def check_as_a_function(models):
     assert post.mean(("inner", "mu")) == pytest.approx(1, abs=0.05)
 
 
+def check_the_workflow(models):
+    assert wf.compile(models.level, YS).engine == "steps"
+    options = {"chains": 2, "warmup": 10, "particles": 5, "seed": 1}
+    first = wf.pgas(models.level, YS, draws=5, **options)
+    more = wf.pgas(models.level, YS, draws=5, resume=first)
+    whole = wf.pgas(models.level, YS, draws=10, **options)
+    assert np.array_equal(more["drift"].reshape(2, 5), whole["drift"].reshape(2, 10)[:, 5:])
+    with pytest.raises(wf.errors.ModelError, match="another model"):
+        wf.pgas(models.mean, YS, resume=first)
+
+    terms = wf.log_likelihood(models.level, YS, posterior=first)
+    np.testing.assert_allclose(terms["y"], stats.norm.logpdf(YS, first["x"]))
+    with pytest.raises(wf.errors.ModelError, match="randomness without a site"):
+        wf.log_likelihood(models.queue, YS, posterior=wf.smc(models.queue, YS, seed=1), seed=1)
+    with pytest.raises(TypeError, match="NaN, not None"):
+        wf.smc(models.level, [1.0, None])
+
+
 def test_the_example_module(tmp_path, monkeypatch):
     """One test, so that the module is built once however tests are spread over processes."""
     build(tmp_path)
@@ -132,6 +150,7 @@ def test_the_example_module(tmp_path, monkeypatch):
     check_function_models(models)
     check_no_python_in_the_loop(models)
     check_as_a_function(models)
+    check_the_workflow(models)
 
     path = os.pathsep.join(map(str, sys.path))
     script = subprocess.run(

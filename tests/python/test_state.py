@@ -238,3 +238,13 @@ def test_return_values_of_any_kind_raise_no_false_alarm():
 
     post = wf.smc(model, particles=20, seed=1, engine="worlds")
     assert [node.x for node in post.returns[0]] == post["x"].tolist()
+
+
+def test_randomness_without_a_site_cannot_be_scored():
+    def model():
+        x = wf.sample("mu", dist.Normal(0.0, 1.0)) + wf.rng().normal()
+        wf.observe("y", dist.Normal(x, 0.1), 1.0)
+
+    post = wf.smc(model, particles=300, seed=1)
+    with pytest.raises(wf.ModelError, match=r"'y'.*randomness without a site"):
+        wf.log_likelihood(model, posterior=post, seed=1)

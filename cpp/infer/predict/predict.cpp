@@ -24,15 +24,37 @@ bool is_nan(double x) { return std::isnan(x); }
 /// What a pass keeps of a site: its value, or the log density of each event.
 enum class Report : bool { Values, Terms };
 
+std::vector<double> weights_of(const PredictOptions& options, std::size_t most) {
+  if (options.posterior == nullptr) return std::vector<double>(options.draws, 1);
+  std::vector<double> weights(options.posterior->weights().begin(),
+                              options.posterior->weights().end());
+  for (std::size_t taken = 0; double& weight : weights) {
+    if (weight > 0 && ++taken > most) weight = 0;
+  }
+  return weights;
+}
+
+/// An address at which one lane differs between two tables.
+std::optional<Address> difference(const Table& a, const Table& b, std::size_t lane) {
+  for (const auto& [address, values] : a) {
+    const auto other = b.find(address);
+    if (other == b.end() || other->second.shape() != values.shape()) return address;
+    const std::size_t width = row_shape(values).size();
+    for (std::size_t i = lane * width; i < (lane + 1) * width; ++i) {
+      // Vectorised sums may round differently from one call to the next.
+      if (std::abs(values[i] - other->second[i]) > 1e-8 * (1 + std::abs(values[i]))) return address;
+    }
+  }
+  return {};
+}
+
 class Predictor {
  public:
-  explicit Predictor(const PredictOptions& options)
+  /// Only the first `most` draws that have weight are run.
+  explicit Predictor(const PredictOptions& options, std::size_t most = ~std::size_t{0})
       : options_(options),
         redraw_(mentions_.track(options.redraw, "redraw")),
-        reruns_(options.posterior != nullptr
-                    ? options.posterior->weights()
-                    : std::span<const double>(std::vector<double>(options.draws, 1)),
-                options) {
+        reruns_(weights_of(options, most), options) {
     if (options.posterior != nullptr) known_ = table_of(*options.posterior);
   }
 
@@ -56,6 +78,26 @@ class Predictor {
     }
     if (scores) runs.stats["missing"] = Array(missing, DType::Int);
     return {std::move(runs), Draws(std::move(data_))};
+  }
+
+  /// Refuses a model whose terms can differ between two runs with the same latents.
+  void check_repeats(const Model& model) {
+    std::array<Table, 2> latents, terms;
+    for (std::size_t k = 0; k < 2; ++k) {
+      const Selector watch = Selector::kind(SiteKind::Sample) | Selector::kind(SiteKind::Observe);
+      latents[k] = table_of(Draws(advance(model, watch, Report::Values, Report::Terms).values));
+      for (const Address& address : noted_) terms[k].insert(latents[k].extract(address));
+    }
+    for (std::size_t lane = 0; lane < reruns_.weights().size(); ++lane) {
+      if (reruns_.weights()[lane] == 0 || difference(latents[0], latents[1], lane)) continue;
+      if (const std::optional<Address> address = difference(terms[0], terms[1], lane)) {
+        fail(Cause::Model, "site ", *address,
+             " had two densities with the same latents. The model has ",
+             "randomness without a site, such as rng() or an effect, which a posterior does not "
+             "hold: ",
+             "for log_likelihood, draw it with sample");
+      }
+    }
   }
 
  private:
@@ -202,7 +244,13 @@ Prediction predict(const Model& model, const PredictOptions& options) {
 }
 
 Prediction log_likelihood(const Model& model, const PredictOptions& options) {
-  return prediction::Predictor(options).run("log_likelihood", model, prediction::Report::Terms);
+  constexpr std::size_t kCheckedDraws = 8;
+  Prediction terms =
+      prediction::Predictor(options).run("log_likelihood", model, prediction::Report::Terms);
+  if (options.posterior != nullptr && model.engine() != "graph") {
+    prediction::Predictor(options, kCheckedDraws).check_repeats(model);
+  }
+  return terms;
 }
 
 }  // namespace worldfork

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/ranges.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork::steps {
@@ -91,9 +92,11 @@ void Ledger::flush() {
     if (!entry->watched) continue;
     Sink& sink = *step_->sink;
     if (std::memchr(entry->reached.data(), 0, lanes_) == nullptr) {
-      std::ranges::copy(
-          entry->values,
-          sink.column(entry->address, entry->kind, entry->shape, entry->dtype).data());
+      double* column = sink.column(entry->address, entry->kind, entry->shape, entry->dtype).data();
+      for_each_range(launch_->executor(), entry->values.size(),
+                     [&](std::size_t first, std::size_t count) {
+                       std::copy_n(entry->values.data() + first, count, column + first);
+                     });
       continue;
     }
     for (Lane lane = 0; lane < lanes_; ++lane) {

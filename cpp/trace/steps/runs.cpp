@@ -69,6 +69,7 @@ Runs::Runs(const Runs& other, Key key)
       some_dead_(other.some_dead_),
       loss_(other.loss_),
       missing_(other.missing_),
+      nests_sampler_(other.nests_sampler_),
       step_nanoseconds_(other.step_nanoseconds_),
       copy_nanoseconds_(other.copy_nanoseconds_) {
   launch_.key = key;
@@ -89,11 +90,13 @@ bool Runs::advance(const Step& step) {
     fail(Cause::Unsupported, "the particles of a step model advance together: use its worlds()");
   }
   if (step.policy != nullptr && step.policy->kernel) {
-    fail(Cause::Unsupported, "a site kernel reads the trace, which the steps engine does not keep: ",
+    fail(Cause::Unsupported,
+         "a site kernel reads the trace, which the steps engine does not keep: ",
          "run the model's worlds()");
   }
   if (step.log_weight.empty()) unheard_weights_.assign(size(), 0);
-  const std::span<double> log_weights = step.log_weight.empty() ? unheard_weights_ : step.log_weight;
+  const std::span<double> log_weights =
+      step.log_weight.empty() ? unheard_weights_ : step.log_weight;
   for (std::size_t lane = 0; some_dead_ && lane < size(); ++lane) {
     if (dead_[lane] != 0) log_weights[lane] = -kInfinity;
   }
@@ -147,6 +150,7 @@ void Runs::collect(const Step& step, std::span<const double> log_weights) {
   std::size_t missing = 0;
   for (const auto& worker : workers_) {
     some_dead_ |= worker->some_lack_weight;
+    nests_sampler_ |= worker->nests_sampler;
     missing = std::max(missing, worker->most_missing);
     if (worker->loss && (!loss_ || loss_->step < step_ || loss_->lane < worker->loss->lane)) {
       loss_ = worker->loss;
@@ -178,11 +182,11 @@ void Runs::select(std::span<const Lane> ancestors) {
     if (ancestors.size() == size() && !source_.stepper->tiny) {
       copy_duplicates(ancestors);
     } else if (cells_.empty()) {
-      states_->gather(ancestors);
+      states_->gather(ancestors, executor());
     } else {
       next_cells_.resize(ancestors.size());
       std::ranges::transform(ancestors, next_cells_.begin(), [&](Lane a) { return cells_[a]; });
-      states_->gather(next_cells_);
+      states_->gather(next_cells_, executor());
       cells_.clear();
     }
   }
@@ -238,7 +242,9 @@ Returns Runs::returns() {
 }
 
 PopulationStats Runs::stats() const {
-  return {.barriers = source_.stepper->steps(), .missing = missing_};
+  PopulationStats stats{.barriers = source_.stepper->steps(), .missing = missing_};
+  if (nests_sampler_) stats.warnings.emplace_back(Enclosure::kWarning);
+  return stats;
 }
 
 }  // namespace worldfork::steps

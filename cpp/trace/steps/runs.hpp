@@ -52,6 +52,7 @@ class Runs final : public Population {
   bool some_dead_ = false;
   std::optional<Loss> loss_;
   std::size_t missing_ = 0;
+  bool nests_sampler_ = false;
   double step_nanoseconds_ = 0, copy_nanoseconds_ = 0;  // for one state; zero until measured
 
   Ledger ledger_;

@@ -38,6 +38,7 @@ void Worker::begin(Ledger& ledger, Key step_key, std::int64_t index, double* wei
   loss.reset();
   pardons = {};
   most_missing = 0;
+  nests_sampler = false;
   if (!seen_.empty()) seen_.clear();
   origin_.next = nullptr;
   followed_ = kNoLane;
@@ -49,6 +50,7 @@ void Worker::work(std::size_t first, std::size_t last, Task<> runs) {
     seen_.clear();
     origin_.next = nullptr;
   }
+  const Enclosure::Scope scope(this);
   for (lane = first, end = last; lane < end;) {
     try {
       runs();
@@ -169,8 +171,8 @@ Decision Worker::decide_site(const Site& site, Seen& seen) {
     call.policy->witness(site, lane);
     rule = call.policy->rule_for(site.address, site.kind);  // the witness may have set it
   }
-  Decision decision = decide_for_lane(site, call.policy, rule,
-                                            takes_pin(entry) ? entry.pin : nullptr, lane, rng);
+  Decision decision =
+      decide_for_lane(site, call.policy, rule, takes_pin(entry) ? entry.pin : nullptr, lane, rng);
   check_weight(site, decision.log_weight.item());
   add(call.log_prior, lane, decision.log_prior);
   add(call.log_likelihood, lane, decision.log_likelihood);
@@ -178,10 +180,10 @@ Decision Worker::decide_site(const Site& site, Seen& seen) {
   count_missing(site.missing);
   if (entry.watched) {
     const Array& shown = decision.shown().array();
-    Ledger::Entry& column =
-        entry.describes(site.kind, shown.dtype(), shown.shape())
-            ? entry
-            : ledger_->enter(site.address, site.kind, shown.dtype(), shown.shape(), {lane, sites_ - 1});
+    Ledger::Entry& column = entry.describes(site.kind, shown.dtype(), shown.shape())
+                                ? entry
+                                : ledger_->enter(site.address, site.kind, shown.dtype(),
+                                                 shown.shape(), {lane, sites_ - 1});
     column.reached[lane] = 1;
     for (std::size_t e = 0; const double x : shown.elements()) {
       column.values[e++ * ledger_->lanes() + lane] = x;

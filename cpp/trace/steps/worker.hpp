@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "random/enclosure.hpp"
 #include "trace/steps/ledger.hpp"
 #include "worldfork/trace/step_context.hpp"
 
@@ -21,7 +22,7 @@ struct Loss {
 };
 
 /// One thread's share of a step.
-class alignas(64) Worker final : public detail::StepEngine {
+class alignas(64) Worker final : public detail::StepEngine, private Enclosure {
  public:
   /// Forgets the step before. With `unwinds`, an error at a site ends the function at once.
   void begin(Ledger& ledger, Key step_key, std::int64_t index, double* weights, bool unwinds);
@@ -42,6 +43,7 @@ class alignas(64) Worker final : public detail::StepEngine {
   Pardons pardons;
   std::size_t first_pardoned = 0;  ///< The lane of `pardons.first`.
   std::size_t most_missing = 0;
+  bool nests_sampler = false;
 
  private:
   static constexpr std::size_t kNoLane = ~std::size_t{0};
@@ -67,6 +69,9 @@ class alignas(64) Worker final : public detail::StepEngine {
    private:
     std::unordered_map<Address, std::int64_t> counts_;
   };
+
+  void note_sampler() override { nests_sampler = true; }
+  std::uint64_t inner_seed() override { return rng(); }
 
   Decision decide_site(const Site& site, Seen& seen);
   Address address_of(const Name& name, Source source);

@@ -188,11 +188,7 @@ std::string Engine::last_zero_weight() const {
 PopulationStats Engine::stats(bool of_forks) const {
   PopulationStats stats{
       .missing = most_missing_, .new_sites = new_events_, .replayed_sites = replayed_events_};
-  if (nests_sampler_) {
-    stats.warnings.emplace_back(
-        "the model runs a sampler of its own: a nested inference is approximate, unless the run is "
-        "weighted by its evidence");
-  }
+  if (nests_sampler_) stats.warnings.emplace_back(kWarning);
   if (of_forks && replayed_events_ > 10 * new_events_) {
     stats.warnings.push_back(text("forks replayed ", replayed_events_, " sites for ", new_events_,
                                   " new ones, so the time grows with the square of the model's "

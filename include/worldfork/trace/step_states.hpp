@@ -1,6 +1,7 @@
 // The part of the steps engine that is compiled with a step model: its states, in one array.
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <concepts>
 #include <cstring>
@@ -47,7 +48,7 @@ class States {
 
   virtual void assign(std::span<const Copy> copies) = 0;
   /// Replaces the states by copies of these.
-  virtual void gather(std::span<const Lane> cells) = 0;
+  virtual void gather(std::span<const Lane> cells, Executor* executor) = 0;
   virtual std::unique_ptr<States> clone() const = 0;
   /// False is always allowed.
   virtual bool equal(Lane a, Lane b) const = 0;
@@ -138,10 +139,17 @@ class StepperOf final : public Stepper {
     void assign(std::span<const Copy> copies) override {
       for (const auto [from, to] : copies) states_[to] = states_[from];
     }
-    void gather(std::span<const Lane> cells) override {
+    void gather(std::span<const Lane> cells, Executor* executor) override {
       if constexpr (kTiny) {
         spare_.resize(cells.size(), states_.front());
-        for (State* to = spare_.data(); const Lane cell : cells) *to++ = states_[cell];
+        constexpr std::size_t kPart = 2048;
+        for_each_part(executor, workers_for(executor, cells.size()),
+                      (cells.size() + kPart - 1) / kPart,
+                      [&](std::size_t part, std::size_t /*worker*/) {
+                        const std::size_t end = std::min((part + 1) * kPart, cells.size());
+                        for (std::size_t k = part * kPart; k < end; ++k)
+                          spare_[k] = states_[cells[k]];
+                      });
         states_.swap(spare_);
       } else {
         spare_.reserve(cells.size());

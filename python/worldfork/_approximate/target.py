@@ -36,7 +36,8 @@ class Target:
             self.density = _core.differentiable_density(run.prepared.native, run.limits)
         except UnsupportedError as error:
             why = f".\n{run.prepared.refusal}" if run.prepared.refusal else ""
-            raise UnsupportedError(f"{run.method} needs a gradient: {error}{why}") from None
+            cause = str(error).removeprefix("this method needs gradients, and ")
+            raise UnsupportedError(f"{run.method} needs a gradient: {cause}{why}") from None
         if not jacobian:
             self.density = self.density.without_jacobians()
         self.dimension = self.density.dimension

@@ -18,6 +18,7 @@ from worldfork._changed import Changed
 from worldfork._guard import attributes
 from worldfork._reach import is_library
 from worldfork._state import is_shared
+from worldfork.native import NativeModel
 from worldfork.rewrite.source import CodeTable, nested_code
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -93,6 +94,8 @@ def _children(obj: Any) -> Children:
     elif is_users(type(obj)):
         yield ":class", type(obj)
         yield from ((f".{k}", v) for k, v in sorted(attributes(obj).items()))
+    elif isinstance(obj, NativeModel):
+        yield ":name", obj.__name__
     elif isinstance(obj, Changed):
         yield from {":wrapped": obj.__wrapped__, f":{obj.how.name}": obj.values}.items()
     elif type(obj).__name__ in ("rv_continuous_frozen", "rv_discrete_frozen"):

@@ -64,6 +64,12 @@ class Call:
 class _Raised(Exception):
     """Carries a packed exception, whose class the executor's own pickling may not know."""
 
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:  # for the workers' logs
+        return str(self.args[1])
+
 
 @functools.lru_cache(maxsize=2)
 def _kept(token: str, packed: bytes) -> Call:
@@ -83,7 +89,7 @@ def run_job(token: str, packed: bytes, changes: bytes, again: bool) -> bytes:
     except Exception as error:
         if not isinstance(error, Error):
             error.add_note(f"On the executor:\n{traceback.format_exc()}")
-        raise _Raised(pack(error, repr(error))) from None
+        raise _Raised(pack(error, repr(error)), repr(error)) from None
 
 
 def _gather(futures: Iterable[Future[Any]], progress: Callback | None) -> list[Any]:

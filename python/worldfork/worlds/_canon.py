@@ -42,8 +42,8 @@ class Canon(Fixed):
         outer = current.get()
         if outer and outer.scope.status != "open":  # a task keeps the context that it began in
             outer = None
-        self._world, self._ahead = world or World(), ahead
-        self._worlds: list[World] = [*(outer._worlds if outer else ()), self._world]
+        self._world, self._ahead = world, ahead
+        self._worlds: list[World] = [*(outer._worlds if outer else ()), *([world] if world else ())]
         self._inherits = outer is not None and (outer._ahead or _core.in_run())
         self.frozen: dict[_Home, Any] = dict(outer.frozen) if outer else {}
         self.budget: Budget | None = _authority(budget, outer.budget if outer else None)
@@ -60,14 +60,22 @@ class Canon(Fixed):
     @contextlib.contextmanager
     def opened(self) -> Iterator[Canon]:
         """Freezes the world and makes this current. On the way out, everything is released."""
-        with self.scope, contextlib.ExitStack() as thaw:
-            thaw.callback(self.frozen.clear)
-            self.freeze()
-            for home in self.frozen:
-                home.canons.append(self)
-                thaw.callback(home.canons.remove, self)
-            with self.active(), self._failing():
-                yield self
+        with self.scope:
+            token = None
+            try:
+                self.freeze()
+                for home in self.frozen:
+                    home.canons.append(self)
+                token = current.set(self)
+                with self._failing():
+                    yield self
+            finally:
+                if token is not None:
+                    current.reset(token)
+                for home in self.frozen:
+                    if self in home.canons:
+                        home.canons.remove(self)
+                self.frozen.clear()
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:
@@ -89,18 +97,12 @@ class Canon(Fixed):
         """Makes the inference end with `error`, even if it is caught."""
         self._failure = self._failure or error
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        token = current.set(self)
-        try:
-            yield
-        finally:
-            current.reset(token)
-
     def freeze(self) -> None:
-        check_grades(self._world)
         for world in self._worlds:
             world._canons.add(self)
+        if self._world is None:
+            return
+        check_grades(self._world)
         for name, system in self._world.items():
             self.opaque[id(system)] = name
             if self._inherits and system._home in self.frozen:

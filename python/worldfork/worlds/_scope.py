@@ -197,6 +197,8 @@ class Scope(Fixed):
     def _release_all(self) -> None:
         with self._changed:
             self._cancelled = True
+            if not self._entries and self._closer is None:
+                return
             closes = self._closes
             self.wait()
             self._changed.wait_for(lambda: self._closer is None)

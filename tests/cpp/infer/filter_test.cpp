@@ -111,9 +111,12 @@ TEST(Filter, AllocatesNothingInAPush) {
     std::pmr::monotonic_buffer_resource arena(room.data(), room.size(),
                                               std::pmr::null_memory_resource());
     Backwards executor;
-    auto tracker = filter<State, double>(
-        [](StepContext&) { return State(4); }, step,
-        {.particles = 300, .seed = 1, .resampling = scheme, .executor = &executor, .memory = &arena});
+    auto tracker = filter<State, double>([](StepContext&) { return State(4); }, step,
+                                         {.particles = 300,
+                                          .seed = 1,
+                                          .resampling = scheme,
+                                          .executor = &executor,
+                                          .memory = &arena});
     auto light = filter<double, double>(kStart, kWalk, {.particles = 300, .resampling = scheme});
     const std::size_t before = allocations();
     int resamplings = 0;
@@ -153,9 +156,8 @@ TEST(Filter, ErrorsNameTheSite) {
   EXPECT_EQ(throwing.push(1).status, FilterStatus::Failed);
   EXPECT_TRUE(throwing.states().empty());
 
-  auto quiet = filter<double, double>(kStart, [](StepContext&, double&, double weight) noexcept {
-    return weight;
-  });
+  auto quiet = filter<double, double>(
+      kStart, [](StepContext&, double&, double weight) noexcept { return weight; });
   EXPECT_EQ(quiet.push(kNaN).status, FilterStatus::Failed);
   EXPECT_NE(quiet.error().find("NaN"), std::string::npos) << quiet.error();
 
@@ -166,6 +168,24 @@ TEST(Filter, ErrorsNameTheSite) {
   };
   expect_error(Cause::Model, {"('x', 0)", "already"},
                [&] { smc(step_model<double, double>(kStart, twice, kData)); });
+}
+
+TEST(Filter, RefusesLimitsThatItWouldIgnore) {
+  expect_error(Cause::Option, {"sites", "ignored"},
+               [] { filter<double, double>(kStart, kWalk, {.limits = {.sites = 10}}); });
+}
+
+TEST(StepModel, SeedsANestedSampler) {
+  const auto inner = step_model<double, double>(kStart, kWalk, kData);
+  const auto step = [&](StepContext&, double& x, double) {
+    x = smc(inner, {.particles = 4}).mean();
+  };
+  const auto outer = step_model<double, double>(kStart, step, kData);
+  const Posterior post = smc(outer, {.particles = 5, .seed = 1});
+  EXPECT_EQ(smc(outer, {.particles = 5, .seed = 1}).mean(), post.mean());
+  EXPECT_NE(smc(outer, {.particles = 5, .seed = 2}).mean(), post.mean());
+  ASSERT_EQ(post.warnings.size(), 1);
+  EXPECT_NE(post.warnings[0].find("approximate"), std::string::npos);
 }
 
 TEST(StepModel, IsUnbiasedOnBothEngines) {

@@ -1,4 +1,5 @@
 #include "worldfork/infer/resampling.hpp"
+#include "worldfork/core/executor.hpp"
 
 #include <gtest/gtest.h>
 
@@ -87,6 +88,28 @@ TEST(Ancestry, HoldsWhatCopiedPathsWould) {
       ASSERT_EQ(held, expected);
     }
   }
+}
+
+/// Long runs of one parent cross the blocks into which threads cut the lanes.
+TEST(Ancestry, PrunesManyLanes) {
+  constexpr std::size_t kLanes = 40'000;
+  ThreadPool pool(3);
+  Ancestry ancestry(kLanes);
+  Rng rng(Key::from_seed(1));
+  std::vector<double> founders(kLanes);
+  std::iota(founders.begin(), founders.end(), 0);
+  std::ranges::copy(founders, ancestry.column("founder", SiteKind::Sample, {}, DType::Real).data());
+  for (int t = 0; t < 8; ++t) {
+    std::vector<Lane> ancestors(kLanes);
+    for (Lane& lane : ancestors) lane = rng() % 8 == 0 ? 4000 * (t + 1) : rng() % kLanes;
+    std::ranges::sort(ancestors);
+    ancestry.select(ancestors, &pool);
+    ancestry.column({"x", t}, SiteKind::Sample, {}, DType::Real);
+    const std::vector<double> before = founders;
+    std::ranges::transform(ancestors, founders.begin(), [&](Lane lane) { return before[lane]; });
+  }
+  const Array held = Draws(std::move(ancestry)).values("founder").values;
+  EXPECT_TRUE(std::ranges::equal(held.elements(), founders));
 }
 
 TEST(Ancestry, GrowsWithStepsPlusLanesNotTheirProduct) {

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <thread>
 #include <vector>
@@ -10,9 +11,12 @@
 #include "worldfork/core/executor.hpp"
 #include "worldfork/dist/dist.hpp"
 #include "worldfork/graph/compile.hpp"
+#include "worldfork/infer/filter.hpp"
 #include "worldfork/infer/hamiltonian.hpp"
 #include "worldfork/infer/mcmc.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
+#include "worldfork/infer/tempering.hpp"
+#include "worldfork/trace/step_model.hpp"
 
 namespace worldfork {
 namespace {
@@ -109,6 +113,56 @@ TEST(Threads, ChangeNoBitOfAFilter) {
   EXPECT_GT(spawner.calls.exchange(0), 0);
   smc(model, {.particles = 1000, .executor = &spawner});
   EXPECT_EQ(spawner.calls, 0);
+}
+
+/// Some lanes lose their weight, and some reach a site that others do not.
+void jump(StepContext& c, double& x, double y) {
+  if (c.sample("jumps", Bernoulli{0.02}) == 1) x += c.sample("size", Normal{0.0, 3.0});
+  c.require(c.rng().uniform() < 0.9);
+  x = c.sample("x", Normal{x, 1.0});
+  c.observe("y", Normal{x, 0.5}, y);
+}
+
+template <class State>
+void check_step_model(std::size_t particles) {
+  const auto init = [](StepContext&) { return State{0.0}; };
+  const auto step = [](StepContext& c, State& state, double y) { jump(c, state[0], y); };
+  const std::array ys{1.0, 4.0, 2.0};
+  const auto model = step_model<State, double>(init, step, ys);
+  Spawner spawner;
+  const Posterior alone = smc(model, {.particles = particles, .seed = 1, .threads = 1});
+  expect_same(smc(model, {.particles = particles, .seed = 1, .executor = &spawner}), alone);
+  EXPECT_GT(spawner.calls, 0);
+
+  ThreadPool pool(3);
+  auto plain = filter<State, double>(init, step, {.particles = particles, .seed = 1});
+  auto shared =
+      filter<State, double>(init, step, {.particles = particles, .seed = 1, .executor = &pool});
+  for (const double y : ys) EXPECT_EQ(shared.push(y).ess, plain.push(y).ess);
+  EXPECT_TRUE(std::ranges::equal(shared.states(), plain.states()));
+  EXPECT_TRUE(std::ranges::equal(shared.weights(), plain.weights()));
+}
+
+TEST(Threads, ChangeNoBitOfAStepModel) {
+  check_step_model<std::array<double, 1>>(33'001);
+  check_step_model<std::vector<double>>(33'001);
+}
+
+TEST(Threads, ChangeNoBitOfTempering) {
+  const Compiled model = walk();
+  const auto steps =
+      step_model<double, double>([](StepContext&) { return 0.0; }, &jump, std::array{1.0});
+  for (const Model* each : std::initializer_list<const Model*>{&model, &steps}) {
+    const auto sample = [&](std::size_t n) {
+      return tempered_smc(
+          *each, {.particles = each == &model ? 4000U : 100U, .seed = 1, .steps = 2, .threads = n});
+    };
+    expect_same(sample(3), sample(1));
+  }
+  const auto sample = [&](std::size_t n) {
+    return parallel_tempering(model, {.draws = 20, .warmup = 20, .seed = 1, .threads = n});
+  };
+  expect_same(sample(3), sample(1));
 }
 
 TEST(Threads, ChangeNoAncestorWhereFewLanesHaveWeight) {
