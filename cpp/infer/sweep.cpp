@@ -265,6 +265,7 @@ Posterior Sweep::finish(std::string method) {
   Returns returns = population_->returns();
   runs_ = population_->stats();
   population_.reset();
+  paths_.finish(monitor_.executor);
   Posterior posterior{.method = std::move(method),
                       .engine = engine_,
                       .draws = Draws(std::move(paths_), weights_),

@@ -1,6 +1,10 @@
 #include "worldfork/trace/ancestry.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <numeric>
 #include <utility>
 
@@ -23,11 +27,25 @@ std::size_t bytes_of(const Generation& generation) {
   return bytes;
 }
 
+/// Large buffers ask for huge pages, since faulting in small ones takes longer than filling them.
+template <class T>
+std::vector<T> zeros(std::size_t size) {
+  constexpr std::size_t kLeastBytes = std::size_t{2} << 20, kPage = 4096;
+  std::vector<T> values;
+  values.reserve(size);
+  if (const std::size_t bytes = size * sizeof(T); bytes >= kLeastBytes) {
+    const std::size_t lead = reinterpret_cast<std::uintptr_t>(values.data()) % kPage;
+    madvise(reinterpret_cast<char*>(values.data()) - lead, lead + bytes, MADV_HUGEPAGE);
+  }
+  values.resize(size);
+  return values;
+}
+
 template <class T>
 std::vector<T> recycled(std::vector<std::vector<T>>& spares, std::size_t size) {
   const auto fits = [size](const std::vector<T>& spare) { return spare.size() == size; };
   const auto found = std::find_if(spares.rbegin(), spares.rend(), fits);
-  if (found == spares.rend()) return std::vector<T>(size);
+  if (found == spares.rend()) return zeros<T>(size);
   std::swap(*found, spares.back());
   std::vector<T> result = std::move(spares.back());
   spares.pop_back();
@@ -36,13 +54,17 @@ std::vector<T> recycled(std::vector<std::vector<T>>& spares, std::size_t size) {
 
 /// Keeps `rows` of each of the `width` stretches that make up `values`; returns the old buffer.
 template <class T>
-std::vector<T> keep_of_each(std::vector<T>& values, std::size_t width, std::span<const Lane> rows) {
-  std::vector<T> kept(rows.size() * width);
-  for (std::size_t element = 0; element < width; ++element) {
-    const T* from = &values[element * (values.size() / width)];
-    std::ranges::transform(rows, &kept[element * rows.size()],
-                           [from](Lane row) { return from[row]; });
-  }
+std::vector<T> keep_of_each(std::vector<T>& values, std::size_t width, std::span<const Lane> rows,
+                            Executor* executor) {
+  std::vector<T> kept = zeros<T>(rows.size() * width);
+  const auto gather = [&](std::size_t first, std::size_t count) {
+    for (std::size_t element = 0; element < width; ++element) {
+      const T* from = &values[element * (values.size() / width)];
+      std::ranges::transform(rows.subspan(first, count), &kept[element * rows.size() + first],
+                             [from](Lane row) { return from[row]; });
+    }
+  };
+  for_each_range(executor, rows.size(), gather);
   return std::exchange(values, std::move(kept));
 }
 
@@ -64,9 +86,35 @@ void keep_sparse(Column& column, std::span<const Lane> new_rows) {
   column.values.shrink_to_fit();
 }
 
+/// Where a stretch of parents begins: the parent before it, and how many distinct ones came before.
+struct Border {
+  Lane previous = kDropped;
+  Lane distinct = 0;
+};
+
+/// The borders of the blocks of `parents`, and of their end. There are none unless they are sorted.
+std::vector<Border> borders_of(std::span<const Lane> parents, Executor* executor) {
+  std::vector<Border> borders(blocks_of(parents.size()) + 1);
+  std::atomic<bool> sorted = true;
+  for_each_block(executor, parents.size(),
+                 [&](std::size_t block, std::size_t first, std::size_t count) {
+                   Lane rises = first == 0 ? 1 : 0, falls = 0;
+                   for (std::size_t k = std::max<std::size_t>(first, 1); k < first + count; ++k) {
+                     rises += parents[k] > parents[k - 1] ? 1 : 0;
+                     falls += parents[k] < parents[k - 1] ? 1 : 0;
+                   }
+                   if (falls > 0) sorted = false;
+                   borders[block + 1] = {parents[first + count - 1], rises};
+                 });
+  for (Lane sum = 0; Border& border : borders) border.distinct = sum += border.distinct;
+  if (!sorted) borders.clear();
+  return borders;
+}
+
 /// Sets `distinct` to the sorted values of `parents`, and each parent to its place among them.
-void renumber(std::vector<Lane>& parents, std::vector<Lane>& distinct) {
-  if (!std::ranges::is_sorted(parents)) {
+void renumber(std::vector<Lane>& parents, std::vector<Lane>& distinct, Executor* executor) {
+  const std::vector<Border> borders = borders_of(parents, executor);
+  if (borders.empty()) {
     distinct = parents;
     std::ranges::sort(distinct);
     distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
@@ -74,14 +122,19 @@ void renumber(std::vector<Lane>& parents, std::vector<Lane>& distinct) {
       parent = std::ranges::lower_bound(distinct, parent) - distinct.begin();
     return;
   }
-  distinct.resize(parents.size());
-  Lane place = kDropped, previous = kDropped;
-  for (Lane& parent : parents) {
-    place += parent != previous ? 1 : 0;
-    distinct[place] = previous = parent;
-    parent = place;
-  }
-  distinct.resize(place + 1);
+  distinct.resize(borders.back().distinct);
+  for_each_block(executor, parents.size(),
+                 [&](std::size_t block, std::size_t first, std::size_t count) {
+                   Lane place = borders[block].distinct - 1, previous = borders[block].previous;
+                   Lane* parent = &parents[first];
+                   Lane* const end = parent + count;
+                   while (parent != end && *parent == previous)
+                     *parent++ = place;  // an earlier block lists it
+                   for (Lane* const listed = distinct.data(); parent != end; *parent++ = place) {
+                     place += *parent != previous ? 1 : 0;
+                     listed[place] = previous = *parent;
+                   }
+                 });
 }
 
 }  // namespace
@@ -159,16 +212,16 @@ void Ancestry::select(std::span<const Lane> ancestors, Executor* executor) {
   generations_.push_back({ancestors.size(), std::move(parents), {}});
   bytes_ += bytes_of(generations_.back());
   const std::size_t due = std::max(kLeastBytesToPrune, kGrowthToPrune * bytes_after_pruning_);
-  if (bytes_ > std::min(due, std::midpoint(bytes_after_pruning_, memory_limit_))) prune();
+  if (bytes_ > std::min(due, std::midpoint(bytes_after_pruning_, memory_limit_))) prune(executor);
 }
 
-void Ancestry::keep_rows(Generation& generation, std::span<const Lane> rows) {
+void Ancestry::keep_rows(Generation& generation, std::span<const Lane> rows, Executor* executor) {
   bytes_ -= bytes_of(generation);
   const bool full = generation.rows == lanes();
   std::vector<Lane> new_rows;
   for (Column& column : generation.columns) {
     if (column.dense) {
-      std::vector<double> old = keep_of_each(column.values, column.shape.size(), rows);
+      std::vector<double> old = keep_of_each(column.values, column.shape.size(), rows, executor);
       if (full) spare_values_.push_back(std::move(old));
       continue;
     }
@@ -180,20 +233,20 @@ void Ancestry::keep_rows(Generation& generation, std::span<const Lane> rows) {
   }
   std::erase_if(generation.columns, [](const Column& c) { return !c.dense && c.rows.empty(); });
   if (!generation.parents.empty()) {
-    std::vector<Lane> old = keep_of_each(generation.parents, 1, rows);
+    std::vector<Lane> old = keep_of_each(generation.parents, 1, rows, executor);
     if (full) spare_parents_.push_back(std::move(old));
   }
   generation.rows = rows.size();
   bytes_ += bytes_of(generation);
 }
 
-void Ancestry::prune() {
+void Ancestry::prune(Executor* executor) {
   std::vector<Lane> alive;
   for (std::size_t child = generations_.size() - 1; child > 0; --child) {
     Generation& generation = generations_[child - 1];
-    renumber(generations_[child].parents, alive);
+    renumber(generations_[child].parents, alive, executor);
     if (alive.size() < generation.rows) {
-      keep_rows(generation, alive);
+      keep_rows(generation, alive, executor);
     } else if (child <= pruned_generations_) {
       break;
     }
@@ -202,8 +255,8 @@ void Ancestry::prune() {
   bytes_after_pruning_ = bytes_;
 }
 
-void Ancestry::finish() {
-  prune();
+void Ancestry::finish(Executor* executor) {
+  if (pruned_generations_ + 1 < generations_.size()) prune(executor);
   spare_values_.clear();
   spare_parents_.clear();
 }

@@ -93,6 +93,7 @@ class Address {
 /// As in messages: `'mu'`, `('x', 3)`.
 std::ostream& operator<<(std::ostream& out, const Address& address);
 
+/// The call that made a site.
 enum class SiteKind : std::uint8_t { Sample, Observe, Factor, Deterministic };
 
 /// Where a site stands in the model's source. `file` lives as long as the process.

@@ -8,6 +8,7 @@ namespace worldfork {
 
 class Executor;
 
+/// How far an algorithm has come, in a unit of its own.
 struct Progress {
   std::size_t done = 0;
   std::size_t total = 0;  ///< Zero when unknown.

@@ -21,6 +21,7 @@ struct CategoryWeights {
   double draw(Rng& rng) const;
 };
 
+/// What `Categorical` and `CategoricalLogits` share.
 template <class Storage, bool kLogits>
 class BasicCategorical : public ThroughLaw<BasicCategorical<Storage, kLogits>,
                                            std::conditional_t<PlainNumbers<Storage>, int, Expr>> {

@@ -32,6 +32,7 @@ std::vector<Law> laws_of(const Parts&... parts) {
   return laws;
 }
 
+/// What a part of a composite draws: a distribution, a `Law`, or a range of either.
 template <class Part>
 struct ValueOf {
   using Type = typename Part::Value;

@@ -34,6 +34,7 @@ struct Normal {
 };
 WORLDFORK_SCALAR_DEDUCTION(Normal);
 
+/// `df` degrees of freedom; `scale` is not the standard deviation.
 template <class T>
 struct StudentT {
   Parameter<T> df;
@@ -68,6 +69,7 @@ struct StudentT {
 };
 WORLDFORK_SCALAR_DEDUCTION(StudentT);
 
+/// `loc` is the median, and `scale` half the interquartile range.
 template <class T>
 struct Cauchy {
   Parameter<T> loc;
@@ -99,6 +101,7 @@ struct Cauchy {
 };
 WORLDFORK_SCALAR_DEDUCTION(Cauchy);
 
+/// The density falls as exp(-|x - loc| / scale).
 template <class T>
 struct Laplace {
   Parameter<T> loc;
@@ -130,6 +133,7 @@ struct Laplace {
 };
 WORLDFORK_SCALAR_DEDUCTION(Laplace);
 
+/// The distribution function is the sigmoid of (x - loc) / scale.
 template <class T>
 struct Logistic {
   Parameter<T> loc;
@@ -191,6 +195,7 @@ struct Gumbel {
 };
 WORLDFORK_SCALAR_DEDUCTION(Gumbel);
 
+/// On the reals from `low` to `high`.
 template <class T>
 struct Uniform {
   Parameter<T> low;
@@ -216,6 +221,7 @@ struct Uniform {
 };
 WORLDFORK_SCALAR_DEDUCTION(Uniform);
 
+/// On the unit interval, with mean a / (a + b).
 template <class T>
 struct Beta {
   Parameter<T> a;

@@ -50,6 +50,7 @@ T count_log_tail(const T& x, const T& last, Tail tail, const auto& inside) {
       [&] { return inside(floor(x)); });
 }
 
+/// 1 with probability `p`, and otherwise 0.
 template <class T>
 struct Bernoulli {
   Parameter<T> p;
@@ -97,6 +98,7 @@ struct BernoulliLogits {
 };
 WORLDFORK_SCALAR_DEDUCTION(BernoulliLogits);
 
+/// The successes in `n` trials, each of probability `p`.
 template <class T>
 struct Binomial {
   Parameter<T> n;
@@ -185,6 +187,7 @@ struct BetaBinomial {
 };
 WORLDFORK_SCALAR_DEDUCTION(BetaBinomial);
 
+/// A count whose mean is `rate`.
 template <class T>
 struct Poisson {
   Parameter<T> rate;

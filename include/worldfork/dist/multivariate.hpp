@@ -12,15 +12,18 @@ const std::shared_ptr<const Family>& multivariate_normal_tril_family();
 const std::shared_ptr<const Family>& lkj_cholesky_family();
 const std::shared_ptr<const Family>& wishart_family();
 
+/// On the simplex, with means in proportion to `alpha`.
 struct Dirichlet : ArrayValued {
   explicit Dirichlet(const Operand& alpha) : ArrayValued({dirichlet_family(), {alpha.value}}) {}
 };
 
+/// How many of `n` trials fall in each category.
 struct Multinomial : ArrayValued {
   Multinomial(const Operand& n, const Operand& probs)
       : ArrayValued({multinomial_family(), {n.value, probs.value}}) {}
 };
 
+/// `cov` is the covariance matrix.
 struct MultivariateNormal : ArrayValued {
   MultivariateNormal(const Operand& loc, const Operand& cov)
       : ArrayValued({multivariate_normal_family(), {loc.value, cov.value}}) {}

@@ -48,6 +48,7 @@ struct Keeping<Container&> {
 template <class Argument>
 using Kept = typename Keeping<Argument>::Type;
 
+/// A range that holds numbers, not `Expr`s.
 template <class Storage>
 concept PlainNumbers = std::is_arithmetic_v<std::ranges::range_value_t<Storage>>;
 

@@ -97,6 +97,7 @@ struct LogNormal {
 };
 WORLDFORK_SCALAR_DEDUCTION(LogNormal);
 
+/// The mean is 1 / rate.
 template <class T>
 struct Exponential {
   Parameter<T> rate;
@@ -120,6 +121,7 @@ struct Exponential {
 };
 WORLDFORK_SCALAR_DEDUCTION(Exponential);
 
+/// The mean is concentration / rate.
 template <class T>
 struct Gamma {
   Parameter<T> concentration;

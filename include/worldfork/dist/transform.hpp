@@ -12,6 +12,7 @@ bool is_transformable(const Support& support);
 /// How many reals stand for a value of `shape`, batch axes included.
 std::size_t unconstrained_size(const Support& support, const Shape& shape);
 
+/// A value in a support, as a function of unconstrained coordinates θ.
 struct Constrained {
   Expr value;
   Expr log_jacobian;  ///< A scalar: log |det ∂value/∂θ|, over the value's free coordinates.

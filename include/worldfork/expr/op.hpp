@@ -40,6 +40,7 @@
 
 namespace worldfork {
 
+/// An operation on `Expr`s.
 enum class Op : std::uint8_t {
 #define WORLDFORK_ENUMERATOR(Name, function, result) Name,
   WORLDFORK_ELEMENTWISE_OPS(WORLDFORK_ENUMERATOR)

@@ -15,6 +15,7 @@ namespace worldfork {
 
 using NodeId = std::uint32_t;
 
+/// One recorded operation.
 struct Node {
   Op op;
   std::uint32_t size;  ///< Elements in the result.

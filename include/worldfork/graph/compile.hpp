@@ -19,11 +19,14 @@ namespace worldfork {
 
 using RecordingContext = BasicContext<Expr>;
 
+/// A model of `auto& c`, which can be recorded as well as run.
 template <class F>
 concept GenericModel = FunctionModel<F> && std::invocable<const F&, RecordingContext&>;
 
+/// What a compiled model is to run on.
 enum class Engine : std::uint8_t { Auto, Graph, Worlds };
 
+/// The options of `compile`.
 struct CompileOptions {
   /// `Auto` takes the worlds engine for a model that cannot be recorded; `Graph` throws instead.
   Engine engine = Engine::Auto;

@@ -8,6 +8,7 @@
 
 namespace worldfork {
 
+/// The solver's relative and absolute tolerances, and the most steps that it may take.
 struct OdeOptions {
   double rtol = 1e-6;
   double atol = 1e-8;

@@ -10,6 +10,7 @@
 
 namespace worldfork {
 
+/// A scan's last carry, and its outputs.
 struct Scanned {
   std::vector<Expr> carry;
   std::vector<Expr> outs;

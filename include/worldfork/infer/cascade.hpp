@@ -10,6 +10,7 @@
 
 namespace worldfork {
 
+/// What the particle cascade takes beside `SmcOptions`.
 struct CascadeOptions {
   /// The most particles alive at once; by default four times those launched. Past it, one particle
   /// stands for several.

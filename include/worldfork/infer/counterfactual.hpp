@@ -24,6 +24,7 @@ struct Intervention {
   bool fresh = false;                      ///< Draw new noise instead.
 };
 
+/// How the twin world differs, and how sites follow from their noise.
 struct CounterfactualOptions : RerunOptions {
   std::vector<std::pair<Selector, Mechanism>> mechanisms;
   std::vector<std::pair<Selector, Intervention>> interventions;

@@ -10,6 +10,7 @@
 
 namespace worldfork {
 
+/// The options of `exact`.
 struct ExactOptions {
   /// More runs than this, those that end at zero weight included, are a `Limit` error.
   std::size_t max_worlds = 1'000'000;

@@ -11,6 +11,7 @@
 
 namespace worldfork {
 
+/// The options of `filter`. Of the `limits`, only `memory` applies.
 struct FilterOptions {
   std::size_t particles = 1000;
   std::optional<std::uint64_t> seed{};
@@ -24,6 +25,7 @@ struct FilterOptions {
   Limits limits{};
 };
 
+/// Whether a filter can take more inputs.
 enum class FilterStatus : std::uint8_t {
   Ok,
   Collapsed,  ///< Every particle has zero weight.

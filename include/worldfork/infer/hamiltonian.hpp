@@ -13,6 +13,7 @@
 
 namespace worldfork {
 
+/// The options of `nuts` and `hmc`.
 struct HamiltonianOptions {
   std::size_t draws = 1000;  ///< For each chain, after its warm-up.
   std::size_t warmup = HamiltonianSettings().warmup;

@@ -84,6 +84,7 @@ struct Jump {
   SiteValues auxiliary;
   std::optional<double> log_jacobian;  ///< Required; zero for a map that only rearranges.
 };
+/// A move that draws auxiliary values, and then applies a map that is its own inverse.
 struct Involution {
   std::function<void(const View& run, const AuxiliaryDraw& draw)> auxiliary;
   std::function<Jump(const View& run, const SiteValues& auxiliary)> map;

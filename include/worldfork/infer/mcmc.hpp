@@ -13,6 +13,7 @@
 
 namespace worldfork {
 
+/// The options of Markov chains, particle MCMC included.
 struct McmcOptions {
   std::size_t draws = 1000;   ///< For each chain, after its warm-up.
   std::size_t warmup = 1000;  ///< Steps in which kernels tune themselves.

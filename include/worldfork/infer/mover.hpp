@@ -35,6 +35,7 @@ struct Kernel {
   bool reversible = false;
 };
 
+/// What became of the proposals so far.
 struct MoveCounts {
   std::size_t proposed = 0;
   std::size_t accepted = 0;
@@ -61,6 +62,7 @@ class Coverage {
   std::deque<Tracked> tracked_;
 };
 
+/// Where a kernel's tuning starts, and when it ends.
 struct MoverOptions {
   std::size_t warmup = 0;  ///< Kernels tune themselves in this many first steps, and never after.
   Tuning tuning;           ///< Of an earlier mover of the same kernel.

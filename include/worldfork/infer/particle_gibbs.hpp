@@ -20,6 +20,7 @@ Posterior pgas(const Model& model, const SmcOptions& filter = {},
 /// Gives `ipmcmc_node` of each task, in order. While it waits it should poll the monitor.
 using RunNodes = std::function<std::vector<ChainState>(const std::vector<ChainState>&, Monitor&)>;
 
+/// The nodes of `ipmcmc`.
 struct IpmcmcOptions {
   std::size_t nodes = 8;                     ///< The filters in each step.
   std::optional<std::size_t> conditional{};  ///< How many hold a run; by default half.

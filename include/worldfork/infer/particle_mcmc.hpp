@@ -25,6 +25,7 @@ struct ParticleChains {
   std::function<bool(const std::exception_ptr&)> is_interruption{};
 };
 
+/// What `pmmh` moves, and how.
 struct PmmhOptions {
   /// The samples that the chain moves. The filters integrate over the others.
   Selector parameters{};

@@ -7,6 +7,7 @@
 
 namespace worldfork {
 
+/// What the methods that run a model again on the draws of a fit share.
 struct RerunOptions {
   std::optional<std::uint64_t> seed;
   std::optional<std::size_t> threads;  ///< An upper limit; by default the processors available.
@@ -14,6 +15,7 @@ struct RerunOptions {
   OnProgress progress;
 };
 
+/// The options of `predict` and `log_likelihood`.
 struct PredictOptions : RerunOptions {
   /// Each run takes its latents from one of these draws. With none, all come from their priors.
   const Draws* posterior = nullptr;
@@ -27,6 +29,7 @@ struct PredictOptions : RerunOptions {
   Selector keep = Selector::all();
 };
 
+/// What `predict` and `log_likelihood` give.
 struct Prediction {
   Posterior runs;  ///< In the order of the posterior's draws, and with their weights.
   Draws data;      ///< One draw, which holds what each observation was given; NaN where missing.

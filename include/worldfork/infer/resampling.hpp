@@ -10,6 +10,7 @@
 
 namespace worldfork {
 
+/// The schemes. Under each, the expected offspring of a particle are in proportion to its weight.
 enum class Resampling { Systematic, Stratified, Multinomial, Residual };
 
 /// Draws ancestors, in increasing order, never one of zero weight. It reuses its memory.

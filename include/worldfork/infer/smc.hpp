@@ -13,6 +13,7 @@
 
 namespace worldfork {
 
+/// The options of `smc`, and of the filters inside other methods.
 struct SmcOptions {
   std::size_t particles = 1000;
   std::optional<std::uint64_t> seed{};

@@ -9,6 +9,7 @@
 
 namespace worldfork {
 
+/// The outer level of `smc2`, whose particles are parameters.
 struct Smc2Options {
   /// Every run must draw them before any other sample, and before any observation.
   Selector parameters{};

@@ -6,6 +6,7 @@
 
 namespace worldfork {
 
+/// A mean and a standard deviation.
 struct Moments {
   double mean;
   double sd;

@@ -22,6 +22,7 @@ enum class TemperedMoves : std::uint8_t {
   Hamiltonian,
 };
 
+/// The options of `tempered_smc`.
 struct TemperingOptions {
   std::size_t particles = 1000;
   std::optional<std::uint64_t> seed{};
@@ -57,6 +58,7 @@ Posterior tempered_smc(F model, const TemperingOptions& options = {}) {
   return tempered_smc(*worlds_model(std::move(model)), options);
 }
 
+/// The options of `parallel_tempering`.
 struct ParallelTemperingOptions {
   std::size_t draws = 1000;   ///< For each chain: one a scan, after the warm-up.
   std::size_t warmup = 1000;  ///< Scans that tune the ladder and the moves.

@@ -50,7 +50,7 @@ class Ancestry final : public Sink {
   /// From now on every `select` starts a generation, even if the last holds no value.
   void keep_empty_generations() { merges_ = false; }
   /// Prunes, and frees the memory that was held for further steps.
-  void finish();
+  void finish(Executor* executor = nullptr);
 
   std::size_t lanes() const { return generations_.back().rows; }
   const std::deque<Generation>& generations() const { return generations_; }
@@ -59,8 +59,8 @@ class Ancestry final : public Sink {
  private:
   Column& sparse_column(const Address& address, SiteKind kind, const Array& value);
   void grow(std::size_t bytes);
-  void prune();
-  void keep_rows(Generation& generation, std::span<const Lane> rows);
+  void prune(Executor* executor);
+  void keep_rows(Generation& generation, std::span<const Lane> rows, Executor* executor);
 
   std::deque<Generation> generations_;
   std::size_t memory_limit_;

@@ -19,9 +19,11 @@
 
 namespace worldfork {
 
+/// Particles may be resampled after a site that is a `barrier`.
 struct ObserveOptions {
   bool barrier = true;
 };
+/// As `ObserveOptions`, but a factor is no barrier unless it asks.
 struct FactorOptions {
   bool barrier = false;
 };

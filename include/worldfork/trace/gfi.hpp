@@ -30,6 +30,7 @@ struct Trace {
   const Array& operator[](const Address& address) const { return sites.at(address).value; }
 };
 
+/// What the operations on traces share.
 struct Options {
   std::optional<std::uint64_t> seed{};
   /// Whether a value or a selection that no site takes is let pass.
@@ -38,6 +39,7 @@ struct Options {
   OnProgress progress{};
 };
 
+/// A trace, and the log weight of the operation that made it.
 struct Weighted {
   Trace trace;
   double log_weight = 0;

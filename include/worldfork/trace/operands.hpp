@@ -11,6 +11,7 @@
 
 namespace worldfork {
 
+/// What a site takes: a `Law`, or anything that gives one.
 template <class D>
 concept Distribution = std::same_as<D, Law> || requires(const D& d) {
   { d.law() } -> std::convertible_to<Law>;

@@ -42,6 +42,7 @@ class Decider {
   virtual bool draws() const { return false; }
 };
 
+/// What to do at the sites that `where` selects.
 struct Rule {
   Selector where;
   Action action = Action::Constrain;
@@ -87,6 +88,7 @@ struct Pins {
   }
 };
 
+/// How sites are decided. With no rule, samples are drawn and observations scored.
 struct Policy {
   std::vector<Rule> rules;
   SiteKernel kernel;
@@ -104,6 +106,7 @@ struct Policy {
   const Rule* rule_for(const Address& address, SiteKind kind) const;
 };
 
+/// How a site got its value.
 struct Flags {
   bool observed : 1 = false;
   bool constrained : 1 = false;

@@ -77,6 +77,7 @@ struct Completion {
   double log_weight = 0;
 };
 
+/// The options of a `Session`.
 struct SessionOptions {
   std::optional<std::uint64_t> seed;
   Limits limits;

@@ -134,6 +134,7 @@ enum class Reach : std::uint8_t {
   Whole,
 };
 
+/// The target of a `Walker`, and its surroundings.
 struct WalkerOptions {
   /// Constraints, interventions and the first temperature. It outlives the walker; null has none.
   const Policy* policy = nullptr;
@@ -146,6 +147,7 @@ struct WalkerOptions {
   Monitor* monitor = nullptr;
 };
 
+/// One run of a model, which Markov moves change.
 class Walker {
  public:
   virtual ~Walker() = default;

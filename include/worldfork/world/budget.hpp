@@ -25,6 +25,7 @@ class BudgetError : public Error {
   explicit BudgetError(const std::string& message) : Error(Cause::Limit, message) {}
 };
 
+/// So much of one currency.
 struct Amount {
   std::string_view currency;
   double value = 0;
