@@ -89,7 +89,8 @@ class Filter : public FilterBase {
     return {static_cast<const State*>(first_state()), weights().size()};
   }
 
-  /// The weighted mean of `of(state)`, which may be a member pointer. NaN if no particle has weight.
+  /// The weighted mean of `of(state)`, which may be a member pointer. NaN if no particle has
+  /// weight.
   template <std::invocable<const State&> Projection = std::identity>
   double mean(const Projection& of = {}) const {
     double sum = status() == FilterStatus::Ok ? 0 : std::numeric_limits<double>::quiet_NaN();
@@ -106,8 +107,8 @@ class Filter : public FilterBase {
   };
 };
 
-/// A filter whose particles start as `init(c)` and take each input by `step(c, state, input)`, where
-/// `c` is a `StepContext`. The executor and the memory resource must outlive it.
+/// A filter whose particles start as `init(c)` and take each input by `step(c, state, input)`,
+/// where `c` is a `StepContext`. The executor and the memory resource must outlive it.
 template <class State, class Input, InitFunction<State> Init, StepFunction<State, Input> Step>
 Filter<State, Input> filter(Init init, Step step, const FilterOptions& options = {}) {
   return {std::move(init), std::move(step), options};

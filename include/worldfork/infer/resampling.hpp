@@ -38,13 +38,12 @@ class Resampler {
 
   Executor* executor_;
   std::vector<std::uint64_t> reached_;  // by block of lanes: the shares before it
-  std::vector<Lane> ends_;  // by lane: its offspring and those of the lanes before it
+  std::vector<Lane> ends_;              // by lane: its offspring and those of the lanes before it
   std::vector<Lane> ancestors_;
   std::vector<double> points_;
   std::vector<double> fractions_;
   std::vector<std::uint64_t> positions_;
-  std::vector<std::int32_t> offsets_;  // of those within their buckets, bucket after bucket
-  std::vector<Lane> starts_;           // by bucket
+  std::vector<Lane> starts_;  // by bucket
 };
 
 }  // namespace worldfork
