@@ -3,7 +3,9 @@
 #include <any>
 #include <utility>
 
+#include "bindings/endless.hpp"
 #include "bindings/generator.hpp"
+#include "bindings/greenlets.hpp"
 #include "bindings/likeness.hpp"
 #include "bindings/tap.hpp"
 #include "trace/worlds/engine.hpp"
@@ -42,6 +44,7 @@ nb::object current_canon() {
 
 Inference::Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit)
     : model(std::move(model)), args(std::move(args)), runtime(runtime), fiber_limit(fiber_limit) {
+  FiberTurn::watch_greenlets();
   nb::object python =
       nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
   if (python.is_none()) return;
@@ -132,7 +135,16 @@ std::invoke_result_t<Call> Execution::ask_engine(const char* callee, Location lo
   }
 }
 
+void Execution::check_for_end() {
+  const auto* engine = dynamic_cast<const worlds::Engine*>(&runtime());
+  if (std::exchange(inference_.piloted, true) || engine == nullptr || tap != nullptr) return;
+  if (inference_.plan && nb::cast<bool>(inference_.plan->python.attr("runs_once"))) return;
+  const std::size_t limit = engine->limits().sites;
+  refuse_endless(inference_.model, inference_.args, limit, limit);
+}
+
 Expr Execution::visit(Site site) {
+  if (++sites_in_turn_ == kLongRun) check_for_end();
   at_site_ = true;
   return ask_engine("a kernel or a distribution", site.location,
                     [&] { return inference_.runtime.visit(std::move(site)); });
@@ -201,6 +213,7 @@ void Execution::take_turn() {
     ++inference_.fibers;
   }
   Run* const outer = exchange(this);
+  sites_in_turn_ = 0;
   fiber_->resume();
   exchange(outer);
   if (fiber_->parked()) return;

@@ -32,9 +32,10 @@ struct Inference {
   Runtime& runtime;
   std::size_t fiber_limit;
   std::size_t fibers = 0;
+  bool piloted = false;           ///< Whether a long run has been checked for an end.
   std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
   nb::object framed_args;
-  nb::dict batches;  ///< The calls that waiting runs have gathered.
+  nb::dict batches;          ///< The calls that waiting runs have gathered.
   std::string obstacle;      ///< The first reason why a run could not be copied.
   bool has_streams = false;  ///< Whether a run has been seen to hold a generator.
   /// The first error of a run that was being abandoned. The next resume throws it.
@@ -97,6 +98,7 @@ class Execution final : public Run {
   static constexpr const char* kEffect = "wf.effect";
 
   void body() noexcept;
+  void check_for_end();
   /// The context variables that the run has set, with their values; or null.
   nb::object changed_variables() const;
   /// Makes a call in which the engine may suspend the run, and call Python code of kind `callee`.
@@ -108,6 +110,7 @@ class Execution final : public Run {
   nb::object generator_;  // it has no state, so forks share it
   nb::object variables_;  // of a copy, until its first turn
   nb::handle context_;    // of the fiber
+  std::size_t sites_in_turn_ = 0;
   int abandons_ = 0;
   bool at_site_ = false;
   bool was_suspended_ = false;

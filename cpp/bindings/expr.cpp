@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bindings/convert.hpp"
+#include "bindings/recording.hpp"
 #include "bindings/tap.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -69,12 +70,32 @@ Expr python_binary(Op op, const Expr& a, const Expr& b) {
   return elementwise(op, std::array{&left, &b});
 }
 
-/// Python's integers are exact at any size, and a remainder shows their last digits.
-void check_exact(const Expr& dividend) {
-  constexpr double kExact = 0x1p53;
-  if (dividend.dtype() != DType::Int || dividend.is_concrete()) return;
-  const nb::object fits = assume(dividend * dividend < kExact * kExact, "__bool__");
-  if (fits.is_valid() && !nb::bool_(fits)) refuse(dividend, "takes a remainder of a huge integer");
+constexpr double kExact = 0x1p53;
+
+bool is_exact(const Expr& x) {
+  const Interval known = bounds_of(x);
+  return known.low > -kExact && known.high < kExact;
+}
+
+/// Python's integers are exact at any size. The runs fail in which the graph has rounded this one.
+void check_exact(const Expr& x) {
+  // A power of integers is real here unless its exponent is known not to be negative.
+  if (x.is_concrete() || (x.dtype() != DType::Int && (*x.tape())[x.node()].op != Op::Pow)) return;
+  if (const nb::object fits = assume(x * x < kExact * kExact, "__bool__"); fits.is_valid()) {
+    if (!nb::bool_(fits)) refuse(x, "needs the last digits of a huge integer");
+  } else if (recording_tape() == x.tape()) {
+    recorder_of(x).position(x, static_cast<std::int64_t>(kExact), model_location());
+  }
+}
+
+/// Whether Python raises for operands that a run may well have. A real divisor is hardly ever zero.
+bool may_raise(Op op, const Expr& right) {
+  if (op == Op::Pow) {
+    return right.is_concrete() ? right.item() < 0 || right.item() != floor(right.item())
+                               : !stays_whole(right);
+  }
+  return (op == Op::Divide || op == Op::FloorDivide || op == Op::Mod) && !right.is_concrete() &&
+         right.dtype() != DType::Real;
 }
 
 template <Op op>
@@ -83,9 +104,19 @@ PyObject* binary(PyObject* a, PyObject* b) {
     const auto operands = to_operands(a, b);
     if (!operands) return nb::not_implemented();
     const auto& [left, right] = *operands;
-    if constexpr (op == Op::Mod) check_exact(left.value);
-    if (!left.numpy && !right.numpy) return nb::cast(python_binary(op, left.value, right.value));
-    return from_numpy(numpy_elementwise(op, std::array{&left.value, &right.value}));
+    if (op == Op::Mod && right.value.dtype() != DType::Real) check_exact(left.value);
+    if constexpr (op == Op::Equal || op == Op::NotEqual) {
+      const bool whole = std::max(left.value.dtype(), right.value.dtype()) == DType::Int;
+      if (whole && !is_exact(left.value) && !is_exact(right.value)) {
+        check_exact(left.value.is_concrete() ? right.value : left.value);
+      }
+    }
+    if (left.numpy || right.numpy) {
+      return from_numpy(numpy_elementwise(op, std::array{&left.value, &right.value}));
+    }
+    Expr result = python_binary(op, left.value, right.value);
+    if (may_raise(op, right.value)) note_partial(result);
+    return nb::cast(std::move(result));
   });
 }
 

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <utility>
 
+#include "bindings/greenlets.hpp"
+
 namespace worldfork::bindings {
 namespace {
 
@@ -37,6 +39,7 @@ void Fiber::start() {
 }
 
 void Fiber::resume() {
+  const FiberTurn turn;
   stack_.enter();
   if (!parked()) start();
   python_.enter();
@@ -45,6 +48,7 @@ void Fiber::resume() {
   exceptions_.swap();
   python_.leave();
   stack_.leave();
+  if (turn.leaves_a_greenlet()) stack_.retire();
 }
 
 void Fiber::park() {

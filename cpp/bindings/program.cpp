@@ -2,9 +2,12 @@
 
 #include <nanobind/stl/shared_ptr.h>
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "bindings/coroutine.hpp"
+#include "bindings/endless.hpp"
 #include "bindings/execution.hpp"
 #include "bindings/stack.hpp"
 #include "worldfork/trace/canon.hpp"
@@ -79,8 +82,10 @@ class Guard {
 /// Checks the arguments after the first step, after any failure, and before results are read.
 class GuardedPopulation final : public Population {
  public:
-  GuardedPopulation(std::shared_ptr<const Guard> guard, std::unique_ptr<Population> runs)
+  GuardedPopulation(std::shared_ptr<const Guard> guard, std::unique_ptr<Population> runs,
+                    std::function<void()> check_for_end = {})
       : guard_(std::move(guard)),
+        check_for_end_(std::move(check_for_end)),
         runs_(std::move(runs)),
         allowance_(
             nb::module_::import_("worldfork._frames.collector").attr("Allowance")(runs_->size())) {}
@@ -90,7 +95,10 @@ class GuardedPopulation final : public Population {
 
   bool advance(const Step& step) override {
     const bool stopped = guard_->explain([&] { return runs_->advance(step); });
-    if (!std::exchange(advanced_, true)) guard_->check();
+    if (steps_++ == 0) guard_->check();
+    if (stopped && check_for_end_ && steps_ >= kManyBarriers && steps_ * size() >= kLongRun) {
+      guard_->explain(std::exchange(check_for_end_, nullptr));
+    }
     return stopped;
   }
 
@@ -123,17 +131,21 @@ class GuardedPopulation final : public Population {
   }
 
  private:
+  static constexpr std::size_t kManyBarriers = 500;
+
   std::shared_ptr<const Guard> guard_;
+  std::function<void()> check_for_end_;
   std::unique_ptr<Population> runs_;
   nb::object allowance_;
-  bool advanced_ = false;
+  std::size_t steps_ = 0;
 };
 
 class PythonModel final : public Model {
  public:
-  PythonModel(nb::object model, nb::tuple args)
+  PythonModel(nb::object model, nb::tuple args, bool whole)
       : model_(std::move(model)),
         args_(std::move(args)),
+        whole_(whole),
         engine_(worlds_model(python_program(model_, args_))) {}
 
   std::string_view engine() const override { return engine_->engine(); }
@@ -146,13 +158,21 @@ class PythonModel final : public Model {
 
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     const auto guard = std::make_shared<const Guard>(model_, args_);
+    // Without resampling, the stretches between barriers may grow where the particles' do not.
+    constexpr std::size_t kWidestGap = 100;
+    const std::function<void()> check_for_end = [model = model_, args = args_,
+                                                 limit = launch.limits.sites] {
+      refuse_endless(model, args, limit, kWidestGap);
+    };
     return std::make_unique<GuardedPopulation>(
-        guard, guard->explain([&] { return engine_->populate(launch); }));
+        guard, guard->explain([&] { return engine_->populate(launch); }),
+        whole_ ? check_for_end : nullptr);
   }
 
  private:
   nb::object model_;
   nb::tuple args_;
+  bool whole_;
   std::shared_ptr<const Model> engine_;
 };
 
@@ -162,12 +182,12 @@ std::shared_ptr<const Program> python_program(nb::object model, nb::tuple args) 
   return std::make_shared<PythonProgram>(std::move(model), std::move(args));
 }
 
-std::shared_ptr<const Model> python_model(nb::object model, nb::tuple args) {
-  return std::make_shared<PythonModel>(std::move(model), std::move(args));
+std::shared_ptr<const Model> python_model(nb::object model, nb::tuple args, bool whole) {
+  return std::make_shared<PythonModel>(std::move(model), std::move(args), whole);
 }
 
 void bind_program(nb::module_& m) {
-  m.def("worlds_model", python_model, nb::arg("model"), nb::arg("args"));
+  m.def("worlds_model", python_model, nb::arg("model"), nb::arg("args"), nb::arg("whole") = false);
   m.def("live_fibers", Stack::in_use);
 }
 

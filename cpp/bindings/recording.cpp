@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "bindings/convert.hpp"
+#include "bindings/endless.hpp"
 #include "bindings/expr.hpp"
 #include "bindings/law.hpp"
 #include "bindings/recording.hpp"
@@ -54,11 +56,28 @@ bool has_own_code(const Law& law) {
   return law.family().use_count() != 0 || std::ranges::any_of(law.parts(), has_own_code);
 }
 
+/// For each node, whether it reaches an operation that turns NaN or an infinity into a plain
+/// number.
+std::vector<bool> find_compared(const Tape& tape) {
+  static constexpr std::array kComparisons{Op::Less,     Op::LessEqual, Op::Equal,
+                                           Op::NotEqual, Op::Minimum,   Op::Maximum};
+  std::vector<bool> compared(tape.size());
+  for (auto id = static_cast<NodeId>(tape.size()); id-- > 0;) {
+    const Op op = tape[id].op;
+    if (compared[id] || std::ranges::find(kComparisons, op) != kComparisons.end() ||
+        (op == Op::Call && tape.function(id)->name() == "loop")) {
+      for (const NodeId operand : tape.operands(id)) compared[operand] = true;
+    }
+  }
+  return compared;
+}
+
 class Recording final : public Run {
  public:
   Recording(const Limits& limits, nb::object scan) : recorder(limits), scan_(std::move(scan)) {}
 
   Expr visit(Site site) override {
+    if (++visits_ == kLongRun && on_long_run.is_valid()) on_long_run();
     check_replaced_arrays();
     if (recorder.in_branch() && site.kind == SiteKind::Sample &&
         (has_own_code(site.law) || has_own_code(site.proposal))) {
@@ -103,12 +122,23 @@ class Recording final : public Run {
     replaced_.emplace(nb::weakref(array), at_model_line(reason));
   }
 
+  /// Whether each of `values` reaches a comparison.
+  std::vector<bool> compared(std::span<const Expr> values) const {
+    std::vector<bool> result;
+    if (values.empty()) return result;
+    const std::vector<bool> nodes = find_compared(*recorder.tape());
+    for (const Expr& value : values) result.push_back(!value.is_concrete() && nodes[value.node()]);
+    return result;
+  }
+
   SharedGraph finish(nb::handle returns) {
     check_replaced_arrays();
     return {std::make_shared<const Graph>(recorder.finish(to_exprs(returns)))};
   }
 
   Recorder recorder;
+  std::vector<Expr> partial_results;
+  nb::object on_long_run;
   bool scanned = false;
   std::size_t copied_elements = 0;
 
@@ -119,6 +149,7 @@ class Recording final : public Run {
   }
 
   nb::object scan_;
+  std::size_t visits_ = 0;
   std::optional<std::pair<nb::object, std::string>> replaced_;
 };
 
@@ -190,6 +221,12 @@ std::shared_ptr<Tape> recording_tape() {
   return recording != nullptr ? recording->recorder.tape() : nullptr;
 }
 
+void note_partial(const Expr& result) {
+  if (!result.is_concrete() && recording_tape() == result.tape()) {
+    current_recording(result).partial_results.push_back(result);
+  }
+}
+
 Interval bounds_of(const Expr& value) {
   auto* recording = dynamic_cast<Recording*>(Run::current());
   return recording != nullptr ? recording->recorder.bounds(value) : Recorder().bounds(value);
@@ -257,8 +294,19 @@ void bind_recording(nb::module_& m) {
                   [](const Expr& condition, nb::handle a, nb::handle b) {
                     return from_law(choose_law(condition, to_law(a), to_law(b)).value_or(Law()));
                   })
+      .def("compared",
+           [](const Recording& self, nb::handle values) { return self.compared(to_exprs(values)); })
+      .def_prop_ro(
+          "hides_errors",
+          [](const Recording& self) {
+            return std::ranges::count(self.compared(self.partial_results), true) > 0;
+          },
+          "Whether it compares the result of an operator for which Python may raise.")
+      .def("drop_sites",
+           [](Recording& self, std::size_t first) { self.recorder.take_sites(first); })
       .def("finish", &Recording::finish)
       .def("close", [](Recording& self) { self.recorder.close(); })
+      .def_rw("on_long_run", &Recording::on_long_run)
       .def_ro("scanned", &Recording::scanned)
       .def_prop_ro("refusal", [](const Recording& self) { return self.recorder.tape()->refusal(); })
       .def_static("expect_death",
@@ -270,6 +318,7 @@ void bind_recording(nb::module_& m) {
         return current_recording(value).copied_elements += elements;
       });
 
+  m.def("refuse_endless", refuse_endless);
   m.def("explain_worlds", explain_worlds);
   m.def(
       "rehearse",

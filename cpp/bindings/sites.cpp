@@ -5,10 +5,12 @@
 
 #include "bindings/alteration.hpp"
 #include "bindings/convert.hpp"
+#include "bindings/execution.hpp"
 #include "bindings/in_run.hpp"
 #include "bindings/law.hpp"
 #include "bindings/run.hpp"
 #include "bindings/tap.hpp"
+#include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -78,6 +80,15 @@ nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle pr
   });
 }
 
+/// With a mask, the entries that are missing may differ between runs.
+void note_mask(Run& run, const Address& address) {
+  const auto* execution = dynamic_cast<Execution*>(&run);
+  if (execution == nullptr) return;
+  if (auto* engine = dynamic_cast<worlds::Engine*>(&execution->runtime())) {
+    engine->place(address, SiteKind::Observe).masked = true;
+  }
+}
+
 nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle mask, bool barrier,
                    nb::handle parents) {
   return in_run("observe", [&](Run& run) {
@@ -85,6 +96,7 @@ nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle m
     Law law = at.read(to_law, d);
     const Expr datum = at.read(to_expr, value);
     const auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
+    if (scored) note_mask(run, at.address);
     if (run.tap != nullptr) run.tap->note_observed(value);
     visit(run,
           observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));

@@ -86,7 +86,9 @@ Pool& pool() {
 
 Stack::Stack() : number_(pool().take()), bottom_(pool().bottom(number_)) {}
 
-Stack::~Stack() { pool().give_back(number_); }
+Stack::~Stack() {
+  if (!retired_) pool().give_back(number_);
+}
 
 void Stack::enter() const {
   if (number_ >= kAlwaysGuarded) protect_guard(bottom_, PROT_NONE);

@@ -22,12 +22,15 @@ class Stack {
   std::byte* bottom() const { return bottom_; }
   void enter() const;
   void leave() const;
+  /// It is never lent again.
+  void retire() { retired_ = true; }
 
   static std::size_t in_use();
 
  private:
   std::size_t number_;
   std::byte* bottom_;
+  bool retired_ = false;
 };
 
 }  // namespace worldfork::bindings

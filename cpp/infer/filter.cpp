@@ -14,10 +14,9 @@ constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
 
 void check_limits(const Limits& limits) {
   const Limits usual;
-  if (limits.sites != usual.sites || limits.graph_nodes != usual.graph_nodes ||
-      limits.fibers != usual.fibers) {
+  if (limits.graph_nodes != usual.graph_nodes || limits.fibers != usual.fibers) {
     fail(Cause::Option,
-         "the limits sites, graph_nodes and fibers would be ignored: a filter heeds only memory");
+         "the limits graph_nodes and fibers would be ignored: a filter heeds sites and memory");
   }
 }
 

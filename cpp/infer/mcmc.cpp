@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "infer/chains.hpp"
+#include "worldfork/trace/values.hpp"
 
 namespace worldfork {
 namespace {
@@ -112,7 +113,7 @@ class Sampler {
       warn_of_trajectories(posterior, [](double) {
         return "raise target_accept, or lower a fixed step_size, or reparameterise";
       });
-    if (complete) warn_of_unmoved(posterior);
+    if (complete) check_unmoved(posterior);
     if (const double invalid = posterior.stats["invalid_proposals"].item(); invalid > 0) {
       posterior.warnings.push_back(text(
           invalid, " proposals were rejected for an invalid parameter or a NaN or +inf weight, ",
@@ -257,18 +258,29 @@ class Sampler {
     return {};
   }
 
-  void warn_of_unmoved(Posterior& posterior) {
+  /// To hold a latent at a value that was given may be meant. To hold it at a random one is not.
+  void check_unmoved(Posterior& posterior) {
     Chain& chain = chains_.front();
+    Values given;
+    for (const auto& [name, value] : start_of(options_.init, 0)) given.set(name, value);
+    bool warned = false;
     for (const auto& [id, value] : chain.start) {
       if (chain.mover->covers(id) || !chain.walker->has(id)) continue;
       const Latent& latent = chain.walker->latent(id);
       if (latent.support == Support::Kind::Point ||
           !std::ranges::equal(chain.walker->value(id).elements(), value.elements()))
         continue;
-      posterior.warnings.push_back(text(
-          "no kernel moves ", describe(latent.address, latent.location),
-          ", so the draws are conditional on its starting value: add a kernel for it, or fix it"));
-      return;
+      const std::string fact = text("no kernel moves ", describe(latent.address, latent.location));
+      if (options_.resume.empty() && !given.take(latent.address, value.shape(), latent.location)) {
+        fail(Cause::Option, fact,
+             ", so it would keep one draw from its prior: add a kernel for it ",
+             "(nuts and hmc move only continuous latents), or give its value with wf.fix or init");
+      }
+      if (!std::exchange(warned, true)) {
+        posterior.warnings.push_back(text(fact,
+                                          ", so the draws are conditional on its starting value: "
+                                          "add a kernel for it, or fix it"));
+      }
     }
   }
 

@@ -1,9 +1,12 @@
 #include "worldfork/trace/channel.hpp"
 
+#include "trace/stack_room.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
 namespace {
+
+constexpr std::size_t kShallowBytes = std::size_t{64} << 10U;
 
 constexpr const char* kElsewhere =
     "was reached from another thread or from a nested inference: use a context only in the run "
@@ -47,6 +50,7 @@ Expr Channel::visit(const Name& name, Source source, MakeSite make, const void* 
 Expr Channel::visit_plainly(const Name& name, Source source, MakeSite make,
                             const void* maker) const {
   const Location location = locate(source);
+  if (depth() > kShallowBytes) check_stack_room(Address(name), location);
   return interpreter_->visit(make(maker, naming_.address(name, location, *interpreter_), location));
 }
 

@@ -1,5 +1,7 @@
 #include "worldfork/trace/guard.hpp"
 
+#include <limits>
+
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -33,12 +35,19 @@ void fail_guard(const Site& site) {
   const std::string place = at.file != nullptr ? text(" at ", at.file, ':', at.line) : "";
   if (is_loop_guard(site)) {
     fail(Cause::Numerical, "the loop", place,
-         " has a latent index out of bounds, or has not ended ", "after ", kMostTurns, " turns");
+         " has an index out of bounds, an invalid operation or an integer above 2**53, or has not "
+         "ended ",
+         "after ", kMostTurns, " turns");
   }
   const std::int64_t extent = site.address.parts()[1].number();
   if (extent == 0) {  // no index is in range, so this stands for any line that must not be reached
     fail(Cause::Model, "the model raises an error", place,
          " in some runs; the worlds engine shows it");
+  }
+  if (extent == std::int64_t{1} << std::numeric_limits<double>::digits) {
+    fail(Cause::Numerical, "an integer", place,
+         " has passed 2**53, so the graph has lost the last ",
+         "digits that a remainder or `==` needs; use engine=\"worlds\"");
   }
   fail(Cause::Numerical, "a latent index", place, " is out of bounds for an axis with size ",
        extent);

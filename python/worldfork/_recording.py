@@ -31,6 +31,8 @@ class Recorded(NamedTuple):
 
     graph: _core.Graph
     layout: Layout
+    hides_errors: bool = False
+    """Whether it compares a result in place of which Python may raise."""
 
 
 def record(
@@ -50,12 +52,24 @@ def record(
 def _record(
     model: Model, args: tuple[Any, ...], limits: _core.Limits, reach: Reach, rewrite: bool
 ) -> Recorded:
+    attempt = functools.partial(_attempt, model, args, reach)
+
+    def check_for_end() -> None:
+        try:
+            _core.refuse_endless(model, args, limits.sites, limits.sites)
+        except LimitError as error:
+            raise _EndlessError(*error.args) from None
+
+    def as_written(recording: _core.Recording) -> Recorded:
+        if rewrite:
+            recording.on_long_run = check_for_end
+        return attempt(recording, model)
+
     with Guard(model, args), np.errstate(all="ignore"):
-        attempt = functools.partial(_attempt, model, args, reach)
         boxed_boolean.set(False)
-        outcome = _with_either_scan(lambda recording: attempt(recording, model), limits)
+        outcome = _with_either_scan(as_written, limits)
         if isinstance(outcome, Recorded):
-            doubtful = reach.tests_identity or boxed_boolean.get()
+            doubtful = reach.tests_identity or boxed_boolean.get() or outcome.hides_errors
             return (
                 _record_rewritten(model, attempt, limits, outcome, rewrite) if doubtful else outcome
             )
@@ -68,6 +82,10 @@ def _record(
             with contextlib.suppress(RecordingError):
                 _core.rehearse(model, args, limits)
         return _record_rewritten(model, attempt, limits, outcome, rewrite)
+
+
+class _EndlessError(Exception):
+    """The model passes a limit that holds on both engines."""
 
 
 class _Failure(NamedTuple):
@@ -92,6 +110,8 @@ def _with_either_scan(
         recording = _core.Recording(limits, scan)
         try:
             return attempt(recording)
+        except _EndlessError as error:
+            raise LimitError(*error.args) from None
         except Exception as error:
             failure = _Failure(error, recording.refusal)
         finally:
@@ -166,7 +186,7 @@ def _attempt(
     if recorded is not model and (own := next(filter(_is_deliberate, raised), None)):
         reason = f"the model raises {type(own).__name__} ({own}) in a branch on a latent"
         raise RecordingError(f"{_place(model, own)}: {reason}; to rule a run out, use wf.require")
-    return Recorded(graph, layout)
+    return Recorded(graph, layout, recording.hides_errors)
 
 
 def _is_deliberate(error: Exception) -> bool:

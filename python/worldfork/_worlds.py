@@ -11,11 +11,12 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._guard import Guard, attributes, is_table
+from worldfork._process import Process
 
 
 def worlds_model(model: Callable[..., Any], args: tuple[Any, ...]) -> _core.Model:
     """`model(*args)` on the worlds engine. Each inference checks that `args` stay as they are."""
-    return _core.worlds_model(model, args)
+    return _core.worlds_model(model, args, whole=not isinstance(model, Process))
 
 
 def explain_forks(model: Callable[..., Any], args: tuple[Any, ...]) -> str:

@@ -218,7 +218,7 @@ def involutive(
 
     `auxiliary(latents)` draws with `wf.sample`. `involution(latents, drawn)` returns a `Jump`.
     Latents that appear or vanish without its saying so are drawn from their priors, or dropped.
-    `check` applies the map twice at every step, and fails unless that leads back.
+    The first steps apply the map twice, and fail unless that leads back; with `check`, all do.
     """
     _check_function("auxiliary", auxiliary)
     jump = _jumps("involution", involution)

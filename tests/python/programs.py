@@ -3,6 +3,7 @@
 import contextlib
 import linecache
 import random
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 import worldfork as wf
 
 DATA = [0.3, -0.8, 1.1]
+PUSHED = 0.25
 
 PRELUDE = """\
 import math
@@ -284,12 +286,19 @@ class Grammar:
 
 
 class Program:
-    """A random model of `DATA`. It returns a list of numbers."""
+    """A random model of `DATA`. It returns a list of numbers.
 
-    def __init__(self, seed, *, recordable=False):
+    A `live` one waits for `PUSHED` wherever the others observe.
+    """
+
+    def __init__(self, seed, *, recordable=False, live=False):
         body = Grammar(seed, recordable).block(depth=2, length=4)
         self.source = PRELUDE + "\n".join(body) + "\n" + RESULT
-        name = f"<program {seed} {recordable}>"
+        if live:
+            self.source = re.sub(
+                r"wf.observe(.*), (0.25|data\[1\])\)", r"wf.stream\1)", self.source
+            )
+        name = f"<program {seed} {recordable} {live}>"
         linecache.cache[name] = (len(self.source), None, self.source.splitlines(True), name)
         self._code = compile(self.source, name, "exec")
         self.model = self._load(wf)
@@ -340,6 +349,7 @@ class Program:
         sites = SimpleNamespace(
             sample=sample,
             observe=lambda name, d, value: visit(name, lambda _: d.log_prob(value)),
+            stream=lambda name, d: visit(name, lambda _: d.log_prob(PUSHED)),
             factor=lambda name, weight, barrier: visit(name, lambda _: weight),
             deterministic=deterministic,
             scope=scope,

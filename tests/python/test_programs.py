@@ -6,7 +6,7 @@ import pytest
 
 import worldfork as wf
 from particles_replayed import count_values, log_weights, value_in
-from programs import DATA, Program
+from programs import DATA, PUSHED, Program
 from worldfork._frames import replay_only
 
 SEEDS = range(40)
@@ -61,22 +61,36 @@ def test_frames_and_replay_agree_with_plain_execution(seed):
         ]
 
 
+def assert_particles_agree(program, post):
+    for i in range(len(post)):
+        value, densities = program.run_plainly(Particle(post, i))
+        weights = [density for at, density in densities.items() if at not in post]
+        assert post.returns[i] == pytest.approx(value), program.source
+        assert log_weights(post)[i] == pytest.approx(sum(weights)), program.source
+        assert count_values(post, i) == len(densities) - len(weights), program.source
+
+
+def graph_agrees(seed):
+    """Whether the program records."""
+    program = Program(seed, recordable=seed % 4 != 0)
+    post = wf.importance(program.model, DATA, particles=4, seed=seed)
+    if post.engine == "graph":
+        assert_particles_agree(program, post)
+    return post.engine == "graph"
+
+
 def test_the_graph_agrees_with_plain_execution():
-    recorded = 0
-    for seed in SEEDS:
-        program = Program(seed, recordable=seed % 4 != 0)
-        post = wf.importance(program.model, DATA, particles=4, seed=seed)
-        if post.engine != "graph":
-            continue
-        recorded += 1
-        for i in range(len(post)):
-            latents = Particle(post, i)
-            value, densities = program.run_plainly(latents)
-            weights = [density for at, density in densities.items() if at not in post]
-            assert post.returns[i] == pytest.approx(value), program.source
-            assert log_weights(post)[i] == pytest.approx(sum(weights)), program.source
-            assert count_values(post, i) == len(densities) - len(weights), program.source
-    assert recorded >= 0.7 * len(SEEDS)
+    assert sum(map(graph_agrees, SEEDS)) >= 0.7 * len(SEEDS)
+
+
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 25, 40])
+def test_a_live_model_agrees_with_plain_execution(seed):
+    program = Program(seed, recordable=seed % 2 == 0, live=True)
+    cursor = wf.online(program.model, DATA, particles=1, resample_threshold=0, seed=seed)
+    while not cursor.done:
+        cursor = cursor.push(PUSHED)
+    assert_particles_agree(program, cursor.posterior)
 
 
 class Particle:
@@ -84,4 +98,5 @@ class Particle:
         self._post, self._number = post, number
 
     def __getitem__(self, address):
-        return value_in(self._post, address, self._number).item()
+        # The result also holds those with more integers in their names, after this one.
+        return value_in(self._post, address, self._number).flat[0].item()

@@ -7,6 +7,8 @@ namespace worldfork::kernels {
 namespace {
 
 constexpr double kInvolutionTolerance = 1e-9;
+/// So many of its first possible moves are checked, whatever the option says.
+constexpr std::size_t kAlwaysChecked = 20;
 
 class Custom final : public Move {
  public:
@@ -108,7 +110,8 @@ class Involutive final : public Move {
     const Jump jump = apply(drawn);
     const std::vector<Change> changes = changes_of(jump);
     SiteValues before;
-    if (involution_.check) {
+    const bool checks = involution_.check || (!involution_.backward && checked_ < kAlwaysChecked);
+    if (checks) {
       for (const LatentId id : walker_.latents())
         before.emplace_back(walker_.latent(id).address, walker_.value(id));
     }
@@ -127,7 +130,7 @@ class Involutive final : public Move {
     double log_correction = *jump.log_jacobian - log_forward;
     if (outcome.possible()) {
       log_correction += log_reverse(jump.auxiliary);
-      if (involution_.check && log_correction > -kInfinity) check(before, drawn, jump);
+      if (checks && log_correction > -kInfinity) check(before, drawn, jump);
     }
     if (involution_.backward) return mover_.weigh(outcome, log_correction);
     mover_.settle(outcome, log_correction, chance);
@@ -197,6 +200,7 @@ class Involutive final : public Move {
 
   /// The walker stands at the end of `jump`, which began at `before` and `drawn`.
   void check(const SiteValues& before, const SiteValues& drawn, const Jump& jump) {
+    ++checked_;
     const Jump back = apply(jump.auxiliary);
     const auto expect = [](const Address& name, const Array* was, const Array* is) {
       if (was == nullptr ? is == nullptr : is != nullptr && close(*was, *is)) return;
@@ -225,6 +229,7 @@ class Involutive final : public Move {
   Mover& mover_;
   Walker& walker_;
   Involution involution_;
+  std::size_t checked_ = 0;
 };
 
 }  // namespace

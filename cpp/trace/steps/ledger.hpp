@@ -40,6 +40,7 @@ class Ledger {
   bool concurrent() const;
   const Step& step() const { return *step_; }
   std::size_t lanes() const { return lanes_; }
+  const Limits& limits() const { return launch_->limits; }
 
   /// It may be called on any thread, and the entry lasts until the next `open`.
   Entry& enter(const Address& address, SiteKind kind, DType dtype, const Shape& shape,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "trace/lane_decision.hpp"
+#include "trace/stack_room.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/savepoint/native.hpp"
 #include "worldfork/trace/channel.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 /// A function that cannot be unwound goes on after an error, with zeros for its latents. It is
 /// unwound all the same after this many, since it may be waiting for another value.
+constexpr std::size_t kFewSites = 100;
 constexpr std::size_t kMostStandIns = 100'000;
 
 void add(std::span<double> totals, std::size_t lane, const Expr& term) {
@@ -153,6 +155,11 @@ Expr Worker::visit(const Name& name, Source source, MakeSite make) {
 }
 
 Decision Worker::decide_site(const Site& site, Seen& seen) {
+  if (sites_ > kFewSites) check_stack_room(site.address, site.location);
+  if (sites_ >= ledger_->limits().sites) {
+    fail(Cause::Limit, describe(site.address, site.location), ": the step has more than ",
+         ledger_->limits().sites, " sites; if it does end, raise the limit `sites`");
+  }
   if (named && seen.lane == lane) {
     fail(Cause::Model, describe(site.address, site.location),
          ": the step has already used this address; in a loop, add the index to the name");

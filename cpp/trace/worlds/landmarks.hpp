@@ -15,6 +15,10 @@ struct Place : Landmark {
   std::uint32_t batch = 0;           ///< The collector's.
   Address address;
   Location location;
+  /// Of an observation: how many sites came before it in the last run, and how many gaps it had.
+  std::uint32_t position = ~0U;
+  std::uint32_t gaps = 0;
+  bool masked = false;  ///< Whether the model says itself which entries are missing.
 };
 
 /// Numbers addresses in the order they are first reached, and tells them apart by fingerprint.

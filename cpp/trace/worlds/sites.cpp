@@ -5,6 +5,7 @@
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/naming.hpp"
+#include "worldfork/trace/values.hpp"
 
 namespace worldfork::worlds {
 namespace {
@@ -45,6 +46,23 @@ Mark::Decided record_of(Place& place, const Site& site, const Decision& decision
     }
   }
   return line;
+}
+
+/// Data have the same gaps in every run. A NaN that only some runs observe came from a latent, and
+/// to skip it would favour those runs. Runs that got here by ways of unequal length are not
+/// compared, since a structural address may then stand for different data.
+void check_gaps(Place& place, const Site& site, std::uint64_t events) {
+  const bool events_have_parts = site.law.event_shape().rank() > 0;
+  const auto gaps = static_cast<std::uint32_t>(site.missing +
+                                               (events_have_parts ? count_missing(site.value) : 0));
+  const auto position = static_cast<std::uint32_t>(events);
+  const bool differs = std::exchange(place.gaps, gaps) != gaps;
+  if (std::exchange(place.position, position) == position && differs && !place.masked) {
+    fail(Cause::Data, describe(site.address, site.location),
+         ": the observed value has NaN in some runs only, so a latent made it; if that does mean "
+         "missing, say so with a mask, or skip the site");
+  }
+  if (gaps > 0) place.ticket = 0;  // no run may take the shortcut past this check
 }
 
 template <class Decide>
@@ -129,7 +147,8 @@ bool Engine::admit(std::uint64_t fingerprint, SiteKind kind, const Address& addr
     }
     if (run_->world.reached.contains(*cursor_, place->number)) return;
     if (!replaying() && place->ticket != ticket(fingerprint, kind)) {
-      if (!is_plain(*place)) return;
+      if (!is_plain(*place) || place->gaps > 0) return;
+      place->position = static_cast<std::uint32_t>(cursor_->tally.events);
       place->ticket = ticket(fingerprint, kind);
     }
     check_collector(*place);
@@ -189,7 +208,8 @@ Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
     const Enclosure::Scope apart(nullptr);  // a replay does not call the kernel
     if (const std::optional<Choice> choice = policy->kernel(site, run_->world.trace, rng)) {
       const Rule given{.action = Action::Initial};
-      Decision decision = decide(site, &given, choice->value, policy->temperature, Noise(rng), true);
+      Decision decision =
+          decide(site, &given, choice->value, policy->temperature, Noise(rng), true);
       const double log_prior = decision.log_prior.item();
       decision.log_weight = log_prior == -kInfinity ? log_prior : choice->log_weight;
       decision.log_proposal = log_prior == -kInfinity ? 0 : log_prior - choice->log_weight;
@@ -209,6 +229,7 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
          ": the run has already used this address; in a loop, add the index to the name");
   }
   const Tally before = cursor_->tally;
+  if (site.kind == SiteKind::Observe) check_gaps(place, site, before.events);
   Director* const director = mode_.director;
   std::optional<Decision> directed =
       director != nullptr ? director->choose(site, place, state) : std::nullopt;

@@ -10,7 +10,7 @@ import numpy as np
 
 from worldfork._core import Expr
 from worldfork._masks.buffers import Buffer
-from worldfork._masks.doubts import compared, fail_if
+from worldfork._masks.doubts import fail_if
 from worldfork._masks.effects import check_no_iterator, watch_calls
 from worldfork._masks.elements import Elements
 from worldfork._masks.journal import UNBOUND, PartlyBound, restore, save, touch, unwrap
@@ -29,7 +29,7 @@ def truth(value: Any) -> Value:
         return bool(value)
     if value.size != 1:
         raise ValueError("the truth value of an array with more than one element is ambiguous")
-    return ops.item(ops.convert(compared(value), "b"))
+    return ops.item(ops.convert(value, "b"))
 
 
 def negate(value: Any) -> Value:

@@ -271,7 +271,6 @@ _support = SimpleNamespace(
     binary=doubts.binary,
     comparison=doubts.comparison,
     negative=doubts.negative,
-    compared=doubts.compared,
     matched=access.matched,
     held=effects.held,
     identical=access.identical,

@@ -50,17 +50,16 @@ def _doubts(values: Iterable[Any]) -> list[Doubt]:
     return [known[id(value)] for value in values if id(value) in known]
 
 
-def _note(result: Any, lines: frozenset[int] = frozenset(), size: float = 0) -> None:
-    if (lines or size) and isinstance(result, Expr) and not result.ndim:
+def _note(result: Any, size: float) -> None:
+    if size and isinstance(result, Expr) and not result.ndim:
         known = current().doubts
-        old = known.get(id(result), Doubt(result, lines, size))
-        known[id(result)] = Doubt(result, old.lines | lines, max(old.size, size))
+        known[id(result)] = Doubt(result, max([size, *(old.size for old in _doubts([result]))]))
 
 
 def inherit(result: Any, operands: Iterable[Any]) -> Any:
     """`result`, which is in doubt if one of its operands is."""
     for doubt in _doubts(operands):
-        _note(result, doubt.lines, doubt.size)
+        _note(result, doubt.size)
     return result
 
 
@@ -72,25 +71,23 @@ def chosen(result: Any, options: Iterable[Any]) -> Any:
     return inherit(result, options)
 
 
-def compared(value: Any) -> Any:
-    """`value`, which is about to decide something."""
-    session = current()
-    if doubt := session.doubts.get(id(value)):
-        session.unchecked |= doubt.lines
-    return value
-
-
 def _may_raise(result: Value, failure: Callable[[], Value]) -> None:
     session, frame = current(), sys._getframe()
-    if session.folding:  # a check is a site, which a native loop cannot have
-        return
     while frame.f_back and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
     line = hash((frame.f_code.co_filename, frame.f_lineno))
-    if line in session.lessons:
+    if session.folding or line in session.lessons:  # any result may decide whether a loop goes on
         fail_if(failure())
     else:
-        _note(result, frozenset([line]))
+        session.unchecked.append((result, line))
+
+
+def _check_power(result: Value, a: Value, b: Value) -> None:
+    """Zero has no negative power, and a negative number no fractional one."""
+    bounds = current().recording.bounds
+    whole = as_array(b).dtype.kind != "f" or (not isinstance(b, Expr) and b % 1 == 0)
+    if not (bounds(a)[0] > 0 or (bounds(b)[0] >= 0 and (whole or bounds(a)[0] >= 0))):
+        _may_raise(result, lambda: ((a == 0) & (b < 0)) | ((a < 0) & (np.floor(b) != b)))
 
 
 def _size(value: Value) -> float:
@@ -116,6 +113,8 @@ def operated(name: str, a: Any, b: Any, result: Any) -> Any:
         _note(result, size=2.0 ** min(math.log2(_size(a) or 1) * _size(b), 64))
     elif name in _WHOLE_DIVISIONS and any(d.size > _LARGEST_EXACT for d in _doubts([a])):
         refuse("divides an integer that may be too large for the graph to hold exactly")
+    if name == "pow":
+        _check_power(result, a, b)
     if name == "mod" and (doubt := current().doubts.get(id(result))):
         current().doubts[id(result)] = doubt._replace(size=_size(b))
     if name in ("truediv", *_WHOLE_DIVISIONS) and isinstance(b, Expr):
@@ -163,6 +162,8 @@ def following(function: Any, substitute: Callable[..., Any]) -> Callable[..., An
             (least, most), (low, high) = _DOMAINS[function], bounds(x)
             if not least <= low <= high <= most:
                 _may_raise(result, lambda: (x < least) | (x > most))
+        elif function is math.pow:
+            _check_power(result, *args)
         elif function in _EXACT_UP_TO and not bounds(x)[1] <= _EXACT_UP_TO[function]:
             _note(result, size=math.inf)
         return result

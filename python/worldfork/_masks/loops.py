@@ -72,6 +72,7 @@ class _Fold:
         }
         if wider:
             self._initial |= wider
+            self._session.recording.drop_sites(self._first_site)
             self._begin_turn()
             return True
         last: Any = self._state and self._session.recording.loop(

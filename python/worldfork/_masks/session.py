@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -29,11 +30,9 @@ class Lost(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """How a symbolic number may differ from Python's."""
+    """A symbolic number that may have been rounded."""
 
     value: Value
-    lines: frozenset[int]
-    """Those on which Python may have raised on the way to it."""
     size: float
     """How large an integer it may have come from."""
 
@@ -69,8 +68,8 @@ class Session:
         self.arms: list[Arm] = []
         self.lost: dict[int, Lost] = {}
         self.doubts: dict[int, Doubt] = {}
-        self.unchecked: set[int] = set()
-        """The lines that may raise, and whose results have been compared."""
+        self.unchecked: list[tuple[Value, int]] = []
+        """The results in place of which Python may raise, each with its line."""
         self.iterators: list[object] = []
         """Those that the model has assigned."""
         self.tracers: tuple[Any, Any] | None = None
@@ -102,8 +101,9 @@ class Session:
     def run(self, twin: Callable[..., Any], *args: Any) -> Any:
         """Call the rewritten model, and start again if it turns out to need checks."""
         result = twin(*args)
-        if self.unchecked:
-            self.lessons |= self.unchecked
+        compared = self.recording.compared([value for value, _ in self.unchecked])
+        if any(compared):
+            self.lessons.update(line for _, line in itertools.compress(self.unchecked, compared))
             refuse("compares a value for which Python may raise")
         return result
 

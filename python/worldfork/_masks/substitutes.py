@@ -15,7 +15,7 @@ from worldfork._core import Expr, NumpyScalar
 from worldfork._masks.access import Items
 from worldfork._masks.branches import fork, negate, truth
 from worldfork._masks.buffers import Buffer, is_latent, plain
-from worldfork._masks.doubts import chosen, compared
+from worldfork._masks.doubts import chosen
 from worldfork._masks.loops import LatentRange
 from worldfork._masks.merging import is_scalar
 from worldfork._masks.session import current, refuse
@@ -80,7 +80,6 @@ def _extreme(original: Function, pairwise: Function, beats: Function) -> Functio
             return original(items, **options)
         if not is_latent(keys):
             return items[original(range(len(items)), key=keys.__getitem__)]
-        keys = list(map(compared, keys))
         if key is None and all(map(is_scalar, items)):
             return chosen(ops.item(functools.reduce(better, items)), items)
         best = keys[0], items[0]

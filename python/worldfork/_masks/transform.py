@@ -141,7 +141,7 @@ class _Rewriter(ast.NodeTransformer):
         return result
 
     def _temporary(self) -> str:
-        return f".{next(self._temporaries)}t"
+        return f".{next(self._temporaries)}m"  # a live model already has those of `_frames`
 
     def _assigned(self, parts: Iterable[ast.AST]) -> list[ast.expr]:
         """The arguments that tell a helper which variables `parts` assign."""
@@ -305,8 +305,6 @@ class _Rewriter(ast.NodeTransformer):
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
             same = support("identical", node.left, node.comparators[0])
             return same if isinstance(node.ops[0], ast.Is) else ast.UnaryOp(ast.Not(), same)
-        node.left = support("compared", node.left)
-        node.comparators = [support("compared", side) for side in node.comparators]
         if len(node.ops) == 1 and (name := _COMPARISONS.get(type(node.ops[0]))):
             return support("comparison", _constant(name), node.left, node.comparators[0])
         if len(node.ops) > 1 or not isinstance(node.ops[0], ast.In | ast.NotIn):

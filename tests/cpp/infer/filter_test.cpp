@@ -171,8 +171,8 @@ TEST(Filter, ErrorsNameTheSite) {
 }
 
 TEST(Filter, RefusesLimitsThatItWouldIgnore) {
-  expect_error(Cause::Option, {"sites", "ignored"},
-               [] { filter<double, double>(kStart, kWalk, {.limits = {.sites = 10}}); });
+  expect_error(Cause::Option, {"fibers", "ignored"},
+               [] { filter<double, double>(kStart, kWalk, {.limits = {.fibers = 10}}); });
 }
 
 TEST(StepModel, SeedsANestedSampler) {
@@ -186,6 +186,37 @@ TEST(StepModel, SeedsANestedSampler) {
   EXPECT_NE(smc(outer, {.particles = 5, .seed = 2}).mean(), post.mean());
   ASSERT_EQ(post.warnings.size(), 1);
   EXPECT_NE(post.warnings[0].find("approximate"), std::string::npos);
+}
+
+template <class Sites>
+auto descend(Sites& c, int level) -> decltype(c.sample("x", Normal{0.0, 1.0})) {
+  volatile char ballast[4096] = {};
+  const auto x = c.sample({"x", level}, Normal{0.0, 1.0});
+  return level < 0 ? x : descend(c, level + 1) * x + static_cast<double>(ballast[level % 4096]);
+}
+
+TEST(Library, AnEndlessModelIsAnErrorOnTheCallersStackToo) {
+  const auto deep = [](auto& c) { return descend(c, 0); };
+  expect_error(Cause::Recording, {"stack"}, [&] { compile(deep, {.engine = Engine::Graph}); });
+  expect_error(Cause::Limit, {"stack"}, [&] { smc(compile(deep)); });
+  const SmcOptions few{.particles = 2, .limits = {.sites = 5000}};
+  const auto deep_step = [](StepContext& c, double& x, double) { x = descend(c, 0); };
+  expect_error(Cause::Limit, {"stack"},
+               [&] { smc(step_model<double, double>(kStart, deep_step, kData), few); });
+  const auto long_step = [](StepContext& c, double& x, double) {
+    for (int i = 0; x < 100; ++i) x = c.sample({"x", i}, Normal{0.0, 1.0});
+  };
+  expect_error(Cause::Limit, {"`sites`"},
+               [&] { smc(step_model<double, double>(kStart, long_step, kData), few); });
+}
+
+TEST(Context, ANanThatALatentMadeIsNotMissing) {
+  for (const double p : {0.02, 0.98}) {
+    const auto model = [p](Context& c) {
+      c.observe("y", Normal{0.0, 1.0}, std::sqrt(c.sample("u", Uniform{0.0, 1.0}) - p));
+    };
+    expect_error(Cause::Data, {"'y'", "some runs"}, [&] { smc(model, {.seed = 1}); });
+  }
 }
 
 TEST(StepModel, IsUnbiasedOnBothEngines) {

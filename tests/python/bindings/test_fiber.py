@@ -3,6 +3,7 @@ import contextvars
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -267,6 +268,36 @@ def test_greenlets_work_around_an_inference_and_between_sites():
 
     post = greenlet.greenlet(smc).switch(model)
     assert np.array_equal(post.returns, 2 * post["x"][:, 0])
+
+
+@pytest.mark.parametrize("how", ["switch", "throw"])
+def test_a_switch_to_a_greenlet_outside_the_model_is_refused(how):
+    outside = greenlet.greenlet(lambda: greenlet.getcurrent().parent.switch() + 1)
+    outside.switch()
+    with pytest.raises(wf.ModelError, match="switches to a greenlet"):
+        smc(lambda: getattr(outside, how)())
+    assert outside.switch(1) == 2
+
+
+def test_so_is_a_new_greenlet_that_would_return_to_one():
+    main = greenlet.getcurrent()
+    with pytest.raises(wf.ModelError, match="switches to a greenlet"):
+        greenlet.greenlet(smc).switch(lambda: greenlet.greenlet(int, main).switch())
+
+
+def test_a_greenlet_that_outlives_its_model_keeps_the_stack_to_itself():
+    script = """
+import greenlet, worldfork as wf
+def sample():
+    return wf.sample("x", wf.dist.Normal(0, 1))
+def infer_later():
+    greenlet.getcurrent().parent.switch()
+    print(len(wf.smc(sample, particles=3, engine="worlds")))
+later = wf.shared(greenlet.greenlet(infer_later))
+wf.smc(lambda: wf.effect(later.switch), particles=1, engine="worlds")
+later.switch()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"
 
 
 def draws_for_ever(ready):

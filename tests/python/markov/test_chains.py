@@ -177,6 +177,15 @@ def test_no_possible_start_names_the_site(engine):
         wf.mh(model, engine=engine)
 
 
+@pytest.mark.parametrize("kernel", [kernels.nuts(), kernels.nuts(["k", "x"])])
+def test_a_gradient_kernel_does_not_freeze_a_discrete_latent(kernel):
+    def model():
+        wf.sample("x", dist.Normal(wf.sample("k", dist.Poisson(2)), 1.0))
+
+    with pytest.raises(wf.OptionError, match="no kernel moves site 'k'"):
+        wf.mcmc(model, kernel=kernel, draws=5, warmup=20, chains=1)
+
+
 @engines
 def test_starts_and_unmoved_latents(engine):
     def model():
@@ -188,6 +197,8 @@ def test_starts_and_unmoved_latents(engine):
     with pytest.warns(wf.InferenceWarning, match=r"no kernel moves site \('x', 0\)"):
         post = wf.mcmc(model, init=[{"x": [1, 2]}, {("x", 0): 3, ("x", 1): 4}], **options)
     np.testing.assert_array_equal(post["x"], [[1, 2]] * 3 + [[3, 4]] * 3)
+    with pytest.raises(wf.OptionError, match=r"no kernel moves site \('x', 1\)"):
+        wf.mcmc(model, init={("x", 0): 3}, **options)
     with pytest.raises(wf.OptionError, match="'X'"):
         wf.mcmc(model, init={"X": 0.0}, **options)
     with pytest.raises(wf.OptionError, match="shape"):

@@ -122,7 +122,7 @@ def test_an_involution_needs_its_jacobian(power, mean, engine):
 )
 def test_faulty_involutions(involution, error, words, engine):
     with pytest.raises(error, match=words):
-        run(kernels.involutive(step_size, involution, check=True), gaussian, engine)
+        run(kernels.involutive(step_size, involution), gaussian, engine)
 
 
 def switched():

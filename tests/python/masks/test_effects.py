@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE: models here have `assert` statements, and their code must m
 import collections
 import math
 import operator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -237,11 +238,49 @@ def remainder(usual):
     return 1 if count else 0
 
 
-@pytest.mark.parametrize("body", [root, logarithm, quotient, remainder])
+def through_an_array(usual):
+    values = np.zeros(2)
+    values[1] = math.log(usual + 0.0)
+    return 1 if values.sum() > -1 else 0
+
+
+def power(usual):
+    return 1 if (4.0 if usual else -1.0) ** 0.5 > 1 else 0
+
+
+def with_no_branch(usual):
+    return np.where(1 / usual > 0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "body", [root, logarithm, quotient, remainder, through_an_array, power, with_no_branch]
+)
 def test_a_comparison_does_not_hide_an_arithmetic_error(body):
-    with pytest.raises((ValueError, ZeroDivisionError)):
+    with pytest.raises((ValueError, ZeroDivisionError, TypeError)):
         body(False)
     with pytest.raises(wf.ModelError, match=r"raises an error at .*test_effects.py:\d+"):
+        wf.exact(model, body, engine="graph")
+
+
+def test_nor_does_a_loop_without_a_bound():
+    def body(usual, rare):
+        left, turns = 4.0 if usual else rare, 0
+        while left > 1.5:
+            left, turns = math.sqrt(left - 3), turns + 0.5
+        return turns
+
+    post = wf.exact(model, partial(body, rare=19.0), engine="graph")
+    assert post.mean() == pytest.approx(0.5 + 0.5 / 400)
+    with pytest.raises(wf.NumericalError, match=r"the loop at .*test_effects.py:\d+"):
+        wf.exact(model, partial(body, rare=2.0), engine="graph")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [lambda usual: 3 ** (40 - 38 * usual) % 7, lambda usual: 2**60 * (1 - usual) + 1 == 2**60],
+)
+def test_the_last_digits_of_a_huge_integer_are_not_guessed(body):
+    with pytest.raises((wf.NumericalError, wf.RecordingError), match=r"2\*\*53|too large"):
         wf.exact(model, body, engine="graph")
 
 

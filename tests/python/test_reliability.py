@@ -1,0 +1,88 @@
+"""Models that would give a wrong answer, or none, end in a clear error."""
+
+import gc
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import worldfork as wf
+from worldfork import dist
+
+CHAIN = {"draws": 200, "warmup": 0, "chains": 1}
+pytestmark = pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+
+
+def chosen(values, masked=False):
+    value = np.asarray(values)[wf.sample("k", dist.Bernoulli(0.5))]
+    wf.observe(None, dist.Normal(0.0, 1.0), value, mask=~np.isnan(value) if masked else None)
+
+
+@pytest.mark.parametrize("values", [[1.0, np.nan], [np.nan, 1.0], [[1.0, 1.0], [1.0, np.nan]]])
+@pytest.mark.parametrize(("method", "options"), [(wf.exact, {}), (wf.smc, {}), (wf.mh, CHAIN)])
+def test_a_nan_that_a_latent_made_is_not_missing(method, options, values):
+    with pytest.raises(wf.DataError, match=r"test_reliability.py:\d+.*NaN in some runs only"):
+        method(chosen, values, engine="worlds", seed=1, **options)
+
+
+def test_a_mask_says_that_it_is():
+    post = wf.exact(chosen, [1.0, np.nan], True, engine="worlds")
+    assert post.mean("k") == pytest.approx(1 / (1 + np.exp(dist.Normal(0, 1).log_prob(1.0))))
+
+
+def test_a_structural_address_may_stand_for_a_gap_in_some_runs_only():
+    def switching(ys):
+        for y in ys:
+            if wf.sample(None, dist.Bernoulli(0.5)):
+                wf.observe(None, dist.Normal(0.0, 1.0), y)
+            else:
+                wf.observe(None, dist.Normal(0.0, 1.0), y)
+
+    post = wf.exact(switching, [0.0, np.nan, 0.0, np.nan], engine="worlds")
+    assert post.log_evidence == pytest.approx(-np.log(2 * np.pi))
+
+
+def endless(barrier, made):
+    for t in itertools.count():
+        made[0] += 1
+        wf.factor(("w", t), 0.0, barrier=barrier)
+
+
+def test_an_endless_model_is_not_run_to_the_limit_for_each_particle():
+    made = wf.shared([0])
+    with pytest.raises(wf.LimitError, match=r"\('w', 2000\).*`sites`"):
+        wf.smc(endless, True, made, particles=400, engine="worlds", limits=wf.Limits(sites=2000))
+    assert made[0] < 400 * 510
+
+
+@pytest.mark.parametrize("engine", ["auto", "worlds"])
+def test_nor_is_it_kept_up_to_the_limit(engine):
+    limits = wf.Limits(sites=250_000, graph_nodes=5 * 210_000, memory=60 * 2**20)
+    with pytest.raises(wf.LimitError, match="a run has more than 250000 sites"):
+        wf.smc(endless, False, wf.shared([0]), engine=engine, limits=limits)
+
+
+@pytest.mark.parametrize("engine", ["auto", "worlds"])
+@pytest.mark.parametrize(
+    ("method", "options"), [(wf.smc, {"particles": 5}), (wf.mh, {**CHAIN, "draws": 5})]
+)
+def test_failed_and_interrupted_inferences_leave_nothing(method, options, engine):
+    def model(ending):
+        x = [wf.sample("x", dist.Normal(0.0, 1.0))]
+        wf.observe("y", dist.Normal(x[0], 1.0), 0.5)
+        ending()
+
+    def blocks_after(count):
+        for _ in range(count):
+            with pytest.raises(KeyboardInterrupt):
+                method(model, lambda: signal.raise_signal(signal.SIGINT), engine=engine, **options)
+            with pytest.raises(KeyError):
+                method(model, lambda: {}[0], engine=engine, **options)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = blocks_after(5)
+    assert blocks_after(30) - before < 30
+    assert wf._core.live_fibers() == 0
