@@ -1,13 +1,23 @@
 // Instruction selection. Place `i` holds node `i`, and the running sums come after the nodes.
+#include <algorithm>
 #include <map>
 #include <optional>
 
+#include "graph/flat.hpp"
 #include "graph/lanes/code.hpp"
 
 namespace worldfork::lanes {
 namespace {
 
 using Kind = Instruction::Kind;
+
+/// A gather is read where it lies if its consecutive rows come in stretches this long on average.
+constexpr std::size_t kShortestStretch = 4;
+
+bool works_by_element(const Instruction& instruction) {
+  return instruction.kind == Kind::Fused ||
+         (instruction.kind == Kind::Plain && is_elementwise(instruction.op));
+}
 
 class Assembler {
  public:
@@ -73,6 +83,7 @@ class Assembler {
   struct State {
     std::uint32_t uses = 0;
     bool done = false;  // absorbed by its user, or an input that has been loaded
+    bool deferred = false;  // a gather that no instruction has needed a copy of yet
     Fused fused = Fused::Copy;
     std::array<NodeId, 3> operands{};  // of a fused node
   };
@@ -188,8 +199,48 @@ class Assembler {
          std::array{squares, scale, shifts});
   }
 
-  /// Brings an array input into its register, just before its first use.
+  bool is_stretched(NodeId id) const {
+    if (tape_[id].op != Op::Gather) return false;
+    const NodeId source = tape_.operands(id)[0], index = tape_.operands(id)[1];
+    if (code_.places[source].home != Home::Register || tape_[index].op != Op::Constant) return false;
+    const auto rows = tape_.constant(index);
+    std::size_t count = 1;
+    for (std::size_t i = 1; i < rows.size(); ++i) count += rows[i] == rows[i - 1] + 1 ? 0 : 1;
+    return count * kShortestStretch <= rows.size() && flat::are_positions(rows, tape_[source].size);
+  }
+  bool is_deferred(std::uint32_t id) const { return id < nodes_.size() && nodes_[id].deferred; }
+
+  /// Pushes an elementwise instruction that reads the sources of its deferred operands.
+  void push_in_stretches(Instruction instruction, std::span<const std::uint32_t> operands) {
+    std::vector<std::uint32_t> sources(operands.begin(), operands.end());
+    std::array<std::span<const double>, 3> maps;
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (!is_deferred(operands[k])) continue;
+      sources[k] = tape_.operands(operands[k])[0];
+      maps[k] = tape_.constant(tape_.operands(operands[k])[1]);
+    }
+    instruction.first_stretch = static_cast<std::uint32_t>(code_.stretches.size());
+    std::array<std::uint32_t, 3> next{};
+    for (std::uint32_t row = 0; row < code_.places[instruction.result].size; ++row) {
+      std::array<std::uint32_t, 3> from{};
+      for (std::size_t k = 0; k < from.size(); ++k)
+        from[k] = maps[k].empty() ? row : static_cast<std::uint32_t>(maps[k][row]);
+      if (row == 0 || from != next) {
+        code_.stretches.push_back({0, from});
+        ++instruction.stretch_count;
+      }
+      ++code_.stretches.back().rows;
+      next = {from[0] + 1, from[1] + 1, from[2] + 1};
+    }
+    push(instruction, sources);
+  }
+
+  /// Brings an array input or a deferred gather into its register, just before its first use.
   void load(std::uint32_t id) {
+    if (is_deferred(id)) {
+      nodes_[id].deferred = false;
+      return push({.op = Op::Gather, .dims = tape_[id].dims, .result = id}, tape_.operands(id));
+    }
     if (id >= tape_.size() || tape_[id].op != Op::Input || nodes_[id].done) return;
     nodes_[id].done = true;
     if (code_.places[id].home != Home::Register) return;
@@ -197,6 +248,10 @@ class Assembler {
   }
 
   void push(Instruction instruction, std::span<const std::uint32_t> operands) {
+    if (works_by_element(instruction) && instruction.stretch_count == 0 &&
+        std::ranges::any_of(operands, [this](std::uint32_t id) { return is_deferred(id); })) {
+      return push_in_stretches(instruction, operands);
+    }
     for (const std::uint32_t operand : operands) load(operand);
     instruction.first_operand = static_cast<std::uint32_t>(code_.operands.size());
     instruction.operand_count = static_cast<std::uint32_t>(operands.size());
@@ -207,9 +262,7 @@ class Assembler {
   }
 
   void note_if_scalar(Instruction& instruction, std::span<const std::uint32_t> operands) const {
-    const bool elementwise = instruction.kind == Kind::Fused ||
-                             (instruction.kind == Kind::Plain && is_elementwise(instruction.op));
-    instruction.scalar = elementwise && code_.places[instruction.result].size == 1;
+    instruction.scalar = works_by_element(instruction) && code_.places[instruction.result].size == 1;
     for (std::size_t k = 0; instruction.scalar && k < instruction.places.size(); ++k) {
       instruction.places[k] = k < operands.size() ? operands[k] : instruction.result;
       instruction.shared[k] = code_.places[instruction.places[k]].shared();
@@ -235,6 +288,10 @@ class Assembler {
     if (state.fused != Fused::Copy) {
       if (node.op == Op::Sum) return emit_sum_of_squares(id);
       return push({.kind = Kind::Fused, .fused = state.fused, .result = id}, state.operands);
+    }
+    if (is_stretched(id)) {
+      nodes_[id].deferred = true;
+      return;
     }
     if (node.op != Op::Call) {
       return push({.op = node.op, .dims = node.dims, .result = id}, tape_.operands(id));

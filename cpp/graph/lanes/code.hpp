@@ -33,6 +33,14 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
+/// Consecutive rows of a result, which come from consecutive rows of each operand.
+struct Stretch {
+  std::uint32_t rows;
+  std::array<std::uint32_t, 3> from;  ///< The first row of each operand.
+
+  bool operator==(const Stretch&) const = default;
+};
+
 struct Instruction {
   enum class Kind : std::uint8_t {
     Plain,  ///< `op`. A call is of `Pool::functions[dims[0]]`, with the log weight as a last
@@ -48,6 +56,10 @@ struct Instruction {
   std::uint32_t result = 0;  ///< Like the operands, an index into `Code::places`.
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
+  /// An elementwise instruction reads slices and shifts of arrays where they lie. Its result is then
+  /// these of `Code::stretches`, end to end.
+  std::uint32_t first_stretch = 0;
+  std::uint32_t stretch_count = 0;
 
   /// Whether it is elementwise on single numbers, as most of a filter's step is. The next two then
   /// repeat what its operands' places say, with the result for those that it lacks.
@@ -65,6 +77,7 @@ struct Code {
   std::vector<Instruction> prelude;  ///< On shared values: run once.
   std::vector<Instruction> body;     ///< Run on each tile.
   std::vector<std::uint32_t> operands;
+  std::vector<Stretch> stretches;
   std::vector<std::uint32_t> lane_inputs;  ///< The places at `Home::LaneInput`.
   std::vector<std::uint32_t> outputs;      ///< The place that each output is copied from.
   std::uint32_t weight_in = 0, weight_out = 0;
@@ -75,6 +88,9 @@ struct Code {
 
   std::span<const std::uint32_t> operands_of(const Instruction& instruction) const {
     return {operands.data() + instruction.first_operand, instruction.operand_count};
+  }
+  std::span<const Stretch> stretches_of(const Instruction& instruction) const {
+    return {stretches.data() + instruction.first_stretch, instruction.stretch_count};
   }
   std::size_t hash() const;
   bool operator==(const Code&) const = default;

@@ -317,6 +317,18 @@ void Machine::across_lanes(const Instruction& instruction) {
     sweep.operands[k] = operand(operands[k]);
     flat &= sweep.operands[k].shared == (sweep.operands[k].row_step == 0);
   }
+  if (instruction.stretch_count > 0) {
+    const Kernel run = kernel(instruction);
+    for (const Stretch& stretch : code.stretches_of(instruction)) {
+      for (std::size_t k = 0; k < operands.size(); ++k)
+        sweep.operands[k].data = at_[operands[k]] + stretch.from[k] * sweep.operands[k].row_step;
+      sweep.rows = flat ? 1 : stretch.rows;
+      sweep.lanes = flat ? stretch.rows * width_ : width_;
+      run(sweep);
+      sweep.result += stretch.rows * width_;
+    }
+    return;
+  }
   if (is_noise(instruction.op)) {
     seed(sweep, instruction);
   } else if (!is_pointwise(instruction)) {
@@ -345,8 +357,20 @@ void Machine::within_lane(const Instruction& instruction) {
   if (tiny || !is_pointwise(instruction)) {
     return evaluate(instruction.op, instruction.dims, spans_, result);
   }
+  if (instruction.stretch_count == 0) return along_elements(instruction, result);
+  const std::span<const std::uint32_t> operands = code.operands_of(instruction);
+  for (std::size_t row = 0; const Stretch& stretch : code.stretches_of(instruction)) {
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (code.places[operands[k]].size > 1)
+        spans_[k] = {at_[operands[k]] + stretch.from[k], stretch.rows};
+    }
+    along_elements(instruction, result.subspan(row, stretch.rows));
+    row += stretch.rows;
+  }
+}
 
-  // The elements stand in for lanes; those left over run from padded copies.
+/// The elements of `spans_` stand in for lanes; those left over run from padded copies.
+void Machine::along_elements(const Instruction& instruction, std::span<double> result) {
   const std::size_t whole = result.size() / kGroup * kGroup, rest = result.size() - whole;
   Sweep sweep{result.data(), 1, whole};
   if (is_noise(instruction.op)) {

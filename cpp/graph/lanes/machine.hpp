@@ -72,6 +72,7 @@ class alignas(64) Machine {
   void scalar_across_lanes(const Instruction& instruction);
   void across_lanes(const Instruction& instruction);
   void within_lane(const Instruction& instruction);
+  void along_elements(const Instruction& instruction, std::span<double> result);
   void call(const Instruction& instruction, std::size_t width);
   void seed(Sweep& sweep, const Instruction& instruction) const;
   double* result_of(const Instruction& instruction) const {

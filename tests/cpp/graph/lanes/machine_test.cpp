@@ -136,6 +136,26 @@ TEST_P(EachIsa, ElementwiseKernelsMatchTheScalarDefinitions) {
   }
 }
 
+TEST_P(EachIsa, SlicesAndShiftsAreReadWhereTheyLie) {
+  const auto normal = [&] { return rng_.normal(); };
+  const auto rolled = [](const Expr& x, double by) {
+    return gather(x, mod(Expr(Array::range(40)) + by, 40.0));
+  };
+  for (const std::size_t lanes : {1, 3, 21, 300}) {
+    for (const bool shared : {false, true}) {
+      Case c;
+      const Expr a = c.input({40}, lanes, normal), b = c.input({40}, shared ? 1 : lanes, normal);
+      const Expr y = sin(a), shift = rolled(y, 39);
+      for (const Expr& x :
+           {(rolled(y, 1) - rolled(y, 38)) * shift + b, shift * b[3] + rolled(b, 7), shift,
+            where(shift > 0.0, shift, y) + sum(shift), slice(a, 1, 40) - slice(b, 0, 39),
+            exp(rolled(a, 9)) * rolled(a, 9), sum(shift * shift * 2.0 + 1.0)}) {
+        c.expect_plain(x, lanes, GetParam(), 1e-10, 1e-10);
+      }
+    }
+  }
+}
+
 TEST_P(EachIsa, ArrayKernelsMatchInEveryLayout) {
   const auto normal = [&] { return rng_.normal(); };
   for (const std::size_t lanes : {1, 3, 21, 300}) {
