@@ -3,7 +3,7 @@
 import gc
 import itertools
 import signal
-import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -69,20 +69,20 @@ def test_nor_is_it_kept_up_to_the_limit(engine):
     ("method", "options"), [(wf.smc, {"particles": 5}), (wf.mh, {**CHAIN, "draws": 5})]
 )
 def test_failed_and_interrupted_inferences_leave_nothing(method, options, engine):
-    def model(ending):
-        x = [wf.sample("x", dist.Normal(0.0, 1.0))]
-        wf.observe("y", dist.Normal(x[0], 1.0), 0.5)
+    alive, fibers = wf.shared(weakref.WeakValueDictionary()), wf._core.live_fibers()
+
+    def model(ys, ending):
+        state = np.zeros(2)
+        alive[id(state)], alive[id(ys)] = state, ys
+        wf.observe("y", dist.Normal(wf.sample("x", dist.Normal(0.0, 1.0)) + state, 1.0), ys)
         ending()
 
-    def blocks_after(count):
-        for _ in range(count):
-            with pytest.raises(KeyboardInterrupt):
-                method(model, lambda: signal.raise_signal(signal.SIGINT), engine=engine, **options)
-            with pytest.raises(KeyError):
-                method(model, lambda: {}[0], engine=engine, **options)
-        gc.collect()
-        return sys.getallocatedblocks()
-
-    before = blocks_after(5)
-    assert blocks_after(30) - before < 30
-    assert wf._core.live_fibers() == 0
+    with pytest.raises(KeyboardInterrupt):
+        method(
+            model, np.ones(2), lambda: signal.raise_signal(signal.SIGINT), engine=engine, **options
+        )
+    with pytest.raises(KeyError):
+        method(model, np.ones(2), lambda: {}[0], engine=engine, **options)
+    gc.collect()
+    assert not alive
+    assert wf._core.live_fibers() == fibers

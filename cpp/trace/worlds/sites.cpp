@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "trace/lane_decision.hpp"
+#include "trace/pilot.hpp"
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/naming.hpp"
@@ -95,6 +96,11 @@ Place& Engine::place_of(std::uint64_t fingerprint, SiteKind kind, const Address&
            limits_.memory, " bytes; use fewer distinct names, or raise the limit `memory`");
     }
     place = &places_.add(fingerprint, address, location);
+    const bool long_run =
+        place->number == kLongRun && run_ != nullptr && cursor_->tally.events > kLongRun / 2;
+    if (long_run && native_ && limits_.replay && canon_ == nullptr && !mode_.stops_at) {
+      refuse_endless(*program_, limits_, monitor_);
+    }
   }
   place->kind = kind;
   place->ticket = 0;

@@ -210,6 +210,14 @@ TEST(Library, AnEndlessModelIsAnErrorOnTheCallersStackToo) {
                [&] { smc(step_model<double, double>(kStart, long_step, kData), few); });
 }
 
+TEST(Context, AnEndlessLoopIsFoundByOneRun) {
+  const auto endless = [](Context& c) {
+    for (std::int64_t t = 0; t >= 0; ++t) c.factor({"w", t}, 0.0, {.barrier = true});
+  };
+  const SmcOptions options{.particles = 2, .limits = {.sites = 220'000}};
+  expect_error(Cause::Limit, {"a run has more than 220000"}, [&] { smc(endless, options); });
+}
+
 TEST(Context, ANanThatALatentMadeIsNotMissing) {
   for (const double p : {0.02, 0.98}) {
     const auto model = [p](Context& c) {
