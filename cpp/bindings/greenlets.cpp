@@ -38,8 +38,8 @@ struct Checked {
   }
   template <class Pointer>
   static void replace(Pointer& entry) {
-    original = reinterpret_cast<Function>(reinterpret_cast<void*>(entry));
-    entry = reinterpret_cast<Pointer>(reinterpret_cast<void*>(&call));
+    original = reinterpret_cast<Function>(reinterpret_cast<void (*)()>(entry));
+    entry = reinterpret_cast<Pointer>(reinterpret_cast<void (*)()>(&call));
   }
 };
 
