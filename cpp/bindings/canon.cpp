@@ -36,7 +36,9 @@ void by_part(const Starts& starts, std::span<Byte> bytes, const Move& move) {
 void bind_pages(nb::module_& m) {
   nb::class_<Pages>(m, "Pages")
       .def(nb::init<std::size_t>())
-      .def("__deepcopy__", [](const Pages& self, nb::handle /*memo*/) { return self; }, nb::arg().none())
+      .def(
+          "__deepcopy__", [](const Pages& self, nb::handle /*memo*/) { return self; },
+          nb::arg().none())
       .def("read_float",
            [](const Pages& self, std::size_t offset) {
              double value = 0;
@@ -116,7 +118,7 @@ void bind_budget(nb::module_& m) {
     };
     // A live model may run again from the top, which the engine does not know for a replay.
     const Run& run = *Run::current();
-    run.tap != nullptr && run.busy_with == nullptr ? run.tap->once(charge) : nb::object(charge());
+    run.tap != nullptr&& run.busy_with == nullptr ? run.tap->once(charge) : nb::object(charge());
     return true;
   });
   m.def("balance_in_run", [](std::string_view currency) {

@@ -25,8 +25,9 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
                            std::span<double> rows, Trajectory* trajectory = nullptr);
 
 /// Sets `by_state` to the derivative of `weights` · slope by the state `y`.
-using OdeTranspose = std::function<void(std::span<const double> y, double t,
-                                        std::span<const double> weights, std::span<double> by_state)>;
+using OdeTranspose =
+    std::function<void(std::span<const double> y, double t, std::span<const double> weights,
+                       std::span<double> by_state)>;
 
 /// The derivative of `weights` · rows by the initial state, through the steps of a solve that
 /// reached all of `times`. `transpose` is called once for each point, with the slope's adjoint.

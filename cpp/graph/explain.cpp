@@ -86,7 +86,8 @@ std::string explain_forks(const Model& model) {
         run->fork({});
       } catch (const Error& refusal) {
         const std::string_view why = refusal.what();
-        return text("by replay, in time that grows with the length of the run", why.substr(why.find(':')), '.');
+        return text("by replay, in time that grows with the length of the run",
+                    why.substr(why.find(':')), '.');
       }
     }
   } catch (const std::exception& error) {

@@ -55,7 +55,10 @@ class Solution final : public Function {
  public:
   /// The inputs of `slope` are the state, the time and the parameters.
   Solution(const Formula& slope, const OdeOptions& options)
-      : slope_(slope), jacobian_(with_jacobian(slope)), transpose_(transposed(slope)), options_(options) {
+      : slope_(slope),
+        jacobian_(with_jacobian(slope)),
+        transpose_(transposed(slope)),
+        options_(options) {
     const Tape& tape = *slope.inputs.front().tape();
     for (NodeId id = 0; id < tape.size(); ++id) {
       if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) concurrent_ = false;
@@ -83,8 +86,9 @@ class Solution final : public Function {
 
     const bool by_initial = !adjoints[0].empty() || !adjoints[1].empty();
     const std::vector<double> total =
-        moves(result.first(rows * n), n) ? adjoint(operands, rows, result_adjoint) :
-        weighted_sensitivities(operands, rows, by_initial, result_adjoint);
+        moves(result.first(rows * n), n)
+            ? adjoint(operands, rows, result_adjoint)
+            : weighted_sensitivities(operands, rows, by_initial, result_adjoint);
     const double* next = total.data();
     for (std::size_t k = 2; k < operands.size(); ++k) {
       for (std::size_t i = 0; i < adjoints[k].size(); ++i) adjoints[k][i] += next[i];

@@ -10,7 +10,8 @@ WeightSums Exponentiator::operator()(std::span<const double> log_weights, std::s
                                      Executor* executor) {
   const WeightKernels& kernels = weight_kernels();
   const std::size_t lanes = weights.size();
-  if (lanes <= 2 * kBlockLanes) return kernels.exponentiate(log_weights.data(), weights.data(), lanes);
+  if (lanes <= 2 * kBlockLanes)
+    return kernels.exponentiate(log_weights.data(), weights.data(), lanes);
 
   blocks_.resize(blocks_of(lanes));
   for_each_block(executor, lanes, [&](std::size_t block, std::size_t first, std::size_t count) {

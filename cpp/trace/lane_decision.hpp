@@ -18,8 +18,8 @@ inline Decision decide_for_lane(const Site& site, const Policy* policy, const Ru
   if (policy != nullptr && pin != nullptr) {
     const Rule constraint{.action = Action::Constrain};
     const Expr yes = 1.0;
-    return decide(site, policy->pins->lane ? rule : &constraint, *pin, temperature, Noise(rng), true,
-                  &yes);
+    return decide(site, policy->pins->lane ? rule : &constraint, *pin, temperature, Noise(rng),
+                  true, &yes);
   }
   Expr given;
   if (rule != nullptr) given = rule->per_lane ? rule->value.row(lane) : rule->value;

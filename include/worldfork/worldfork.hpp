@@ -22,5 +22,5 @@
 #include "worldfork/trace/callable.hpp"
 #include "worldfork/trace/canon.hpp"
 #include "worldfork/trace/gfi.hpp"
-#include "worldfork/world/paged_array.hpp"
 #include "worldfork/trace/step_model.hpp"
+#include "worldfork/world/paged_array.hpp"

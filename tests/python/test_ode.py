@@ -72,7 +72,11 @@ def test_gradients_between_and_at_the_solver_s_steps(size):
         mixing = wf.sample("mixing", dist.Normal(0, 1), shape=(size, size))
         start = wf.sample("start", dist.Normal(0, 1), shape=size)
         path = wf.odeint(
-            lambda y, t: np.tanh(mixing @ y + np.sin(3 * t)) - y, start, times, rtol=1e-9, atol=1e-10
+            lambda y, t: np.tanh(mixing @ y + np.sin(3 * t)) - y,
+            start,
+            times,
+            rtol=1e-9,
+            atol=1e-10,
         )
         wf.factor("f", (weights * path).sum())
 

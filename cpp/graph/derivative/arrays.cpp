@@ -211,7 +211,8 @@ std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Funct
     Pairs pairs = dots->pairs();
     for (std::size_t k = 0; k < 2; ++k, std::swap(pairs.first, pairs.second)) {
       if (wanted[k])
-        adjoints[k] = call(std::make_shared<RowUpdates>(pairs), std::array{g, x[1 - k]}, x[k].shape());
+        adjoints[k] =
+            call(std::make_shared<RowUpdates>(pairs), std::array{g, x[1 - k]}, x[k].shape());
     }
     return adjoints;
   }

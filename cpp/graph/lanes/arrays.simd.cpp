@@ -30,7 +30,8 @@ WORLDFORK_INLINE void copy_chosen_rows(const Sweep sweep) {
   double* result = sweep.result;
   for (std::size_t row = 0; row < sweep.rows; ++row, result += sweep.lanes) {
     const double wanted = index.data[row * index.row_step];
-    const std::int64_t chosen = wanted >= 0 && wanted < choices ? static_cast<std::int64_t>(wanted) : 0;
+    const std::int64_t chosen =
+        wanted >= 0 && wanted < choices ? static_cast<std::int64_t>(wanted) : 0;
     const bool inside = static_cast<double>(chosen) == wanted && choices > 0;
     for (std::size_t lane = 0; lane < sweep.lanes; lane += kWidth)
       store(result + lane, inside ? at(x, chosen, lane) : Batch(kNaN));

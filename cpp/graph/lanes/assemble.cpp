@@ -82,7 +82,7 @@ class Assembler {
  private:
   struct State {
     std::uint32_t uses = 0;
-    bool done = false;  // absorbed by its user, or an input that has been loaded
+    bool done = false;      // absorbed by its user, or an input that has been loaded
     bool deferred = false;  // a gather that no instruction has needed a copy of yet
     Fused fused = Fused::Copy;
     std::array<NodeId, 3> operands{};  // of a fused node
@@ -202,7 +202,8 @@ class Assembler {
   bool is_stretched(NodeId id) const {
     if (tape_[id].op != Op::Gather) return false;
     const NodeId source = tape_.operands(id)[0], index = tape_.operands(id)[1];
-    if (code_.places[source].home != Home::Register || tape_[index].op != Op::Constant) return false;
+    if (code_.places[source].home != Home::Register || tape_[index].op != Op::Constant)
+      return false;
     const auto rows = tape_.constant(index);
     std::size_t count = 1;
     for (std::size_t i = 1; i < rows.size(); ++i) count += rows[i] == rows[i - 1] + 1 ? 0 : 1;
@@ -262,7 +263,8 @@ class Assembler {
   }
 
   void note_if_scalar(Instruction& instruction, std::span<const std::uint32_t> operands) const {
-    instruction.scalar = works_by_element(instruction) && code_.places[instruction.result].size == 1;
+    instruction.scalar =
+        works_by_element(instruction) && code_.places[instruction.result].size == 1;
     for (std::size_t k = 0; instruction.scalar && k < instruction.places.size(); ++k) {
       instruction.places[k] = k < operands.size() ? operands[k] : instruction.result;
       instruction.shared[k] = code_.places[instruction.places[k]].shared();

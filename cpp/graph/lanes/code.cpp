@@ -43,8 +43,9 @@ void allocate_registers(Code& code) {
         spare[place.size].push_back(place.offset);
       }
     };
-    const bool in_place = instruction.stretch_count == 0 && (instruction.kind != Instruction::Kind::Plain ||
-                          is_elementwise(instruction.op) || is_noise(instruction.op));
+    const bool in_place = instruction.stretch_count == 0 &&
+                          (instruction.kind != Instruction::Kind::Plain ||
+                           is_elementwise(instruction.op) || is_noise(instruction.op));
     if (in_place) release();
     Place& place = code.places[instruction.result];
     code.work += place.size * (instruction.op == Op::MatMul ? instruction.dims[1] : std::size_t{1});

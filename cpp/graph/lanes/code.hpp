@@ -56,8 +56,8 @@ struct Instruction {
   std::uint32_t result = 0;  ///< Like the operands, an index into `Code::places`.
   std::uint32_t first_operand = 0;
   std::uint32_t operand_count = 0;
-  /// An elementwise instruction reads slices and shifts of arrays where they lie. Its result is then
-  /// these of `Code::stretches`, end to end.
+  /// An elementwise instruction reads slices and shifts of arrays where they lie. Its result is
+  /// then these of `Code::stretches`, end to end.
   std::uint32_t first_stretch = 0;
   std::uint32_t stretch_count = 0;
 

@@ -107,7 +107,8 @@ std::span<const Lane> Columns::rows_in(EpochId id) {
 }
 
 template <class Element>
-void Columns::move_rows(const Column& column, std::size_t count, const Element& element, double* to) {
+void Columns::move_rows(const Column& column, std::size_t count, const Element& element,
+                        double* to) {
   const Lane* rows = column.epoch == now_ ? nullptr : rows_in(column.epoch).data();
   const std::size_t stride = padded(lanes_);
   const auto move = [&](std::size_t first, std::size_t lanes) {
@@ -147,7 +148,8 @@ Source Columns::read(Slot slot, std::span<const double> elements) {
       temporaries_.emplace_back(take(elements.size() * std::max<std::size_t>(stride, 1))).data();
   const auto element = [&](std::size_t k) { return static_cast<std::size_t>(elements[k]); };
   if (stride > 0) move_rows(column, elements.size(), element, to);
-  for (std::size_t k = 0; stride == 0 && k < elements.size(); ++k) to[k] = column.data()[element(k)];
+  for (std::size_t k = 0; stride == 0 && k < elements.size(); ++k)
+    to[k] = column.data()[element(k)];
   return {to, stride};
 }
 

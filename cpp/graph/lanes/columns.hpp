@@ -22,7 +22,8 @@ struct Known {
 /// compression, so a value that waits for T selections is moved once, not T times.
 class Columns {
  public:
-  Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit, Executor* executor = nullptr);
+  Columns(std::size_t slots, std::size_t lanes, std::size_t memory_limit,
+          Executor* executor = nullptr);
 
   std::size_t lanes() const { return lanes_; }
   const Known& known(Slot slot) const { return columns_[slot].known; }

@@ -8,8 +8,8 @@
 
 #include "infer/chains.hpp"
 #include "infer/particle/chains.hpp"
-#include "infer/particle/node.hpp"
 #include "infer/particle/interaction.hpp"
+#include "infer/particle/node.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/infer/particle_gibbs.hpp"
 

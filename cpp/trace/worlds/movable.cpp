@@ -36,7 +36,7 @@ class MovableRuns final : public Population {
                         .to_end = true,
                         .collecting = step.sink != nullptr,
                         .gathering = true,
- .director = &retracer});
+                        .director = &retracer});
     const bool any_waiting =
         engine_->in_rounds(step.subset, [&](std::span<const Lane> lanes, std::vector<Lane>& held) {
           bool any = false;
@@ -131,8 +131,8 @@ class MovableRuns final : public Population {
     auto& [path, barriers] = lanes_[lane];
     Run& run = *path.end.run;
     if (run.world.status != Status::Waiting) {
-    barriers = step.to_end || !barriers ? std::nullopt : std::optional(*barriers + 1);
-}
+      barriers = step.to_end || !barriers ? std::nullopt : std::optional(*barriers + 1);
+    }
     if (!step.log_weight.empty() && step.log_weight[lane] == -kInfinity) engine_->abandon(run);
     if (run.world.status == Status::Ended) add(step.log_weight, lane, -kInfinity);
     if (run.world.status >= Status::Finished) return false;

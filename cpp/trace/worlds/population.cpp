@@ -65,8 +65,8 @@ class Runs final : public Population {
                           .traced = traced_,
                           .collecting = step.sink != nullptr,
                           .gathering = true});
-      const bool any_waiting =
-          engine_->in_rounds(step.subset, [&](std::span<const Lane> lanes, std::vector<Lane>& held) {
+      const bool any_waiting = engine_->in_rounds(
+          step.subset, [&](std::span<const Lane> lanes, std::vector<Lane>& held) {
             return advance_lanes(step, densities, lanes, held);
           });
       if (step.sink != nullptr) engine_->collector().flush(*step.sink, size());
@@ -186,7 +186,8 @@ class Runs final : public Population {
     }
   }
 
-  bool advance_lanes(const Step& step, bool densities, std::span<const Lane> subset, std::vector<Lane>& held) {
+  bool advance_lanes(const Step& step, bool densities, std::span<const Lane> subset,
+                     std::vector<Lane>& held) {
     Engine& engine = *engine_;
     const std::size_t count = subset.empty() ? size() : subset.size();
     const auto lane_at = [subset](std::size_t i) {

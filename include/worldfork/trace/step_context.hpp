@@ -22,7 +22,8 @@ class StepEngine {
 
   virtual ~StepEngine() = default;
   /// Where the value of a scalar site goes, or null if the site must be visited.
-  virtual double* admit(std::uint64_t fingerprint, SiteKind kind, DType dtype, const Name& name) = 0;
+  virtual double* admit(std::uint64_t fingerprint, SiteKind kind, DType dtype,
+                        const Name& name) = 0;
   /// The value of a scalar sample that every lane is given, or null if the site must be visited.
   virtual const double* given(std::uint64_t fingerprint, DType dtype, std::string_view law) = 0;
   /// Passes the site that `given` has just answered for.
@@ -193,7 +194,8 @@ class StepContext {
     return record;
   }
   [[gnu::always_inline]] void add_weight(const Name& name, double log_weight, Source source) {
-    if (log_weight == -kInfinity) [[unlikely]] engine_.lose_weight(name, source);
+    if (log_weight == -kInfinity) [[unlikely]]
+      engine_.lose_weight(name, source);
     engine_.log_weight += log_weight;
   }
 

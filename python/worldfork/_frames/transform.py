@@ -39,7 +39,14 @@ INDIRECTLY = (
     "or a finally block"
 )
 # The library functions that reach sites.
-_FRAMED = (independent, scan, Changed.__call__, Memo.__call__, ChineseRestaurant.seat, Process.__call__)
+_FRAMED = (
+    independent,
+    scan,
+    Changed.__call__,
+    Memo.__call__,
+    ChineseRestaurant.seat,
+    Process.__call__,
+)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
