@@ -44,7 +44,7 @@ void fail_guard(const Site& site) {
     fail(Cause::Model, "the model raises an error", place,
          " in some runs; the worlds engine shows it");
   }
-  if (extent == std::int64_t{1} << std::numeric_limits<double>::digits) {
+  if (extent == std::int64_t{1} << 53U) {
     fail(Cause::Numerical, "an integer", place,
          " has passed 2**53, so the graph has lost the last ",
          "digits that a remainder or `==` needs; use engine=\"worlds\"");

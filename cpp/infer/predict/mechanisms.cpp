@@ -1,5 +1,8 @@
 #include "infer/predict/mechanisms.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "infer/predict/deciders.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/continuous.hpp"
@@ -153,7 +156,7 @@ class Transporter final : public Decider {
     const Expr fresh = site.law.is_proper() ? drawn(site, noise) : old;
     const Expr safe = where(is_known(old), old, fresh);
     const Expr same = is_known(old) && !has_new_density(site, safe, given[1]);
-    const Expr unmoved = where(same, old, fresh);
+    Expr unmoved = where(same, old, fresh);
     const std::optional<Expr> moved =
         if_supported([&] { return value_for(site.law, where(is_known(z), z, 0.0)); });
     if (!moved) return unmoved;

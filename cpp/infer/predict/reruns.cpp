@@ -72,7 +72,8 @@ Posterior Reruns::finish(std::string method, Pass pass) {
           .returns = pass.population->returns()};
 }
 
-Rule Reruns::delegate(std::shared_ptr<const Decider> decider, std::optional<Array> values) const {
+Rule Reruns::delegate(std::shared_ptr<const Decider> decider,
+                      const std::optional<Array>& values) const {
   return {.action = Action::Delegate,
           .value = values.value_or(0.0),
           .per_lane = values.has_value(),

@@ -33,7 +33,8 @@ class Reruns {
   /// A run that the pass ruled out loses its weight, in later passes too.
   Posterior finish(std::string method, Pass pass);
   /// `values` have runs first.
-  Rule delegate(std::shared_ptr<const Decider> decider, std::optional<Array> values = {}) const;
+  Rule delegate(std::shared_ptr<const Decider> decider,
+                const std::optional<Array>& values = {}) const;
   /// NaN for every run.
   Array nothing(const Shape& shape) const;
 
