@@ -1,7 +1,5 @@
 #include "worldfork/trace/guard.hpp"
 
-#include <limits>
-
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -44,7 +42,7 @@ void fail_guard(const Site& site) {
     fail(Cause::Model, "the model raises an error", place,
          " in some runs; the worlds engine shows it");
   }
-  if (extent == std::int64_t{1} << 53U) {
+  if (static_cast<double>(extent) == 0x1p53) {
     fail(Cause::Numerical, "an integer", place,
          " has passed 2**53, so the graph has lost the last ",
          "digits that a remainder or `==` needs; use engine=\"worlds\"");
