@@ -161,14 +161,14 @@ def to_arviz(
     arviz = importlib.import_module("arviz")
     check_used(dims, coords)
     build, lanes, groups = _Groups(dims, coords), equal_draws(post, draws, seed), {}
-    own = {"predict": "prior" if post._source is None else "posterior_predictive"}
     if post._data is None:
         groups["posterior"] = build.dataset(post, post.names, lanes).assign_attrs(_attributes(post))
         stats = {name: (_SAMPLE_DIMS, post.stats[name][lanes]) for name in post._draw_stats}
         if stats:
             groups["sample_stats"] = xr.Dataset(stats, groups["posterior"][[]].coords)
     else:
-        others = {own.get(post.method, post.method): post, **others}
+        predicted = "prior" if post._source is None else "posterior_predictive"
+        others = {predicted if post.method == "predict" else post.method: post, **others}
     for option, group in others.items():
         if group is not post:
             _check_group(option, group, post)
@@ -182,7 +182,7 @@ def to_arviz(
         title = "prior_predictive" if option == "prior" else option
         shown = observed or ([] if option == "prior" else group.names)
         groups[title] = build.dataset(group, shown, chosen, scored=option == "log_likelihood")
-        if option != "predictions" and "observed_data" not in groups:
+        if "observed_data" not in groups:
             groups["observed_data"] = build.dataset(group, observed, None)
     for name in build.unused:
         raise UnknownSiteError(f"dims names {name!r}, which is in no group of the export")

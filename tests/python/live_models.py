@@ -9,6 +9,7 @@ from scipy import stats
 import worldfork as wf
 from worldfork import dist
 
+TABLE = np.linspace(1, 2, 40)
 ENGINES = ["graph", "worlds"]
 
 
