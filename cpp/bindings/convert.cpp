@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/tap.hpp"
+#include "core/huge_pages.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -78,6 +79,7 @@ nb::object numpy_copy(const Array& array) {
   std::array<std::size_t, Shape::kMaxRank> extents{};
   for (int axis = 0; axis < array.shape().rank(); ++axis) extents[axis] = array.shape()[axis];
   auto elements = std::make_unique_for_overwrite<Element[]>(array.size());
+  prefer_huge_pages(elements.get(), array.size());
   std::ranges::transform(array.elements(), elements.get(),
                          [](double x) { return static_cast<Element>(x); });
   const nb::capsule owner(elements.get(),

@@ -3,11 +3,13 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 
 #include "bindings/convert.hpp"
 #include "bindings/draws_state.hpp"
 #include "infer/chains.hpp"
 #include "infer/joining.hpp"
+#include "worldfork/infer/convergence.hpp"
 #include "worldfork/infer/posterior.hpp"
 #include "worldfork/infer/resampling.hpp"
 
@@ -30,6 +32,18 @@ std::vector<std::size_t> count_ancestors(const Draws& draws, nb::handle name) {
   for (const Address& address : draws.addresses(to_address(name)))
     result.push_back(counts[address]);
   return result;
+}
+
+/// A row for each figure, and a column for each entry.
+nb::object convergence_table(nb::handle values, std::size_t chains) {
+  constexpr std::array kFigures{&Convergence::mcse_mean, &Convergence::mcse_sd,
+                                &Convergence::ess_bulk, &Convergence::ess_tail,
+                                &Convergence::r_hat};
+  const std::vector<Convergence> entries = convergence(to_array(values), chains);
+  Array table = Array::uninitialised({std::ssize(kFigures), std::ssize(entries)});
+  auto next = table.fill_span().begin();
+  for (const auto figure : kFigures) next = std::ranges::transform(entries, next, figure).out;
+  return from_array(table);
 }
 
 nb::dict from_stats(const std::map<std::string, Array>& stats) {
@@ -113,6 +127,7 @@ nb::class_<Class> bind_named(nb::module_& m, const char* name) {
 void bind_posterior(nb::module_& m) {
   m.def("available_processors", [] { return available_processors(); });
   m.def("disagreement", disagreement_of);
+  m.def("convergence", convergence_table);
   m.attr("NOT_CONVERGED") = kNotConverged;
   bind_named<Filtered>(m, "Filtered")
       .def("__getstate__",

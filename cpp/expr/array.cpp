@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/huge_pages.hpp"
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {
@@ -81,7 +82,10 @@ Array::Array(std::span<const double> elements)
 Array Array::uninitialised(const Shape& shape, DType dtype) {
   Array result(0, dtype);
   result.shape_ = shape;
-  if (shape.size() > 1) result.many_ = std::make_shared_for_overwrite<double[]>(shape.size());
+  if (const std::size_t size = shape.size(); size > 1) {
+    result.many_ = std::make_shared_for_overwrite<double[]>(size);
+    prefer_huge_pages(result.many_.get(), size);
+  }
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "worldfork/infer/draws.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
 
@@ -59,6 +60,69 @@ Shape arrange(const std::vector<Index>& indices, std::vector<std::size_t>& cells
   for (std::size_t cell = 0; cell < order.size(); ++cell) cells[order[cell]] = cell;
   return {std::ssize(indices)};
 }
+
+/// Writes columns into a table that has a row for each run. It holds entries back until it has a
+/// cache line's worth for each run.
+class Spelling {
+ public:
+  Spelling(std::span<double> table, std::span<std::uint8_t> filled, std::size_t runs)
+      : table_(table), filled_(filled), runs_(runs) {}
+
+  /// `rows` has each run's row, out of the `all` of the column's generation.
+  void add(const Column& from, std::size_t all, const std::vector<Lane>& rows, const Shape& site,
+           std::size_t offset) {
+    const auto places = std::make_shared<std::vector<Lane>>(rows);
+    if (!from.dense) {
+      std::vector<Lane> of_row(all, kAbsent);
+      for (Lane k = 0; const Lane row : from.rows) of_row[row] = k++;
+      for (Lane& place : *places) place = of_row[place];
+    }
+    const std::size_t stride = from.dense ? 1 : from.shape.size();
+    for (std::size_t entry = 0; entry < site.size(); ++entry) {
+      const auto element = from.shape == site ? entry : element_at(site, from.shape, entry);
+      if (!element) continue;
+      held_.push_back(
+          {from.values.data() + *element * (from.dense ? all : 1), stride, places, offset + entry});
+      if (held_.size() == kMostHeld) flush();
+    }
+  }
+
+  void flush() {
+    const std::size_t width = table_.size() / runs_;
+    for (std::size_t first = 0; first < runs_; first += kRunsAtOnce) {
+      const std::size_t end = std::min(runs_, first + kRunsAtOnce);
+      for (const Entry& entry : held_)
+        entry.write(table_.data(), filled_.data(), width, first, end);
+    }
+    held_.clear();
+  }
+
+ private:
+  static constexpr Lane kAbsent = ~Lane{0};
+  static constexpr std::size_t kMostHeld = 64, kRunsAtOnce = 16;
+
+  struct Entry {
+    const double* values;
+    std::size_t stride;
+    std::shared_ptr<const std::vector<Lane>> places;  // of each run in `values`
+    std::size_t offset;
+
+    void write(double* table, std::uint8_t* filled, std::size_t width, std::size_t first,
+               std::size_t end) const {
+      const Lane* const place = places->data();
+      for (std::size_t run = first, at = first * width + offset; run < end; ++run, at += width) {
+        if (place[run] == kAbsent) continue;
+        table[at] = values[place[run] * stride];
+        filled[at] = 1;
+      }
+    }
+  };
+
+  std::span<double> table_;
+  std::span<std::uint8_t> filled_;
+  std::size_t runs_;
+  std::vector<Entry> held_;
+};
 
 }  // namespace
 
@@ -217,7 +281,6 @@ Draws::Values Draws::values(const Address& name) const {
   const Stack layout = stack(name);
   const auto& generations = ancestry_.generations();
   const Shape shape = Shape{static_cast<std::int64_t>(size())} + layout.shape();
-  const std::size_t width = layout.shape().size();
 
   struct Source {
     Piece piece;
@@ -233,31 +296,18 @@ Draws::Values Draws::values(const Address& name) const {
                            [](const Source& s) { return s.piece.generation; });
 
   Array values = Array::full(shape, kNaN, layout.dtype);
-  const std::span<double> out = values.fill_span();
-  std::vector<bool> filled(out.size());
-  constexpr std::size_t kAbsent = ~std::size_t{0};
+  std::vector<std::uint8_t> filled(values.size());
+  Spelling spelling(values.fill_span(), filled, size());
   std::vector<Lane> rows(size());  // of each run, in generation g
   std::iota(rows.begin(), rows.end(), 0);
-  std::vector<std::size_t> places;
   for (std::size_t g = generations.size() - 1; const Source& source : sources) {
     for (; g > source.piece.generation; --g) {
       for (Lane& row : rows) row = generations[g].parents[row];
     }
-    const Column& from = column(source.piece);
-    const std::size_t all = generations[g].rows;
-    places.assign(all, kAbsent);
-    for (std::size_t k = 0; k < from.count(all); ++k) places[from.row(k)] = k;
-    for (std::size_t entry = 0; entry < layout.site.size(); ++entry) {
-      const auto element = element_at(layout.site, from.shape, entry);
-      const std::size_t offset = source.offset + entry;
-      for (std::size_t lane = 0; element && lane < rows.size(); ++lane) {
-        if (places[rows[lane]] == kAbsent) continue;
-        out[lane * width + offset] = from.at(places[rows[lane]], *element, all);
-        filled[lane * width + offset] = true;
-      }
-    }
+    spelling.add(column(source.piece), generations[g].rows, rows, layout.site, source.offset);
   }
-  if (std::ranges::find(filled, false) == filled.end()) return {values, Array(1, DType::Bool)};
+  spelling.flush();
+  if (std::ranges::find(filled, 0) == filled.end()) return {values, Array(1, DType::Bool)};
   Array present = Array::uninitialised(shape, DType::Bool);
   std::ranges::copy(filled, present.fill_span().begin());
   return {values, present};
@@ -277,7 +327,12 @@ Array Draws::summarise(const Address& name, const Shape& each, const Summarise& 
         const auto element = element_at(layout.site, from.shape, entry);
         if (!element) continue;
         const std::vector<double>& row_weights = weights_[piece.generation];
-        for (std::size_t k = 0; k < from.count(row_weights.size()); ++k) {
+        if (from.dense) {
+          const auto first = from.values.begin() + *element * row_weights.size();
+          values.insert(values.end(), first, first + row_weights.size());
+          weights.insert(weights.end(), row_weights.begin(), row_weights.end());
+        }
+        for (std::size_t k = 0; !from.dense && k < from.rows.size(); ++k) {
           values.push_back(from.at(k, *element, row_weights.size()));
           weights.push_back(row_weights[from.row(k)]);
         }

@@ -1,13 +1,12 @@
 #include "worldfork/trace/ancestry.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <numeric>
 #include <utility>
 
+#include "core/huge_pages.hpp"
 #include "core/ranges.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -27,16 +26,11 @@ std::size_t bytes_of(const Generation& generation) {
   return bytes;
 }
 
-/// Large buffers ask for huge pages, since faulting in small ones takes longer than filling them.
 template <class T>
 std::vector<T> zeros(std::size_t size) {
-  constexpr std::size_t kLeastBytes = std::size_t{2} << 20, kPage = 4096;
   std::vector<T> values;
   values.reserve(size);
-  if (const std::size_t bytes = size * sizeof(T); bytes >= kLeastBytes) {
-    const std::size_t lead = reinterpret_cast<std::uintptr_t>(values.data()) % kPage;
-    madvise(reinterpret_cast<char*>(values.data()) - lead, lead + bytes, MADV_HUGEPAGE);
-  }
+  prefer_huge_pages(values.data(), size);
   values.resize(size);
   return values;
 }

@@ -10,6 +10,7 @@
 #include "worldfork/graph/odeint.hpp"
 #include "worldfork/graph/parents.hpp"
 #include "worldfork/infer/cascade.hpp"
+#include "worldfork/infer/convergence.hpp"
 #include "worldfork/infer/exact.hpp"
 #include "worldfork/infer/filter.hpp"
 #include "worldfork/infer/hamiltonian.hpp"

@@ -43,7 +43,9 @@ def to_pandas(post: Posterior, draws: int | None, seed: Seed) -> Any:
     for name in post.names:
         labels = np.array(post._labels(name))
         values = _filled(post[name]).reshape(len(post), -1)[lanes.ravel()]
-        frames.append(pd.DataFrame(values[:, labels != ""], index, labels[labels != ""]))
+        if not (filled := labels != "").all():
+            values, labels = values[:, filled], labels[filled]
+        frames.append(pd.DataFrame(values, index, labels, copy=False))
     return pd.concat(frames, axis=1)
 
 

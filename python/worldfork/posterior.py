@@ -23,7 +23,7 @@ from worldfork._axes import (
     named_axes,
     plain_axes,
 )
-from worldfork._convergence import Diagnosis, warnings_of
+from worldfork._convergence import Diagnostics, diagnose, warnings_of
 from worldfork._options import Seed, count, native_seed
 from worldfork._warnings import warn
 from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
@@ -102,7 +102,7 @@ class Posterior:
     _source: bytes | None = None  # and the `_fingerprint` of its posterior
     _chain_states: tuple[_core.ChainState, ...] = ()
     _origin: "Origin | None" = None  # of chains that can resume
-    _diagnosed: dict[Name, Diagnosis] = field(default_factory=dict, init=False)
+    _diagnosed: dict[Name, Diagnostics] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {
@@ -259,7 +259,7 @@ class Posterior:
             for name in chosen
         ]
         if names is None and isinstance(self.returns, np.ndarray) and self.returns.dtype != object:
-            diagnosis = Diagnosis(self.returns, self.chains) if self._mixes else None
+            diagnosis = diagnose(self.returns, self.chains) if self._mixes else None
             blocks.append(summarise(self._returned(self.returns), _RETURN, diagnosis))
         return Summary(self._heading(), blocks, self._warnings_about(chosen))
 
@@ -321,9 +321,9 @@ class Posterior:
         rng = np.random.default_rng(native_seed(seed) if seed is None else seed)
         return rng.permutation(self._draws.systematic(size, rng.random()))
 
-    def _diagnosis(self, name: Name) -> Diagnosis:
+    def _diagnosis(self, name: Name) -> Diagnostics:
         if name not in self._diagnosed:
-            self._diagnosed[name] = Diagnosis(self[name], self.chains)
+            self._diagnosed[name] = diagnose(self[name], self.chains)
         return self._diagnosed[name]
 
     def _warnings_about(self, names: Sequence[Name]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core
-from worldfork._convergence import Diagnosis
+from worldfork._convergence import Diagnostics
 from worldfork.errors import UnknownSiteError
 from worldfork.select import Name
 
@@ -32,20 +32,13 @@ class Block:
     """The rows of one name."""
 
     labels: list[str]
-    moments: Columns
-    entries: NDArray[np.intp]  # where each row is in the name's flattened values
-    diagnosis: Diagnosis | None
-
-    def columns(self, rows: slice | list[int] = slice(None)) -> Columns:
-        """Each column, at these rows."""
-        moments = {title: values[rows] for title, values in self.moments.items()}
-        return moments | (self.diagnosis.at(self.entries[rows]) if self.diagnosis else {})
+    columns: Columns
 
 
 def summarise(
     draws: _core.Draws,
     name: Name,
-    diagnosis: Diagnosis | None = None,
+    diagnosis: Diagnostics | None = None,
     labels: list[str] | None = None,
 ) -> Block:
     """A row for each entry of a name."""
@@ -54,14 +47,13 @@ def summarise(
         "mean": draws.mean(name),
         "sd": draws.sd(name),
         **dict(zip(_LEVELS, quantiles, strict=True)),
+        **(diagnosis or {}),
     }
     labels = labels or draws.labels(name)
     filled = np.array([bool(label) for label in labels], bool)
     return Block(
         [label for label in labels if label],
         {title: np.ravel(np.asarray(values))[filled] for title, values in columns.items()},
-        np.flatnonzero(filled),
-        diagnosis,
     )
 
 
@@ -82,15 +74,15 @@ class Summary:
     @property
     def columns(self) -> Columns:
         """Each column by its title."""
-        parts = [block.columns() for block in self._blocks]
+        parts = [block.columns for block in self._blocks]
         titles = parts[0] if parts else ()
         return {title: np.concatenate([part[title] for part in parts]) for title in titles}
 
     def __getitem__(self, key: str) -> Any:
         for block in self._blocks:
             if key in block.labels:
-                row = block.columns([block.labels.index(key)])
-                return {title: float(values[0]) for title, values in row.items()}
+                row = block.labels.index(key)
+                return {title: float(values[row]) for title, values in block.columns.items()}
         if key not in self.columns:
             raise UnknownSiteError(f"the summary has no row or column {key!r}")
         return self.columns[key]
@@ -109,7 +101,7 @@ class Summary:
     def _shown(self, full: bool) -> tuple[list[list[str]], list[str]]:
         """The cells of the table, and the lines below it."""
         blocks = self._blocks if full else self._blocks[:_MOST_NAMES]
-        table = [["", *blocks[0].columns([])]] if blocks else []
+        table = [["", *blocks[0].columns]] if blocks else []
         for block in blocks:
             table += _rows(block, full)
         hidden = len(self._blocks) - len(blocks)
@@ -140,16 +132,15 @@ def _tags(tag: str, texts: Iterable[str]) -> str:
 def _rows(block: Block, full: bool) -> list[list[str]]:
     count = len(block.labels)
     chosen = list(range(count)) if full or count <= _MOST_ROWS else [0, 1, 2, -3, -2, -1]
-    columns = block.columns(chosen)
 
     def row(i: int) -> list[str]:
-        label = block.labels[chosen[i]]
+        label = block.labels[i]
         shown = label if label.isprintable() else repr(label)
-        return [shown, *_numbers({title: values[i] for title, values in columns.items()})]
+        return [shown, *_numbers({title: values[i] for title, values in block.columns.items()})]
 
-    rows = [row(i) for i in range(len(chosen))]
+    rows = [row(i) for i in chosen]
     if len(rows) < count:
-        rows.insert(3, [f"... {count - len(rows)} more", *[""] * len(columns)])
+        rows.insert(3, [f"... {count - len(rows)} more", *[""] * len(block.columns)])
     return rows
 
 

@@ -9,7 +9,7 @@ from scipy import signal
 
 import worldfork as wf
 from worldfork import dist
-from worldfork._convergence import Diagnosis, diagnose, warnings_of
+from worldfork._convergence import diagnose, warnings_of
 
 
 def autoregression(rho, chains=4, draws=20_000):
@@ -26,8 +26,31 @@ def test_diagnostics_of_autoregressions(chains, scale):
     ess = len(values) * (1 - rhos) / (1 + rhos)
     assert found["ess_bulk"] == pytest.approx(ess, rel=0.15)
     assert found["mcse_mean"] / scale == pytest.approx(ess**-0.5, rel=0.1)
+    ess_of_squares = len(values) * (1 - rhos**2) / (1 + rhos**2)
+    assert found["mcse_sd"] / scale == pytest.approx((2 * ess_of_squares) ** -0.5, rel=0.1)
     assert found["r_hat"] == pytest.approx(1, abs=0.002)
-    assert not list(warnings_of([(["a", "b"], Diagnosis(values, chains))], chains))
+    assert not list(warnings_of([(["a", "b"], found)], chains))
+
+
+@pytest.mark.parametrize(("chains", "draws"), [(2, 12), (4, 50), (3, 1400)])
+def test_diagnostics_agree_with_arviz(chains, draws):
+    stats = pytest.importorskip("arviz_stats.base").array_stats
+    base = [autoregression(rho, chains, draws) for rho in (-0.7, 0, 0.9, 0.999)]
+    apart = np.repeat(np.arange(chains), draws)
+    series = [
+        *base,
+        np.exp(3 * base[2]),
+        np.round(2 * base[2]),
+        base[1] + apart,
+        base[1] * 3**apart,
+    ]
+    series = np.round(np.multiply(series, 2**20))  # so that distances from the median tie exactly
+    found = diagnose(series.T, chains)
+    x = np.reshape(series, (-1, chains, draws))
+    assert found["mcse_mean"] == pytest.approx(stats.mcse(x, method="mean"))
+    assert found["ess_bulk"] == pytest.approx(stats.ess(x, method="bulk"))
+    assert found["ess_tail"] == pytest.approx(stats.ess(x, method="tail", prob=(0.05, 0.95)))
+    assert found["r_hat"] == pytest.approx(stats.rhat(x))
 
 
 def test_constant_and_partly_absent_entries_have_no_diagnostics():
@@ -48,8 +71,7 @@ def test_one_bad_entry_is_found_among_very_many(fault):
     else:
         bad[:] = autoregression(0.95, draws=500)
     labels = [f"x[{i}]" for i in range(1100)]
-    first, *_ = warnings_of([(labels, Diagnosis(values, 4))], 4)
-    assert "at least" in first
+    first, *_ = warnings_of([(labels, diagnose(values, 4))], 4)
     assert "for x[777]" in first
 
 
@@ -95,10 +117,10 @@ def test_divergences_where_the_model_has_no_density_name_the_site():
         wf.nuts(model, seed=1)
 
 
-def test_sampling_does_not_import_arviz():
+def test_sampling_and_printing_import_nothing_slow():
     code = (
         "import sys, worldfork as wf;"
-        "wf.nuts(lambda: wf.sample('x', wf.dist.Normal(0, 1))).mean('x');"
+        "print(wf.nuts(lambda: wf.sample('x', wf.dist.Normal(0, 1))));"
         "assert not {'arviz_stats', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -159,3 +159,20 @@ def test_a_run_that_returns_none_is_not_a_zero():
 def test_a_masked_return_value_hides_what_is_under_the_mask(engine):
     post = wf.smc(lambda: np.ma.array([1, 99], mask=[0, 1]), particles=3, engine=engine)
     assert np.array_equal(post.mean(), [1, np.nan], equal_nan=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_quantiles_of_awkward_values_are_those_of_a_plain_sort(seed):
+    rng = np.random.default_rng(seed)
+    size = [3, 40, 5000][seed % 3]
+    x = [
+        rng.standard_cauchy(size),
+        rng.poisson(2, size).astype(float),
+        np.append(rng.normal(size=size - 2), [np.inf, -np.inf]),
+        rng.uniform(-1, 1, size) * 1.7e308,
+    ][seed % 4]
+    w = rng.exponential(size=size) ** 4 * (rng.random(size) < 0.8)
+    w[0] = 1
+    levels = [0, *rng.random(30), 1]
+    expected = np.quantile(x[w > 0], levels, weights=w[w > 0], method="inverted_cdf")
+    assert np.array_equal(wf._core.Draws.of("x", x, w).quantiles("x", levels), expected)
