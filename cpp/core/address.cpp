@@ -20,7 +20,7 @@ void write(std::string& bytes, T value) {
 
 template <class T>
 T read(std::string_view& bytes) {
-  T value;
+  T value{};
   bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
@@ -85,12 +85,19 @@ bool Address::belongs_to(const Address& name) const {
       wanted[1] != 0) {
     return false;
   }
+  bool within_numbers = false;  // that the name has begun to give
   for (std::string_view rest = bytes_; !rest.empty();) {
     const Part part = next_part(rest);
+    if (wanted.empty()) {
+      if (part.is_word()) return false;
+      continue;
+    }
     std::string_view after = wanted;
-    if (!wanted.empty() && next_part(after) == part) {
+    const Part next = next_part(after);
+    if (next == part) {
       wanted = after;
-    } else if (part.is_word()) {
+      within_numbers = !part.is_word();
+    } else if (part.is_word() || !next.is_word() || within_numbers) {
       return false;
     }
   }

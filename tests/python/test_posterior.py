@@ -176,3 +176,19 @@ def test_quantiles_of_awkward_values_are_those_of_a_plain_sort(seed):
     levels = [0, *rng.random(30), 1]
     expected = np.quantile(x[w > 0], levels, weights=w[w > 0], method="inverted_cdf")
     assert np.array_equal(wf._core.Draws.of("x", x, w).quantiles("x", levels), expected)
+
+
+def test_a_name_with_integers_takes_no_other_site(engine):
+    def model():
+        for i, j in np.ndindex(2, 3):
+            wf.deterministic(("x", i, j), 10 * i + j)
+        for path in [(0,), (1,), (0, 1), (1, 0)]:
+            wf.deterministic(("node", *path, "depth"), len(path))
+
+    post = wf.importance(model, particles=2, seed=0, engine=engine)
+    assert post["x", 1][0].tolist() == [10, 11, 12]
+    assert post["node", 0, "depth"].tolist() == [1, 1]
+    assert post["node", "depth"].shape == (2, 4)
+    assert ("x", 2) not in post
+    kept = wf.importance(model, particles=2, seed=0, engine=engine, keep=[("x", 0)])
+    assert kept["x"].ravel().tolist() == [0, 1, 2] * 2
