@@ -64,7 +64,7 @@ class Guard:
         self, model: Callable[..., Any], args: tuple[Any, ...], *, read_only: bool = False
     ) -> None:
         self.model, self.args = model, args
-        self._alone = not _other_threads_at_work()
+        self._alone = not other_threads_at_work()
         self._saved: list[tuple[str, Saved]] = []
         forget_unused()
         seen: dict[int, Any] = {}
@@ -91,7 +91,7 @@ class Guard:
     def restore(self) -> list[str]:
         """Undo the model's changes, and return the paths of the objects that had one."""
         changed = [(path, saved) for path, saved in self._saved if not saved.intact()]
-        self._alone = self._alone and not _other_threads_at_work()
+        self._alone = self._alone and not other_threads_at_work()
         if self._alone:
             for _, saved in changed:
                 saved.restore()
@@ -119,7 +119,7 @@ class Guard:
             self.restore()
 
 
-def _other_threads_at_work() -> bool:
+def other_threads_at_work() -> bool:
     """Whether there is another thread, apart from daemons that are running only installed code."""
     others = [t for t in threading.enumerate() if t is not threading.current_thread()]
     if not others or not all(thread.daemon for thread in others):

@@ -13,13 +13,16 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._awaiting import completed
-from worldfork._errands import current_party
+from worldfork._errands import Watch, current_party
 from worldfork.errors import ModelError
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 _shared: dict[int, Any] = {}
+
+slot_watch = Watch()
+"""Every inference can reach every plain slot."""
 
 
 def shared(obj: T) -> T:
@@ -100,10 +103,10 @@ def effect(fn: Callable[P, Awaitable[T] | T], /, *args: P.args, **kwargs: P.kwar
 class Slot(Generic[T]):
     """A variable of which each world has its own value. `slot` makes one."""
 
-    __slots__ = ("_outside",)
+    __slots__ = ("_maker", "_outside")
 
     def __init__(self, initial: T) -> None:
-        self._outside = initial
+        self._outside, self._maker = initial, threading.current_thread()
 
     def get(self) -> T:
         """The value in the current world."""
@@ -120,11 +123,9 @@ class Slot(Generic[T]):
 
     def _check_outside(self) -> None:
         """Refuses a use, with no current run, that is not the application's."""
-        if current_party() == "model":
-            raise ModelError(
-                "a wf.slot was used in an async function, a start or a release, which is in no "
-                "particle's world: pass it plain values, and write its result in the model"
-            )
+        slot_watch.check("a wf.slot", self._maker)
+        if current_party() is None and not slot_watch.trusts(self._maker):
+            _core.refuse_if_stray("slot")  # cursors, sessions and gfi run outside any inference
 
     def _first_value(self, outer: dict[Any, Any] | None) -> T:
         """`outer` has the values of the nearest run around this one that has used the slot."""

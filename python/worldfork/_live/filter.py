@@ -15,6 +15,7 @@ from worldfork._live.script import START, Script, State, result_of
 from worldfork._live.state import NUMBER, SCALAR, Form, decode, encode
 from worldfork._live.turn import NotResumable
 from worldfork._options import Engine
+from worldfork._state import Fixed
 from worldfork.errors import RecordingError, UnsupportedError
 from worldfork.particles import _set_moves
 from worldfork.posterior import Posterior, deliver
@@ -330,7 +331,7 @@ def _descendants(children: list[tuple[State | None, int]]) -> list[State | None]
     ]
 
 
-class _Outcome:
+class _Outcome(Fixed):
     """A replay of a run compares the numbers that it reached, and not the objects."""
 
     def __init__(self, state: State | None, lane: int) -> None:

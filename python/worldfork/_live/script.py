@@ -11,6 +11,7 @@ from worldfork._live.frames import Frames, support
 from worldfork._live.state import Form, decode, encode, reseeded
 from worldfork._live.turn import Turn, Wait, current
 from worldfork.errors import ModelError, UnsupportedError
+from worldfork.worlds import _system
 
 
 class State(NamedTuple):
@@ -98,7 +99,8 @@ class Script:
                 "the model catches the exception with which it waits for data: "
                 "write `except Exception`, not a bare `except`"
             )
-        keep(result, done=True)
+        canon = _system.current.get()
+        keep(canon.plain(result) if canon and canon.opaque else result, done=True)
         return reached[0]
 
     def _turn(

@@ -6,22 +6,19 @@ import collections.abc
 import contextlib
 import functools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
-import numpy as np
-
-from worldfork import _core, _tree
+from worldfork import _core
 from worldfork._awaiting import completed
 from worldfork._errands import Party, current_party, working_for
-from worldfork._state import Fixed, effect, shared
+from worldfork._state import Fixed, effect, shared, slot_watch
 from worldfork.errors import BudgetError, ModelError, OptionError, StateError, UnsupportedError
-from worldfork.worlds._array import Part
+from worldfork.worlds import _results
 from worldfork.worlds._budget import Budget
-from worldfork.worlds._scope import Descriptor, Entry, Scope, Start
-from worldfork.worlds._system import System, World, _Home, check_grades, current
+from worldfork.worlds._scope import Entry, Scope, Start
+from worldfork.worlds._system import World, _Home, check_grades, current
 
 T = TypeVar("T")
 Grant: TypeAlias = Budget | collections.abc.Mapping[str, float]
@@ -50,7 +47,6 @@ class Canon(Fixed):
         self.outer: Canon | None = outer
         self._paid_by_run = outer is not None and outer.budget is not None and _core.in_run()
         self._failure: Exception | None = None
-        self.thread = threading.get_ident()
         self._spent_before = self.budget.spent if self.budget else {}
         self.native = _core.Canon(self.budget._native if self.budget else None)
         self.scope: Scope = Scope()
@@ -60,22 +56,14 @@ class Canon(Fixed):
     @contextlib.contextmanager
     def opened(self) -> Iterator[Canon]:
         """Freezes the world and makes this current. On the way out, everything is released."""
-        with self.scope:
-            token = None
-            try:
-                self.freeze()
-                for home in self.frozen:
-                    home.canons.append(self)
-                token = current.set(self)
-                with self._failing():
-                    yield self
-            finally:
-                if token is not None:
-                    current.reset(token)
-                for home in self.frozen:
-                    if self in home.canons:
-                        home.canons.remove(self)
-                self.frozen.clear()
+        with self.scope, contextlib.ExitStack() as ending:
+            ending.callback(self.frozen.clear)
+            self.freeze()
+            for watch in (slot_watch, *(home.watch for home in self.frozen)):
+                ending.enter_context(watch.during(self))
+            ending.callback(current.reset, current.set(self))
+            with self._failing():
+                yield self
 
     @contextlib.contextmanager
     def _failing(self) -> Iterator[None]:
@@ -121,23 +109,7 @@ class Canon(Fixed):
 
     def plain(self, result: Any) -> Any:
         """What a run returned, with plain values in place of systems and resources."""
-        if isinstance(result, Part):
-            return np.array(result)
-        if isinstance(result, World):
-            return {name: system.describe() for name, system in result.items()}
-        if isinstance(result, System):
-            return result.describe()
-        if id(result) in self.opaque:
-            return Descriptor(self.opaque[id(result)], "released")
-        try:
-            leaves, structure = _tree.flatten(result, lambda x: id(x) in self.opaque)
-        except RecursionError:
-            return result
-        if structure is _tree.LEAF:
-            return result
-        plain = [leaf if type(leaf) in (float, int) else self.plain(leaf) for leaf in leaves]
-        same = all(a is b for a, b in zip(plain, leaves, strict=True))
-        return result if same else _tree.unflatten(structure, plain)
+        return _results.plain(result, self.opaque)
 
 
 def _authority(grant: Grant | None, outer: Budget | None) -> Budget | None:

@@ -7,6 +7,7 @@ their chains share, and repeats the rest. So a fork costs nothing, and SQL must 
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -18,8 +19,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from worldfork._errands import working_for
 from worldfork._state import Fixed
 from worldfork.errors import ModelError, OptionError
+from worldfork.worlds._connection import Fence
 from worldfork.worlds._system import Grade, System
 
 if TYPE_CHECKING:
@@ -197,16 +200,22 @@ class Database(System[Any]):
     ) -> None:
         import sqlite3
 
+        given = isinstance(database, sqlite3.Connection)
         if not isinstance(database, sqlite3.Connection):
             if not isinstance(database, str | os.PathLike):
                 raise OptionError(f"a Database needs an sqlite3 connection or a path: {database!r}")
             database = sqlite3.connect(database, check_same_thread=False)
         self._connect = connect or _in_memory
         super().__init__(database)
+        self._fence = Fence(database, self._home) if given else None
 
     def freeze(self, state: sqlite3.Connection) -> _Write:
         """Copies the database into memory."""
-        return _Write(_Replica(state, self._connect), None)
+        with working_for("application"), self._passing():
+            replica = _Replica(state, self._connect)
+        if self._fence:
+            self._fence.enter()
+        return _Write(replica, None)
 
     def copy(self, state: _Write) -> _Write:
         """Shares the writes so far."""
@@ -215,6 +224,8 @@ class Database(System[Any]):
     def release(self, snapshot: _Write) -> None:
         """Closes the copy."""
         snapshot.replica.close()
+        if self._fence:
+            self._fence.leave()
 
     def describe(self) -> list[tuple[str, Any]]:
         """The run's writes, oldest first, as pairs of SQL and parameters that `execute` takes."""
@@ -238,12 +249,17 @@ class Database(System[Any]):
     def commit(self) -> None:
         """Commits the application's connection. In a model it does nothing."""
         if not isinstance(self.state, _Write):
-            self.state.commit()
+            with self._passing():
+                self.state.commit()
+
+    def _passing(self) -> contextlib.AbstractContextManager[None]:
+        return self._fence.passing() if self._fence else contextlib.nullcontext()
 
     def _run(self, method: str, sql: str, parameters: Any) -> Rows:
         state = self._home.get()
         if not isinstance(state, _Write):
-            return Rows(getattr(state, method)(sql, parameters))
+            with self._passing():
+                return Rows(getattr(state, method)(sql, parameters))
         rows, after = state.replica.run(state, method, sql, parameters)
         self._home.set(after)
         return rows

@@ -6,12 +6,11 @@ import collections.abc
 import contextlib
 import contextvars
 import enum
-import threading
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from worldfork._errands import current_party, working_for
+from worldfork._errands import Watch, current_party, working_for
 from worldfork._state import Fixed, Slot, private_copy
 from worldfork.errors import ModelError, OptionError, UnsupportedError
 
@@ -38,37 +37,19 @@ class Grade(enum.Enum):
 class _Home(Slot[Any]):
     """The slot in which each world keeps its state of one system."""
 
-    __slots__ = ("canons", "system", "thread")
+    __slots__ = ("system", "watch")
 
     def __init__(self, state: Any, system: System[Any]) -> None:
         super().__init__(state)
-        self.system, self.thread = weakref.ref(system), threading.get_ident()
-        self.canons: list[Canon] = []
-        """Those in which it is frozen now."""
+        self.system, self.watch = weakref.ref(system), Watch()
 
     def _check_outside(self) -> None:
-        party, canons = current_party(), self.canons.copy()
-        if party == "application" or not (party or canons):
-            return
-        owners = (self.thread, threading.main_thread().ident, *(each.thread for each in canons))
-        if party is None and threading.get_ident() in owners:
-            return
-        where = (
-            "in an async function, a start or a release that a model called"
-            if party
-            else f"on the thread '{threading.current_thread().name}' during an inference"
-        )
-        error = ModelError(
-            f"a wf.worlds system ({type(self.system()).__name__}) was used {where}, where it is "
-            "the caller's state and not a particle's. Pass plain values to such code, and write "
-            "its result in the model; code of the application's own goes inside "
-            "`with wf.worlds.outside():`"
-        )
-        around = [each.outer for each in canons]
-        for canon in [current.get()] if party else [x for x in canons if x not in around]:
-            if canon is not None:
+        try:
+            self.watch.check(f"a wf.worlds system ({type(self.system()).__name__})", self._maker)
+        except ModelError as error:
+            if current_party() == "model" and (canon := current.get()):
                 canon.fail(error)
-        raise error
+            raise
 
     def _first_value(self, outer: dict[Any, Any] | None) -> Any:
         system, canon = self.system(), current.get()
@@ -178,8 +159,8 @@ class World(Fixed, collections.abc.Mapping[str, System[Any]]):
 
 
 def outside() -> contextlib.AbstractContextManager[None]:
-    """Declares a block the application's own, so that its thread may use systems while an
-    inference runs. A thread that works for a model looks the same, and is refused."""
+    """Declares a block the application's own, so that its thread may use systems and slots while
+    an inference runs. A thread that works for a model looks the same, and is refused."""
     return working_for("application")
 
 

@@ -127,3 +127,34 @@ def test_exhaustion_away_from_the_run_cannot_be_caught(pay, outcome):
 
     with pytest.raises(wf.BudgetError):
         wf.smc(model, budget={"calls": 2}, particles=2)
+
+
+@pytest.mark.parametrize("errand", ["thread", "old pool"])
+@pytest.mark.parametrize("run", [wf.smc, wf.gfi.simulate])
+def test_a_thread_cannot_use_a_plain_slot(errand, run):
+    total = wf.slot(0)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(total.set, 5).result()
+        with pytest.raises(wf.ModelError, match=r"wf.slot .*thread"):
+            run(lambda: ERRANDS[errand](lambda: total.set(1), pool))
+        assert pool.submit(total.get).result() == 5
+
+
+@pytest.mark.parametrize("make", [wf.slot, worlds.System])
+def test_a_thread_that_outlives_its_inference_is_refused(make):
+    state, ended, late = make([]), threading.Event(), wf.shared([])
+    app = worlds.World(log=state) if make is worlds.System else None
+
+    def write(entry):
+        ended.wait()
+        (state.state if app else state.get()).append(entry)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            wf.smc(lambda: late.append(pool.submit(write, "model")), world=app, particles=1)
+        finally:
+            ended.set()
+        with pytest.raises(wf.ModelError, match="began during an inference"):
+            late[0].result()
+        pool.submit(lambda: worlds.outside()(write)("application")).result()
+    assert (state.state if app else state.get()) == ["application"]
