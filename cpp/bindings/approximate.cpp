@@ -7,6 +7,7 @@
 #include "infer/hamiltonian/result.hpp"
 #include "infer/hamiltonian/start.hpp"
 #include "infer/pathfinder.hpp"
+#include "infer/tempering/peaks.hpp"
 #include "worldfork/infer/blocks.hpp"
 #include "worldfork/infer/resampling.hpp"
 
@@ -52,6 +53,21 @@ nb::any explore(Density& density, const std::vector<nb::dict>& given, std::size_
       from_array(Array(pool.elbos)), from_array(Array(pool.iterations).as(DType::Int))));
 }
 
+nb::any find_peaks(Density& density, nb::handle known, std::size_t count, std::uint64_t seed,
+                   nb::handle progress) {
+  const Array rows = to_array(known);
+  const std::size_t d = density.dimension();
+  const tempering::Cloud landmarks{d, {rows.elements().begin(), rows.elements().end()}};
+  Monitor monitor(to_progress(progress));
+  nb::list found;
+  for (const tempering::Peak& peak :
+       tempering::find_peaks(density, landmarks, count, Key::from_seed(seed), monitor)) {
+    const Shape shape{std::ssize(peak.draws.base), static_cast<std::int64_t>(d)};
+    found.append(nb::make_tuple(from_array(Array(peak.draws.theta, shape)), peak.log_mass));
+  }
+  return nb::borrow<nb::any>(found);
+}
+
 nb::any systematic(nb::handle weights, std::size_t count, double offset) {
   Resampler resampler;
   const auto chosen = resampler.systematic(to_array(weights).elements(), 1, count, offset);
@@ -67,6 +83,8 @@ void bind_approximate(nb::module_& m) {
   m.def("density_start", start_of, "density"_a, "values"_a, "seed"_a, "progress"_a.none());
   m.def("posterior_at", posterior_at, "density"_a, "theta"_a, "weights"_a, "keep"_a.none(),
         "limits"_a);
+  m.def("find_peaks", find_peaks, "density"_a, "known"_a, "count"_a, "seed"_a, "progress"_a.none(),
+        "The draws and the log mass of a Gaussian at each peak, heaviest first.");
   m.def("systematic", systematic, "weights"_a, "count"_a, "offset"_a);
   m.def("explore_paths", explore, "density"_a, "starts"_a, "draws"_a, "history"_a, "iterations"_a,
         "seed"_a, "progress"_a.none(),

@@ -1,13 +1,15 @@
 """The posterior mode, and the Gaussian with the curvature there (Tierney and Kadane 1986)."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
 from worldfork import _core
+from worldfork._approximate import gaussians
 from worldfork._approximate.climb import Climb, climb
-from worldfork._approximate.factors import normal_log_density
+from worldfork._approximate.search import is_apart, missed_modes
 from worldfork._approximate.target import Floats, Init, Target, each_start
 from worldfork._approximate.weights import effective_size, normalised
 from worldfork._inference import Inference, Options
@@ -48,6 +50,7 @@ def find_map(
 
     Keyword Args:
         init: Starting values by name, a list of them, or a `Posterior` to draw them from.
+            Without it, draws from the prior are searched for further modes.
         starts: How many climbs, of which the highest counts; one for each `init`, or else 4.
         iterations: The most in one climb; 2,000 by default.
         seed: This and the other common options are as for every algorithm.
@@ -55,7 +58,10 @@ def find_map(
     with Inference("find_map", model, args, options, ModeOptions) as run:
         run.enter_context(run.prepare().guard())
         target = Target(run, jacobian=bool(jacobian))
-        mode, trouble = _highest(target)
+        modes, trouble = _from_starts(target)
+        if _may_search(target, trouble):
+            modes = _with_missed(target, modes, modes[0].value, by_height=True)[0]
+        mode = modes[0]
         native = target.posterior(mode.point[None])
         _report(native, mode, trouble)
         return run.deliver(native)
@@ -65,22 +71,31 @@ def find_map(
 def laplace(
     model: Callable[..., Any], /, *args: Any, draws: int = 1000, **options: Unpack[ModeOptions]
 ) -> Posterior:
-    """Draws from the Gaussian at the mode of the unconstrained coordinates of `model(*args)`.
+    """Draws from a Gaussian at each mode of the unconstrained coordinates of `model(*args)`.
 
-    `post.log_evidence` is Laplace's estimate. `post.stats` has the `mode` by address, the
-    `covariance` of the coordinates, and the figures of `find_map`, whose keyword options it takes.
+    `post.log_evidence` is Laplace's estimate. `post.stats` has the number of `modes`, and of the
+    heaviest the `mode` by address, the `covariance` of the coordinates, and the figures of
+    `find_map`, whose keyword options it takes.
     """
     with Inference("laplace", model, args, options, ModeOptions) as run:
         draws = count("draws", draws)
         run.enter_context(run.prepare().guard())
         target = Target(run)
         target.reserve(2 * target.dimension + draws, f"a Hessian and {draws:,} draws")
-        mode, trouble = _highest(target)
-        root, log_scales = _covariance_root(target, mode.point, trouble)
+        modes, trouble = _from_starts(target)
+        first, cautions = modes[0], list[str]()
+        known = _gaussian_at(target, first, trouble)
+        if _may_search(target, trouble):
+            modes, cautions = _with_missed(target, modes, known.log_mass)
+        fits = []
+        for mode in modes:
+            with contextlib.suppress(NumericalError):  # it is a saddle or a plateau
+                fits.append((mode, known if mode is first else _gaussian_at(target, mode, None)))
+        mode, main = max(fits or [(first, known)], key=lambda fit: fit[1].log_mass)
+        least = main.log_mass - gaussians.NEGLIGIBLE
+        parts = [part for _, part in fits if part.log_mass > least] or [main]
 
-        noise = target.rng.standard_normal((draws, target.dimension))
-        theta = mode.point + noise @ root.T
-        log_q = normal_log_density(noise, log_scales)
+        theta, log_q = gaussians.draw(parts, draws, target.rng)
         log_weights, warnings = target.log_weights(theta, target(theta)[0], log_q)
         if (share := effective_size(normalised(log_weights)[0]) / draws) < _LEAST_SHARE:
             warnings.append(
@@ -88,27 +103,56 @@ def laplace(
                 "be effective. Use wf.nuts, or reparameterise"
             )
         native = target.posterior(theta, (log_weights > -np.inf).astype(float))
-        native.evidence_estimate = mode.value - float(normal_log_density(0 * noise[0], log_scales))
-        native.warnings = warnings
-        native.add_stat("covariance", root @ root.T, False)
+        native.evidence_estimate = float(np.logaddexp.reduce([part.log_mass for part in parts]))
+        native.warnings = cautions + warnings
+        native.add_stat("modes", len(parts), False)
+        native.add_stat("covariance", main.root @ main.root.T, False)
         _report(native, mode, trouble)
         post = run.deliver(native)
         post.stats["mode"] = target.latents(mode.point)[0]
         return post
 
 
-def _highest(target: Target) -> tuple[Climb, str | None]:
-    """The best climb that converged, or else the best, with what went wrong."""
+def _from_starts(target: Target) -> tuple[list[Climb], str | None]:
+    """A climb to each mode, the highest first; or else the best climb, and what went wrong."""
     options = target.run.options
     init = options.get("init")
     given = 1 if isinstance(init, Mapping) else len(init) if isinstance(init, list | tuple) else 0
     starts = count("starts", options.get("starts", given or _STARTS))
-    iterations = count("iterations", options.get("iterations", _ITERATIONS))
-    results = []
-    for values in each_start(init, starts, target.rng):
-        found = climb(target, target.start(values), iterations, _TOLERANCE, target.run.tick)
-        results.append((found, _trouble(target, found, iterations)))
-    return max(results, key=lambda result: (result[1] is None, result[0].value))
+    results = [_ascend(target, target.start(x)) for x in each_start(init, starts, target.rng)]
+    if modes := _one_a_mode(target, [found for found, trouble in results if trouble is None]):
+        return modes, None
+    best, trouble = max(results, key=lambda result: result[0].value)
+    return [best], trouble
+
+
+def _may_search(target: Target, trouble: str | None) -> bool:
+    """Whoever gives starts has chosen the modes."""
+    return trouble is None and target.run.options.get("init") is None
+
+
+def _with_missed(
+    target: Target, modes: list[Climb], best: float, *, by_height: bool = False
+) -> tuple[list[Climb], list[str]]:
+    known = np.array([mode.point for mode in modes])
+    missed = missed_modes(target, known, best, by_height=by_height)
+    results = (_ascend(target, centre) for centre in missed.centres)
+    more = [found for found, trouble in results if trouble is None]
+    return _one_a_mode(target, modes + more), missed.warnings
+
+
+def _ascend(target: Target, start: Floats) -> tuple[Climb, str | None]:
+    iterations = count("iterations", target.run.options.get("iterations", _ITERATIONS))
+    found = climb(target, start, iterations, _TOLERANCE, target.run.tick)
+    return found, _trouble(target, found, iterations)
+
+
+def _one_a_mode(target: Target, climbs: list[Climb]) -> list[Climb]:
+    kept: list[Climb] = []
+    for found in sorted(climbs, key=lambda found: -found.value):
+        if not kept or is_apart(target, found.point, np.array([mode.point for mode in kept])):
+            kept.append(found)
+    return kept
 
 
 def _trouble(target: Target, found: Climb, iterations: int) -> str | None:
@@ -147,8 +191,9 @@ def _curvature(target: Target, theta: Floats, rows: Any, steps: Floats) -> Float
         )
 
 
-def _covariance_root(target: Target, mode: Floats, trouble: str | None) -> tuple[Floats, Floats]:
-    """R with R Rᵀ the inverse of the negative Hessian, and logarithms that sum to log det R."""
+def _gaussian_at(target: Target, found: Climb, trouble: str | None) -> gaussians.Gaussian:
+    """Its covariance is the inverse of the negative Hessian, and its mass Laplace's estimate."""
+    mode = found.point
 
     def refusal(coordinate: Any) -> NumericalError:
         return NumericalError(
@@ -168,7 +213,9 @@ def _covariance_root(target: Target, mode: Floats, trouble: str | None) -> tuple
     values, vectors = np.linalg.eigh((scaled + scaled.T) / 2)
     if values[0] < 1e-10:
         raise refusal(np.abs(vectors[:, 0]).argmax())
-    return scales[:, None] * vectors / np.sqrt(values), np.log(scales / np.sqrt(values))
+    log_volume = float(np.log(scales * np.sqrt(2 * np.pi / values)).sum())
+    root = scales[:, None] * vectors / np.sqrt(values)
+    return gaussians.Gaussian(mode, root, found.value + log_volume)
 
 
 def _report(native: _core.Posterior, mode: Climb, trouble: str | None) -> None:

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._approximate.search import missed_modes
 from worldfork._approximate.target import Init, Target, each_start, next_seed
 from worldfork._approximate.weights import Weighing
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork.posterior import Posterior
+
+_LANDMARKS = 16  # draws that stand for the modes found
 
 
 @algorithm
@@ -36,7 +39,8 @@ def pathfinder(
         model: A function, or the result of `compile`.
         *args: Its arguments, which it must not change.
         draws: How many the result holds.
-        paths: How many runs of the optimiser. More find more modes.
+        paths: How many runs of the optimiser. Without `init`, one is added for each further mode
+            that a search among draws from the prior finds.
         pool: How many draws the paths make in all, to resample from; twice `draws` by default.
         history: The pairs of steps and gradients that make each covariance. By default enough for
             a full one in up to 50 dimensions, and otherwise 6.
@@ -53,24 +57,29 @@ def pathfinder(
         target = Target(run)
         history = _enough_pairs(target.dimension) if history is None else count("history", history)
         target.reserve(pool + paths + draws, f"{pool + draws:,} draws")
-        theta, log_target, log_q, elbos, lengths = _core.explore_paths(
-            target.density,
-            each_start(init, paths, target.rng),
-            -(-pool // paths),
-            history,
-            iterations,
-            next_seed(target.rng),
-            run.progress,
-        )
-        log_weights, warnings = target.log_weights(theta, log_target, log_q)
-        weighing = Weighing.of(log_weights)
-        chosen = _core.systematic(weighing.weights, draws, target.rng.random())
-        target.rng.shuffle(chosen)
+        starts, seed = each_start(init, paths, target.rng), next_seed(target.rng)
+        each, cautions = -(-pool // paths), list[str]()
+        for searches in (init is None, False):
+            theta, log_target, log_q, elbos, lengths = _core.explore_paths(
+                target.density, starts, each, history, iterations, seed, run.progress
+            )
+            log_weights, warnings = target.log_weights(theta, log_target, log_q)
+            weighing = Weighing.of(log_weights)
+            chosen = _core.systematic(weighing.weights, draws, target.rng.random())
+            target.rng.shuffle(chosen)
+            if not searches:
+                break
+            known = theta[chosen[:_LANDMARKS]]
+            centres, cautions = missed_modes(target, known, weighing.log_evidence)
+            if not centres:
+                break
+            starts += target.latents(*centres)
+            target.reserve(each * len(starts), f"{len(starts)} paths")
         native = target.posterior(theta[chosen])
         native.add_stat("lp", log_target[chosen], True)
         native.add_stat("elbo", elbos, False)
         native.add_stat("iterations", lengths, False)
-        weighing.report(native, warnings)
+        weighing.report(native, cautions + warnings)
         return run.deliver(native)
 
 

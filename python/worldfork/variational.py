@@ -6,7 +6,8 @@ from typing import Any, Literal, Unpack, get_args
 import numpy as np
 
 from worldfork import _core
-from worldfork._approximate import reparameterised
+from worldfork._approximate import gaussians, reparameterised
+from worldfork._approximate.correlated import with_correlations
 from worldfork._approximate.runs import impossible, posterior_of
 from worldfork._approximate.score import RATES, Ascent, Guide, Optimizer
 from worldfork._approximate.target import Floats, Target
@@ -36,8 +37,9 @@ def bbvi(
     decay: float | None = None,
     **options: Unpack[Options],
 ) -> Posterior:
-    """Fits a mean-field guide to any `model(*args)`, and returns importance-weighted draws from it.
+    """Fits a mean-field guide to any `model(*args)`, and returns importance-weighted draws.
 
+    With a gradient, each mode gets a guide, and the draws get the correlations that it lacks.
     `post.stats` has the `elbo` at each iteration, the kind of `gradient`, whether it `converged`,
     the fitted `guide`, and the draws' `log_weight`, `pareto_k` and `ess`. A poor fit warns.
 
@@ -70,11 +72,16 @@ def bbvi(
         insist = gradient == "reparameterised"
         if target := Target(run) if insist else _target(run) if gradient == "auto" else None:
             target.reserve(draws, f"{draws:,} draws")
-            fit = reparameterised.fit(target, particles, iterations)
-            theta, log_target, log_q = fit.draw(target, _CHECKED_DRAWS)
-            smooth = reparameterised.is_stationary(fit, theta, log_target - log_q)
+            fits, warnings = reparameterised.fit(target, particles, iterations)
+            fit = fits[0]
+            theta, log_q = gaussians.draw([fit.gaussian], _CHECKED_DRAWS, target.rng)
+            smooth = reparameterised.is_stationary(fit, theta, target(theta)[0] - log_q)
             if insist or smooth or (not fit.converged and fit.elbos[-1] > -np.inf):
-                return _from_gaussian(target, fit, draws, smooth)
+                if fit.converged and not smooth:
+                    warnings.append(
+                        "the density has jumps, which reparameterised gradients miss: use 'score'"
+                    )
+                return _from_gaussians(target, fits, draws, warnings)
         ascent = Ascent(Guide(run), *stepping, particles)
         return _from_guide(ascent, ascent.run(iterations), draws)
 
@@ -101,19 +108,17 @@ def _target(run: Inference) -> Target | None:
     return target
 
 
-def _from_gaussian(target: Target, fit: reparameterised.Fit, draws: int, smooth: bool) -> Posterior:
-    theta, log_target, log_q = fit.draw(target, draws)
-    log_weights, warnings = target.log_weights(theta, log_target, log_q)
-    if fit.converged and not smooth:
-        warnings.append("the density has jumps, which reparameterised gradients miss: use 'score'")
-    if fit.converged and fit.rival is not None:
-        warnings.append(
-            "the approximation is poor: it covers one of several modes, which differ in "
-            f"{target.owner(fit.loc, fit.rival)}. Use wf.pathfinder or wf.tempered_smc"
-        )
+def _from_gaussians(
+    target: Target, fits: list[reparameterised.Fit], draws: int, warnings: list[str]
+) -> Posterior:
+    fit = fits[0]
+    parts = [with_correlations(target, one.gaussian) for one in fits]
+    theta, log_q = gaussians.draw(parts, draws, target.rng)
+    log_weights, undefined = target.log_weights(theta, target(theta)[0], log_q)
     weighing = Weighing.of(log_weights)
     native = target.posterior(theta, weighing.weights)
-    _report(native, weighing, log_weights, fit.elbos, fit.converged, warnings)
+    _report(native, weighing, log_weights, fit.elbos, fit.converged, warnings + undefined)
+    native.add_stat("modes", len(parts), False)
     post = target.run.deliver(native)
     post.stats.update(gradient="reparameterised", guide={"loc": fit.loc, "scale": fit.scale})
     return post

@@ -192,17 +192,21 @@ def test_a_simplex_and_a_vague_prior_by_score_gradients():
     assert_mean(post, post["precision"], 4, 0.9)
 
 
-def test_a_poor_fit_warns():
+def test_the_draws_have_the_correlations_that_the_guide_lacks():
     cov = 0.99 + 0.01 * np.eye(8)
-    with pytest.warns(wf.InferenceWarning, match="poor"):
-        fit(lambda: wf.sample("x", dist.MultivariateNormal(np.zeros(8), cov)))
+    post = fit(lambda: wf.sample("x", dist.MultivariateNormal(np.zeros(8), cov)))
+    assert post.stats["guide"]["scale"] == pytest.approx(np.linalg.inv(cov)[0, 0] ** -0.5, rel=0.02)
+    assert post.sd() == pytest.approx(np.ones(8), abs=0.1)
+    assert post.log_evidence == pytest.approx(0, abs=1e-6)
 
-    def mirrored():
+
+def test_a_poor_fit_warns():
+    def ring():
         x = wf.sample("x", dist.Normal(0, 1), shape=6)
-        wf.observe("y", dist.Normal(x**2, 0.1), np.ones(6))
+        wf.observe("y", dist.Normal((x**2).sum(), 0.05), 6.0)
 
-    with pytest.warns(wf.InferenceWarning, match=r"several modes.*'x'"):
-        fit(mirrored)
+    with pytest.warns(wf.InferenceWarning, match="poor"):
+        fit(ring)
 
     def twins():
         same = wf.sample("a", dist.Bernoulli(0.5)) == wf.sample("b", dist.Bernoulli(0.5))

@@ -13,14 +13,14 @@
 namespace worldfork::tempering {
 namespace {
 
-constexpr std::size_t kBatch = 32, kLandmarks = 32, kMostClimbs = 6;
+constexpr std::size_t kBatch = 32, kDrawnAtOnce = 512, kMostClimbs = 6;
 constexpr std::size_t kMostIterations = 60, kLongestHistory = 50;
 constexpr std::size_t kFewestDraws = 256, kDrawsPerDimension = 16, kMostDraws = 2048;
 
 bool leads_away(const double* x, const double* gradient, const Cloud& known) {
   const std::size_t d = known.dimension;
-  for (std::size_t k = 0; k < kLandmarks; ++k) {
-    const double* const landmark = &known.theta[k * known.size() / kLandmarks * d];
+  for (std::size_t k = 0; k < known.theta.size() / d; ++k) {
+    const double* const landmark = &known.theta[k * d];
     double slope = 0;
     for (std::size_t j = 0; j < d; ++j) slope += gradient[j] * (landmark[j] - x[j]);
     if (!(slope < 0 && std::isfinite(slope))) return false;
@@ -32,21 +32,24 @@ bool leads_away(const double* x, const double* gradient, const Cloud& known) {
 std::vector<hamiltonian::Start> strays(Density& density, const Cloud& known, std::size_t count,
                                        Key key, Monitor& monitor) {
   const std::size_t d = known.dimension;
-  std::vector<double> theta(count * d), heights(kBatch), gradients(kBatch * d);
-  density.draw_references(key, theta);
-  std::ranges::replace_if(theta, [](double x) { return !std::isfinite(x); }, 0);
+  std::vector<double> theta(kDrawnAtOnce * d), heights(kBatch), gradients(kBatch * d);
   std::vector<hamiltonian::Start> found;
-  for (std::size_t first = 0; first + kBatch <= count; first += kBatch) {
+  for (std::size_t done = 0; done < count; done += kBatch) {
+    const std::size_t first = done % kDrawnAtOnce;
+    if (first == 0) {
+      density.draw_references(key.split(done), theta);
+      std::ranges::replace_if(theta, [](double x) { return !std::isfinite(x); }, 0);
+    }
     density.gradient(std::span(theta).subspan(first * d, kBatch * d), heights, gradients);
     for (std::size_t i = 0; i < kBatch; ++i) {
       const double *x = &theta[(first + i) * d], *gradient = &gradients[i * d];
       if (std::isfinite(heights[i]) && leads_away(x, gradient, known))
         found.push_back({{x, x + d}, heights[i], {gradient, gradient + d}});
     }
+    std::ranges::stable_sort(found, std::greater{}, &hamiltonian::Start::log_density);
+    found.resize(std::min(found.size(), kMostClimbs));
     monitor.poll(kBatch * static_cast<std::size_t>(density.cost()));
   }
-  std::ranges::stable_sort(found, std::greater{}, &hamiltonian::Start::log_density);
-  found.resize(std::min(found.size(), kMostClimbs));
   return found;
 }
 

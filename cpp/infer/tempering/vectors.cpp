@@ -22,6 +22,9 @@ constexpr double kLeastStep = 1e-12, kLargestStep = 2;
 /// is this many nats above the evidence there.
 constexpr double kLeastLogShare = -7, kMissed = 3;
 constexpr std::size_t kSharingRounds = 8, kJumpsPerRound = 5;
+/// A narrow mode's basin is small, so a cheap density gets a wide search. Work is in nanoseconds.
+constexpr std::size_t kMostSearched = 16'384, kLandmarks = 32;
+constexpr double kSearchWork = 1e7, kDrawWork = 20;
 
 }  // namespace
 
@@ -153,8 +156,14 @@ std::vector<Peak> Vectors::recover_modes(double log_evidence, std::size_t count,
     }
     return excess > 0;
   };
+  Cloud landmarks{d};
+  landmarks.resize(kLandmarks);
+  for (std::size_t k = 0; k < kLandmarks; ++k)
+    landmarks.copy(k, cloud_, k * cloud_.size() / kLandmarks);
+  const double affordable = kSearchWork / (path().cost() + kDrawWork * static_cast<double>(d));
+  count = std::max(count, std::min(kMostSearched, static_cast<std::size_t>(affordable)));
   std::vector<Peak> missed;
-  for (Peak& peak : find_peaks(path().density(), cloud_, count, key, monitor)) {
+  for (Peak& peak : find_peaks(path().density(), landmarks, count, key, monitor)) {
     if (peak.log_mass < log_evidence + kLeastLogShare) break;
     if (!is_missed(peak, outlines_[0]) && !is_missed(peak, outlines_[1])) continue;
     for (Outline& outline : outlines_) outline.add(peak.at(1));

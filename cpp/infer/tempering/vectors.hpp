@@ -28,8 +28,8 @@ class Vectors final : public Particles {
   double step() const { return stations_[0].step; }
   /// At the end of the path: the log normaliser of its target, by a bridge from the outlines.
   Estimate log_normaliser(double guess);
-  /// At the end of a path from the reference: looks among `count` draws from that for modes which
-  /// the outlines miss, shares the particles out to them, and returns them.
+  /// At the end of a path from the reference: looks among at least `count` draws from that for
+  /// modes which the outlines miss, shares the particles out to them, and returns them.
   std::vector<Peak> recover_modes(double log_evidence, std::size_t count, Key key,
                                   Monitor& monitor);
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from worldfork._approximate.climb import climb
-from worldfork._approximate.factors import normal_log_density
+from worldfork._approximate.gaussians import NEGLIGIBLE, Gaussian
+from worldfork._approximate.search import is_apart, missed_modes
 from worldfork._approximate.target import Floats, Target
 
 _STARTS = 4
 _SIZES = (16, 64, 256, 1024)
 _TOLERANCE = 1e-4  # nats
 _SETTLED = 0.05  # the largest change of a loc, in scales, or of a log scale
-_FAR, _COMPARABLE = 8, 4  # scales and nats, between the fits of two starts
 
 
 @dataclass
@@ -27,35 +27,49 @@ class Fit:
     scale: Floats
     elbos: list[float]
     converged: bool = False
-    rival: int | None = None
-    """A coordinate in which another start found a distant fit that is about as good."""
 
-    def draw(self, target: Target, size: int) -> tuple[Floats, Floats, Floats]:
-        """θ, its log density and its log q."""
-        noise = target.rng.standard_normal((size, target.dimension))
-        theta = self.loc + self.scale * noise
-        return theta, target(theta)[0], normal_log_density(noise, np.log(self.scale))
+    @property
+    def gaussian(self) -> Gaussian:
+        return Gaussian(self.loc, self.scale, self.elbos[-1])
 
 
-def fit(target: Target, particles: int | None, iterations: int) -> Fit:
+def fit(target: Target, particles: int | None, iterations: int) -> tuple[list[Fit], list[str]]:
+    """One at each mode, the best first, and the warnings of the search for them."""
     sizes = _SIZES if particles is None else (*(n for n in _SIZES if n < particles), particles)
-    noise = _noise(target, sizes[0])
-    starts = (Fit(target.start({}), np.full(target.dimension, 0.1), []) for _ in range(_STARTS))
-    fits = [_improve(target, start, noise, iterations // 2 + 1) for start in starts]
-    first = best = max(fits, key=lambda one: one.elbos[-1])
-    for size in sizes[1:]:
-        if len(best.elbos) >= iterations:
-            best.converged = False
-            break
-        old, best = best, _improve(target, best, _noise(target, size), iterations)
-        change = np.abs([(best.loc - old.loc) / best.scale, np.log(best.scale / old.scale)])
-        if particles is None and change.max() < _SETTLED:
-            break
-    for other in fits:
-        distance = np.abs(other.loc - first.loc) / np.maximum(other.scale, first.scale)
-        if distance.max() > _FAR and other.elbos[-1] > first.elbos[-1] - _COMPARABLE:
-            best.rival = int(distance.argmax())
-    return best
+    noise = balanced_noise(target, sizes[0])
+
+    def rough(start: Floats) -> Fit:
+        first = Fit(start, np.full(target.dimension, 0.1), [])
+        return _improve(target, first, noise, iterations // 2 + 1)
+
+    def settled(best: Fit) -> Fit:
+        for size in sizes[1:]:
+            if len(best.elbos) >= iterations:
+                best.converged = False
+                break
+            old, best = best, _improve(target, best, balanced_noise(target, size), iterations)
+            change = np.abs([(best.loc - old.loc) / best.scale, np.log(best.scale / old.scale)])
+            if particles is None and change.max() < _SETTLED:
+                break
+        return best
+
+    fits = _one_a_mode(target, [rough(target.start({})) for _ in range(_STARTS)])
+    if fits[0].elbos[-1] == -np.inf:
+        return [settled(fits[0])], []
+    missed = missed_modes(target, np.array([one.loc for one in fits]), fits[0].elbos[-1])
+    fits = _one_a_mode(target, [*fits, *map(rough, missed.centres)])
+    return [*map(settled, fits)], missed.warnings
+
+
+def _one_a_mode(target: Target, fits: list[Fit]) -> list[Fit]:
+    kept: list[Fit] = []
+    for one in sorted(fits, key=lambda one: -one.elbos[-1]):
+        if not kept or (
+            one.elbos[-1] > kept[0].elbos[-1] - NEGLIGIBLE
+            and is_apart(target, one.loc, np.array([other.loc for other in kept]))
+        ):
+            kept.append(one)
+    return kept
 
 
 def is_stationary(fitted: Fit, theta: Floats, log_weights: Floats) -> bool:
@@ -67,7 +81,8 @@ def is_stationary(fitted: Fit, theta: Floats, log_weights: Floats) -> bool:
     return bool(np.all(np.abs(terms.mean(0)) < 0.05 + 5 * terms.std(0) / len(terms) ** 0.5))
 
 
-def _noise(target: Target, size: int) -> Floats:
+def balanced_noise(target: Target, size: int) -> Floats:
+    """Normal draws in opposite pairs, with unit variances, and uncorrelated if there are enough."""
     target.reserve(size, f"{size:,} particles")
     half = target.rng.standard_normal(((size + 1) // 2, target.dimension))
     if len(half) >= target.dimension:

@@ -67,3 +67,16 @@ def test_a_mode_that_is_found_late_counts_in_the_evidence():
     errors = [post.log_evidence - exact for post in posts if post.mean() > 0.1]
     assert len(errors) > 30
     assert np.abs(errors).max() < np.log(2) / 2  # half of what the mode adds
+
+
+def test_few_particles_find_a_small_basin_and_report_their_error():
+    def model():
+        x = wf.sample("x", dist.Normal(0.0, 3.0), shape=5)
+        narrow, wide = dist.Normal(3.0, 0.2).log_prob(x), dist.Normal(-3.0, 1.0).log_prob(x)
+        wf.factor("modes", np.logaddexp(narrow.sum(), wide.sum()))
+
+    exact = special.logsumexp(5 * stats.norm.logpdf(3, 0, np.hypot(3, [0.2, 1])))
+    compiled = wf.compile(model)
+    for seed in range(10):
+        post = wf.tempered_smc(compiled, particles=100, seed=seed)
+        assert abs(post.log_evidence - exact) < 4 * post.stats["log_evidence_se"]
