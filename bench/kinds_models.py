@@ -1,4 +1,7 @@
-"""Models of many kinds, as a user would write them. `peers/kinds_data.py` has their data."""
+"""Models of many kinds, as a user would write them. `peers/kinds_data.py` has their data.
+
+Each filter takes a `scale`, for the methods that need a parameter to learn.
+"""
 
 import numpy as np
 
@@ -7,18 +10,18 @@ import worldfork as wf
 from worldfork import dist
 
 
-def tracker(x, ys):
+def tracker(x, ys, scale=1.0):
     """A target in three dimensions, seen by radar."""
     for t, y in enumerate(ys):
         x = wf.sample(("x", t), dist.MultivariateNormal(k.MOTION @ x, k.MOTION_COV))
-        wf.observe(("y", t), dist.Normal(k.radar(x), k.RADAR_SD), y)
+        wf.observe(("y", t), dist.Normal(k.radar(x), scale * k.RADAR_SD), y)
 
 
-def seir(start, ys):
+def seir(start, ys, scale=1.0):
     """An epidemic in whole people, with overdispersed reports."""
     s, e, i = start
     for t, y in enumerate(ys):
-        risk = 1 - np.exp(-k.CONTACT * i / start.sum())
+        risk = 1 - np.exp(-scale * k.CONTACT * i / start.sum())
         exposed = wf.sample(("exposed", t), dist.Binomial(s, risk))
         ill = wf.sample(("ill", t), dist.Binomial(e, k.ONSET))
         recovered = wf.sample(("recovered", t), dist.Binomial(i, k.RECOVERY))
@@ -27,28 +30,28 @@ def seir(start, ys):
         wf.observe(("y", t), reports, y)
 
 
-def lorenz(x, ys):
+def lorenz(x, ys, scale=1.0):
     """Lorenz-96, with every other coordinate seen."""
     for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Normal(k.lorenz_step(x), k.DRIFT_SD))
+        x = wf.sample(("x", t), dist.Normal(k.lorenz_step(x), scale * k.DRIFT_SD))
         wf.observe(("y", t), dist.Normal(x[::2], k.SENSOR_SD), y)
 
 
-def hmm(z, ys):
+def hmm(z, ys, scale=1.0):
     """A hidden Markov chain with 50 states."""
     for t, y in enumerate(ys):
         z = wf.sample(("z", t), dist.Categorical(k.TRANSITION[z]))
-        wf.observe(("y", t), dist.Normal(k.LEVELS[z], 2), y)
+        wf.observe(("y", t), dist.Normal(k.LEVELS[z], 2 * scale), y)
 
 
-def tails(x, ys):
+def tails(x, ys, scale=1.0):
     """Stochastic volatility with Student's t in both the steps and the returns."""
     for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.StudentT(k.DF, 0.9 * x, 0.2))
+        x = wf.sample(("x", t), dist.StudentT(k.DF, 0.9 * x, 0.2 * scale))
         wf.observe(("y", t), dist.StudentT(k.DF, 0, np.exp(x / 2)), y)
 
 
-def grammar(target):
+def grammar(target, scale=1.0):
     """An arithmetic expression from a recursive grammar, whose value is near a target."""
 
     def expression(depth):
@@ -58,7 +61,7 @@ def grammar(target):
         left, right = expression(depth + 1), expression(depth + 1)
         return left + right if rule == 0 else min(left * right, 1000)
 
-    wf.observe("value", dist.Normal(expression(0), 2), target)
+    wf.observe("value", dist.Normal(expression(0), 2 * scale), target)
 
 
 def forward(ys):
@@ -113,7 +116,7 @@ def ode(times, y):
     harm = wf.sample("harm", dist.LogNormal(0, 1), shape=(n, n))
     start = wf.sample("start", dist.LogNormal(0, 1), shape=n)
     path = wf.odeint(lambda z, t: z * (growth - harm @ z / n), start, times)
-    wf.observe("y", dist.LogNormal(np.log(path[1:]), 0.3), y)
+    wf.observe("y", dist.LogNormal(np.log(np.maximum(path[1:], 1e-8)), 0.3), y)
 
 
 def topics(count, words, document, word):

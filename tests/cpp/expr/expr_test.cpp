@@ -4,6 +4,7 @@
 
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/layout.hpp"
 #include "worldfork/expr/substitution.hpp"
 
 namespace worldfork {
@@ -15,6 +16,20 @@ Expr matrix(const std::vector<double>& elements, const Shape& shape) {
 
 std::vector<double> elements(const Expr& x) {
   return {x.array().elements().begin(), x.array().elements().end()};
+}
+
+TEST(Expr, BuildsArraysAsNumPyDoes) {
+  using Numbers = std::vector<double>;
+  EXPECT_EQ(elements(arange(1, 6, 2)), (Numbers{1, 3, 5}));
+  EXPECT_EQ(elements(arange(3, -1, -2)), (Numbers{3, 1}));
+  EXPECT_EQ(arange(3, 1).size(), 0);
+  EXPECT_THROW(arange(0, 1, 0), Error);
+  EXPECT_EQ(elements(eye(2)), (Numbers{1, 0, 0, 1}));
+  const Expr x = stack({arange(0, 3), concatenate({arange(3, 4), arange(4, 6)})});
+  EXPECT_EQ(elements(roll(x, 1)), (Numbers{2, 0, 1, 5, 3, 4}));
+  EXPECT_EQ(elements(roll(x, -4)), (Numbers{1, 2, 0, 4, 5, 3}));
+  EXPECT_EQ(elements(roll(x, 1, 0)), (Numbers{3, 4, 5, 0, 1, 2}));
+  EXPECT_THROW(roll(x, 1, 2), Error);
 }
 
 TEST(Expr, BroadcastsAsNumPyDoes) {
