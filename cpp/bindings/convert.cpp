@@ -1,10 +1,10 @@
 #include "bindings/convert.hpp"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "bindings/tap.hpp"
@@ -36,14 +36,47 @@ void append_name(Address& address, nb::handle name) {
   }
 }
 
-using Floats = nb::ndarray<const double, nb::c_contig, nb::device::cpu>;
-
-Array copy_of(const Floats& floats, DType dtype) {
-  Shape shape;
-  for (std::size_t axis = 0; axis < floats.ndim(); ++axis) {
-    shape.push_back(static_cast<std::int64_t>(floats.shape(axis)));
+/// The memory of a NumPy array.
+class Memory {
+ public:
+  Memory(nb::handle array, int flags)
+      : held_(PyObject_GetBuffer(array.ptr(), &view_, flags) == 0) {}
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() {
+    if (held_) PyBuffer_Release(&view_);
   }
-  return {{floats.data(), floats.size()}, shape, dtype};
+  explicit operator bool() const { return held_; }
+  const Py_buffer* operator->() const { return &view_; }
+
+ private:
+  Py_buffer view_{};
+  bool held_;
+};
+
+/// Nothing unless it holds the machine's own floats or integers, in C order.
+std::optional<Array> copy_of(nb::handle array) {
+  const Memory memory(array, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT);
+  if (!memory) PyErr_Clear();
+  const std::string_view format = memory ? memory->format : "";
+  if (format != "d" && format != "l") return {};
+  Shape shape;
+  for (int axis = 0; axis < memory->ndim; ++axis) shape.push_back(memory->shape[axis]);
+  if (format == "d") return Array({static_cast<const double*>(memory->buf), shape.size()}, shape);
+  Array numbers = Array::uninitialised(shape, DType::Int);
+  std::copy_n(static_cast<const long*>(memory->buf), shape.size(), numbers.fill_span().begin());
+  return numbers;
+}
+
+std::optional<Array> listed_floats(nb::handle sequence) {
+  const std::span items(PySequence_Fast_ITEMS(sequence.ptr()),
+                        PySequence_Fast_GET_SIZE(sequence.ptr()));
+  if (items.empty() || !std::ranges::all_of(items, [](PyObject* x) { return PyFloat_Check(x); }))
+    return {};
+  Array array = Array::uninitialised({std::ssize(items)});
+  std::ranges::transform(items, array.fill_span().begin(),
+                         [](PyObject* x) { return PyFloat_AS_DOUBLE(x); });
+  return array;
 }
 
 /// The commonest values, which need no call into Python.
@@ -58,10 +91,9 @@ std::optional<Array> plain_array(nb::handle value) {
   }
   const std::string_view type = Py_TYPE(object)->tp_name;
   if (type == "numpy.int64") return Array(PyFloat_AsDouble(object), DType::Int);
-  if (Floats floats; type == "numpy.ndarray" && nb::try_cast(value, floats, false)) {
-    return copy_of(floats, DType::Real);
-  }
-  return std::nullopt;
+  if (type == "numpy.ndarray") return copy_of(value);
+  return PyList_CheckExact(object) || PyTuple_CheckExact(object) ? listed_floats(value)
+                                                                 : std::nullopt;
 }
 
 /// Through `worldfork._data.clean`, which gives floats and a dtype, or a nested list if it meets a
@@ -69,24 +101,28 @@ std::optional<Array> plain_array(nb::handle value) {
 Expr cleaned(nb::handle value) {
   const nb::object result = nb::module_::import_("worldfork._data").attr("clean")(value);
   if (PyTuple_Check(result.ptr())) {
-    return copy_of(nb::cast<Floats>(result[0]), static_cast<DType>(nb::cast<int>(result[1])));
+    std::optional<Array> floats = copy_of(result[0]);
+    if (!floats) floats = copy_of(result[0].attr("astype")("float64"));  // it was not aligned
+    return floats.value().as(static_cast<DType>(nb::cast<int>(result[1])));
   }
   return to_expr(result);
 }
 
 template <class Element>
-nb::object numpy_copy(const Array& array) {
-  std::array<std::size_t, Shape::kMaxRank> extents{};
-  for (int axis = 0; axis < array.shape().rank(); ++axis) extents[axis] = array.shape()[axis];
-  auto elements = std::make_unique_for_overwrite<Element[]>(array.size());
-  prefer_huge_pages(elements.get(), array.size());
-  std::ranges::transform(array.elements(), elements.get(),
+nb::object numpy_copy(const Array& array, const char* dtype_name) {
+  static nb::handle empty, dtype;  // set under the interpreter lock, which an import may let go of
+  if (!dtype) {
+    const nb::object numpy = nb::module_::import_("numpy");
+    empty = nb::getattr(numpy, "empty").release();
+    dtype = numpy.attr("dtype")(dtype_name).release();
+  }
+  const Shape& shape = array.shape();
+  nb::object result = shape.rank() == 1 ? empty(shape[0], dtype) : empty(from_shape(shape), dtype);
+  const Memory memory(result, PyBUF_WRITABLE);
+  if (!memory) throw nb::python_error();
+  std::ranges::transform(array.elements(), static_cast<Element*>(memory->buf),
                          [](double x) { return static_cast<Element>(x); });
-  const nb::capsule owner(elements.get(),
-                          [](void* data) noexcept { delete[] static_cast<Element*>(data); });
-  return nb::ndarray<nb::numpy, Element>(elements.release(), array.shape().rank(), extents.data(),
-                                         owner)
-      .cast();
+  return result;
 }
 
 }  // namespace
@@ -117,8 +153,9 @@ nb::object from_array(const Array& array) {
     if (array.dtype() == DType::Bool) return nb::bool_(array[0] != 0);
     return nb::int_(static_cast<std::int64_t>(array[0]));
   }
-  if (real) return numpy_copy<double>(array);
-  return array.dtype() == DType::Bool ? numpy_copy<bool>(array) : numpy_copy<std::int64_t>(array);
+  if (real) return numpy_copy<double>(array, "float64");
+  return array.dtype() == DType::Bool ? numpy_copy<bool>(array, "bool")
+                                      : numpy_copy<std::int64_t>(array, "int64");
 }
 
 Shape to_shape(nb::handle shape) {

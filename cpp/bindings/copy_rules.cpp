@@ -23,22 +23,13 @@ std::vector<PyObject*> referents(nb::handle object) {
   return found;
 }
 
-/// Whether it owns the memory of an array that a site returned.
-bool is_site_memory(nb::handle owner) {
-  if (PyMemoryView_Check(owner.ptr())) owner = PyMemoryView_GET_BASE(owner.ptr());
-  return owner.is_valid() &&
-         (PyCapsule_CheckExact(owner.ptr()) ||
-          std::string_view(Py_TYPE(owner.ptr())->tp_name).ends_with("nb_ndarray"));
-}
-
 }  // namespace
 
 bool is_plain_array(nb::handle array) {
   static const nb::handle base_name = PyUnicode_InternFromString("base");
   static const nb::handle dtype_name = PyUnicode_InternFromString("dtype");
   static const nb::handle hasobject_name = PyUnicode_InternFromString("hasobject");
-  const nb::object base = nb::getattr(array, base_name);
-  return (base.is_none() || is_site_memory(base)) &&
+  return nb::getattr(array, base_name).is_none() &&
          nb::getattr(nb::getattr(array, dtype_name), hasobject_name).is(Py_False);
 }
 
@@ -128,7 +119,6 @@ void bind_copier(nb::module_& m) {
             copier.copied_streams.push_back({copy, reseed});
           },
           "original"_a, "copy"_a, "reseed"_a);
-  m.def("is_site_memory", is_site_memory, "owner"_a);
   m.def(
       "key_bytes",
       [](std::uint64_t key, std::size_t count) {

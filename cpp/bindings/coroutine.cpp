@@ -92,7 +92,9 @@ class PythonCoroutine final : public Coroutine {
   }
 
   bool may_be_random() const override {
-    return inference_->plan && nb::cast<bool>(inference_->plan->python.attr("outside_unchanged")());
+    if (!inference_->plan) return false;
+    inference_->plan->replays_fail = true;
+    return nb::cast<bool>(inference_->plan->python.attr("outside_unchanged")());
   }
 
  private:

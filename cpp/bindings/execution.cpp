@@ -43,14 +43,19 @@ nb::object current_canon() {
 }
 
 Inference::Inference(nb::object model, nb::tuple args, Runtime& runtime, std::size_t fiber_limit)
-    : model(std::move(model)), args(std::move(args)), runtime(runtime), fiber_limit(fiber_limit) {
+    : model(std::move(model)),
+      args(std::move(args)),
+      runtime(runtime),
+      engine(dynamic_cast<worlds::Engine*>(&runtime)),
+      fiber_limit(fiber_limit) {
   FiberTurn::watch_greenlets();
   nb::object python =
       nb::module_::import_("worldfork._frames").attr("plan")(this->model, this->args);
   if (python.is_none()) return;
-  auto* engine = dynamic_cast<worlds::Engine*>(&runtime);
-  if (engine != nullptr && nb::cast<bool>(python.attr("runs_once"))) engine->forbid_replay();
+  const bool runs_once = nb::cast<bool>(python.attr("runs_once"));
+  if (engine != nullptr && runs_once) engine->forbid_replay();
   plan.emplace(std::move(python), runtime);
+  plan->replays_fail = runs_once || engine == nullptr || !engine->limits().replay;
   framed_args = nb::make_tuple(0, this->model) + this->args;
 }
 
@@ -96,7 +101,7 @@ Execution::Execution(Execution& parent, Copier& copier)
     inference_.obstacle = nb::str(describe(copier.refusal, nb::none(), 0)).c_str();
   }
   streams = std::move(copier.copied_streams);
-  inference_.has_streams |= !streams->empty();
+  if (!streams->empty()) inference_.has_streams = inference_.plan->replays_fail = true;
 }
 
 nb::object Execution::changed_variables() const {
@@ -136,7 +141,7 @@ std::invoke_result_t<Call> Execution::ask_engine(const char* callee, Location lo
 }
 
 void Execution::check_for_end() {
-  const auto* engine = dynamic_cast<const worlds::Engine*>(&runtime());
+  const worlds::Engine* engine = inference_.engine;
   if (std::exchange(inference_.piloted, true) || engine == nullptr || tap != nullptr) return;
   if (inference_.plan && nb::cast<bool>(inference_.plan->python.attr("runs_once"))) return;
   const std::size_t limit = engine->limits().sites;
@@ -146,8 +151,33 @@ void Execution::check_for_end() {
 Expr Execution::visit(Site site) {
   if (++sites_in_turn_ == kLongRun) check_for_end();
   at_site_ = true;
-  return ask_engine("a kernel or a distribution", site.location,
+  return ask_engine(kFormula, site.location,
                     [&] { return inference_.runtime.visit(std::move(site)); });
+}
+
+Execution* Execution::plain(Run& run) {
+  if (run.frames == nullptr || run.tap != nullptr || run.naming.alteration) return nullptr;
+  auto& self = static_cast<Execution&>(run);  // no other run has frames
+  const worlds::Engine* engine = self.inference_.engine;
+  const bool usual = self.sites_in_turn_ + 1 != kLongRun && self.fiber_->can_park();
+  return usual && engine != nullptr && engine->takes_plain_sites() ? &self : nullptr;
+}
+
+const Expr* Execution::pass(nb::handle name, worlds::PlainSite site) {
+  const std::optional<Naming::Preview> address = naming.preview(name);
+  if (!address) return nullptr;
+  site.fingerprint = address->fingerprint;
+  worlds::Engine& engine = *inference_.engine;
+  busy_with = kFormula;
+  const bool passed = engine.offer(site);
+  if (passed) {
+    if (address->visits != nullptr) ++*address->visits;
+    ++sites_in_turn_;
+    at_site_ = true;
+    engine.settle();
+  }
+  busy_with = nullptr;
+  return passed ? &engine.answer() : nullptr;
 }
 
 nb::object Execution::effect(nb::handle action, const Location& location) {
@@ -159,14 +189,14 @@ nb::object Execution::effect(nb::handle action, const Location& location) {
 }
 
 nb::object Execution::open_batches() const {
-  const auto* engine = dynamic_cast<const worlds::Engine*>(&runtime());
+  const worlds::Engine* engine = inference_.engine;
   if (engine == nullptr || !engine->can_wait() || stopped()) return nb::none();
   return inference_.batches;
 }
 
 void Execution::wait_for_others() {
   ask_engine(kEffect, {}, [&] {
-    dynamic_cast<worlds::Engine&>(runtime()).wait_for_others();
+    inference_.engine->wait_for_others();
     return true;
   });
   busy_with = kEffect;
@@ -214,6 +244,10 @@ void Execution::take_turn() {
   }
   Run* const outer = exchange(this);
   sites_in_turn_ = 0;
+  if (frames != nullptr && inference_.engine != nullptr) {
+    const worlds::Stops stops = inference_.engine->stops();
+    frames->expect_stops(stops != worlds::Stops::Nowhere, stops == worlds::Stops::Anywhere);
+  }
   fiber_->resume();
   exchange(outer);
   if (fiber_->parked()) return;
@@ -224,8 +258,10 @@ void Execution::take_turn() {
 void Execution::suspend() {
   was_suspended_ = true;
   if (!stopped()) {
-    resumable_ = at_site_ && frames != nullptr && frames->prepare_to_park();
-    if (frames != nullptr && !resumable_ && at_site_ && inference_.obstacle.empty()) {
+    const bool may_fork =
+        at_site_ && frames != nullptr && !(inference_.engine && inference_.engine->ending());
+    resumable_ = may_fork && frames->prepare_to_park();
+    if (may_fork && !resumable_ && inference_.obstacle.empty()) {
       inference_.obstacle = nb::str(inference_.plan->python.attr("describe_stack")()).c_str();
     }
     context_ = PyThreadState_Get()->context;

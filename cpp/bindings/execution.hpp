@@ -13,6 +13,11 @@
 #include "bindings/run.hpp"
 #include "worldfork/trace/program.hpp"
 
+namespace worldfork::worlds {
+class Engine;
+struct PlainSite;
+}  // namespace worldfork::worlds
+
 namespace worldfork::bindings {
 
 /// The `worldfork.worlds._canon.Canon` from which runs that start now derive, or None.
@@ -30,6 +35,7 @@ struct Inference {
   nb::object model;
   nb::tuple args;
   Runtime& runtime;
+  worlds::Engine* engine;  ///< The runtime, if it is one.
   std::size_t fiber_limit;
   std::size_t fibers = 0;
   bool piloted = false;           ///< Whether a long run has been checked for an end.
@@ -67,6 +73,11 @@ class Execution final : public Run {
   nb::object rng() override;
   nb::object raise_abandoned() override;
 
+  /// `run`, if it is of this class and may `pass` its next site; otherwise null.
+  static Execution* plain(Run& run);
+  /// Visits a site by the engine's short way, and gives its value. Null if nothing has happened.
+  const Expr* pass(nb::handle name, worlds::PlainSite site);
+
   /// From inside an effect: the inference's open batches, or None if the run cannot wait for one.
   nb::object open_batches() const;
   /// As `Engine::wait_for_others`. The run may have been stopped meanwhile.
@@ -96,6 +107,7 @@ class Execution final : public Run {
 
  private:
   static constexpr const char* kEffect = "wf.effect";
+  static constexpr const char* kFormula = "a kernel or a distribution";
 
   void body() noexcept;
   void check_for_end();

@@ -11,7 +11,7 @@
 namespace worldfork::bindings {
 namespace {
 
-/// A function that has been called this often and has never led to a site runs as it was written.
+/// A function that has been called this often and has never led to a stop runs as it was written.
 constexpr int kMostIdleCalls = 200;
 /// A resumable call takes machine stack, which a plain call of Python from Python does not.
 constexpr std::size_t kDeepest = 3000;
@@ -21,6 +21,15 @@ std::vector<int> integers(nb::handle list) {
   std::vector<int> all;
   for (const nb::handle item : list) all.push_back(nb::cast<int>(item));
   return all;
+}
+
+bool is_idle(const Routine::Route& route) {
+  return !route.open && route.idle_calls >= kMostIdleCalls;
+}
+
+void note_call(Routine::Route& route, bool led_there) {
+  route.open |= led_there;
+  if (!route.open && route.idle_calls < kMostIdleCalls) ++route.idle_calls;
 }
 
 /// As `Template.bind`, which is too slow for every call.
@@ -86,9 +95,17 @@ Routine& FramePlan::routine(nb::handle function) {
     }
     routine.temporaries = integers(form.attr("temporaries"));
     routine.histories = integers(form.attr("histories"));
-    routine.leads_to_site = nb::cast<bool>(form.attr("names_site"));
+    routine.to_site.open = nb::cast<bool>(form.attr("names_site"));
+    routine.to_barrier.open = nb::cast<bool>(form.attr("names_barrier"));
   }
   return routines_.emplace(code, std::move(routine)).first->second;
+}
+
+bool Frames::may_stop_in(const Routine& routine) const {
+  // `wf.condition` makes barriers of samples.
+  const bool any_site =
+      stops_at_any_site_ || plan_->replays_fail || Run::current()->naming.alteration;
+  return !is_idle(any_site ? routine.to_site : routine.to_barrier);
 }
 
 nb::object Frames::resumable_form(PyObject* callee, Routine*& routine) {
@@ -97,8 +114,7 @@ nb::object Frames::resumable_form(PyObject* callee, Routine*& routine) {
     Routine& found = plan_->routine(callee);
     if (!found.code.is_valid() || calls_.size() >= kDeepest) return {};
     routine = &found;
-    return found.leads_to_site || found.idle_calls < kMostIdleCalls ? bind(found, callee)
-                                                                    : nb::object();
+    return may_stop_in(found) ? bind(found, callee) : nb::object();
   }
   const auto as_method = [&](PyObject* function, PyObject* self) {
     const nb::object form = resumable_form(function, routine);
@@ -122,12 +138,14 @@ PyObject* Frames::call(int point, PyObject* callee, PyObject* const* args, std::
   const auto invoke = [&](PyObject* function) {
     return PyObject_Vectorcall(function, args, count | PY_VECTORCALL_ARGUMENTS_OFFSET, keywords);
   };
+  if (!stops_at_barriers_) return invoke(callee);
   const auto& sites = plan_->sites;
   if (std::ranges::find(sites, callee) != sites.end()) {
     const nb::handle result = callee == sites[1] ? recorded_value(args, count, keywords) : Py_None;
     calls_.push_back({point, callee == sites[0] ? Callee::Sample : Callee::OtherSite, nullptr,
                       nb::borrow(result)});
     ++sites_;
+    if (callee == sites[2] || callee == sites[3] || Run::current()->naming.alteration) ++barriers_;
   } else {
     Routine* routine = nullptr;
     nb::object form = resumable_form(callee, routine);
@@ -136,10 +154,10 @@ PyObject* Frames::call(int point, PyObject* callee, PyObject* const* args, std::
       nb::object body = nb::steal(invoke(form.ptr()));
       if (!body.is_valid()) return nullptr;
       calls_.push_back({point, Callee::Resumable, routine, std::move(body)});
-      const std::size_t before = sites_;
+      const std::size_t sites_before = sites_, barriers_before = barriers_;
       PyObject* result = run_body(calls_.size() - 1, 0);
-      if (sites_ != before) routine->leads_to_site = true;
-      if (!routine->leads_to_site) ++routine->idle_calls;
+      note_call(routine->to_site, sites_ != sites_before);
+      note_call(routine->to_barrier, barriers_ != barriers_before);
       return result;
     }
     calls_.push_back({point, Callee::Plain, routine, {}});
@@ -180,7 +198,8 @@ bool Frames::prepare_to_park() {
   if (calls_.empty() || midway_) return false;
   if (calls_.back().routine != nullptr) {
     for (const Call& call : calls_) {
-      if (call.routine != nullptr) call.routine->leads_to_site = true;
+      if (call.routine != nullptr)
+        call.routine->to_site.open = call.routine->to_barrier.open = true;
     }
     return false;
   }

@@ -24,6 +24,12 @@ struct Routine {
     bool has_cleanup;
   };
 
+  /// Whether its calls lead to a place where a run may stop.
+  struct Route {
+    bool open = false;
+    int idle_calls = 0;  ///< Those that did not.
+  };
+
   nb::object original;  ///< The code object.
   nb::object code;      ///< Null if it has no resumable form.
   nb::object closure;
@@ -31,8 +37,8 @@ struct Routine {
   std::vector<Point> points;
   std::vector<int> temporaries;
   std::vector<int> histories;
-  bool leads_to_site = false;
-  int idle_calls = 0;  ///< Those that reached no site.
+  Route to_site;
+  Route to_barrier;
 };
 
 /// What the frames of one inference share.
@@ -46,11 +52,12 @@ class FramePlan {
   nb::object python;
   Runtime& runtime;
   CopyRules rules;
-  std::array<PyObject*, 5> sites{};  ///< `sample` and `deterministic` are the first two.
+  std::array<PyObject*, 5> sites{};  ///< `sample`, `deterministic`, `observe`, `factor`, `require`.
   nb::object call;                   ///< `call(0, model, *args)` starts a run.
   nb::object reenter;                ///< `reenter(0)` takes a copy back to its site.
   nb::object partial;
-  nb::object context;  ///< That of the caller of the inference.
+  nb::object context;         ///< That of the caller of the inference.
+  bool replays_fail = false;  ///< Whether a fork that had to replay might be an error.
 
  private:
   std::unordered_map<const PyObject*, Routine> routines_;
@@ -66,6 +73,11 @@ class Frames {
   /// In a copy on its way back: goes on with the call that the innermost frame was making.
   PyObject* reenter();
 
+  /// Where the run may be forked in its next turn. Calls that lead elsewhere run as written.
+  void expect_stops(bool at_barriers, bool at_any_site) {
+    stops_at_barriers_ = at_barriers;
+    stops_at_any_site_ = at_any_site;
+  }
   /// The site function that is running has further sites to visit, or no longer has.
   void set_midway(bool midway) { midway_ = midway; }
   /// The site function that is running returns `result`, whatever the engine answers.
@@ -98,6 +110,7 @@ class Frames {
   };
 
   nb::object resumable_form(PyObject* callee, Routine*& routine);
+  bool may_stop_in(const Routine& routine) const;
   PyObject* run_body(std::size_t depth, int point);
   nb::object copy_body(std::size_t depth, Copier& copier, std::string& obstacle) const;
 
@@ -106,6 +119,9 @@ class Frames {
   std::size_t entered_ = 0;  // how many calls a copy has gone back into
   bool left_ = false;
   std::size_t sites_ = 0;
+  std::size_t barriers_ = 0;  // the sites that may have been one
+  bool stops_at_barriers_ = true;
+  bool stops_at_any_site_ = true;
   bool midway_ = false;
   Histories histories_;
 };

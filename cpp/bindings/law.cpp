@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <structmember.h>
 
 #include <algorithm>
 
@@ -82,15 +83,42 @@ nb::object generator(nb::handle seed) {
   return nb::module_::import_("numpy.random").attr("default_rng")(seed);
 }
 
+// Set on import, under the interpreter lock.
+PyTypeObject* law_class = nullptr;
+PyTypeObject* native_class = nullptr;
+Py_ssize_t slot_offset = 0;
+
+/// The slot `_law` of a `dist.Native`.
+PyObject*& slot_of(nb::handle distribution) {
+  return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(distribution.ptr()) + slot_offset);
+}
+
 }  // namespace
 
+const Law* held_law(nb::handle distribution) {
+  if (native_class == nullptr || !PyObject_TypeCheck(distribution.ptr(), native_class))
+    return nullptr;
+  PyObject* held = slot_of(distribution);
+  return held != nullptr && Py_TYPE(held) == law_class ? nb::inst_ptr<Law>(held) : nullptr;
+}
+
+nb::object distribution_of(nb::handle type, Law law) {
+  nb::object held = nb::inst_alloc(reinterpret_cast<PyObject*>(law_class));
+  new (nb::inst_ptr<Law>(held)) Law(std::move(law));
+  nb::inst_mark_ready(held);
+  nb::object result =
+      nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+  if (!result.is_valid()) throw nb::python_error();
+  slot_of(result) = held.release().ptr();
+  return result;
+}
+
 Law to_law(nb::handle distribution) {
-  static PyObject* const kAttribute = PyUnicode_InternFromString("_law");
-  nb::object held = nb::getattr(distribution, nb::handle(kAttribute), nb::none());
-  if (!nb::isinstance<Law>(held)) {
-    held = nb::module_::import_("worldfork.dist._convert").attr("to_law")(distribution);
-  }
-  const Law& law = nb::cast<const Law&>(held);
+  const Law* held = held_law(distribution);
+  Law law = held != nullptr
+                ? *held
+                : nb::cast<Law>(
+                      nb::module_::import_("worldfork.dist._convert").attr("to_law")(distribution));
   if (Run* run = Run::current(); run != nullptr && run->recording() != nullptr) {
     require_recordable(law, *run->recording());
   }
@@ -122,7 +150,7 @@ Support to_support(nb::handle support) {
 }
 
 void bind_law(nb::module_& m) {
-  nb::class_<Law>(m, "Law")
+  nb::class_<Law>(m, "Law", nb::pooled())
       .def_prop_ro("name", &Law::name)
       .def_prop_ro("parameter_names",
                    [](const Law& law) { return law.family()->parameter_names(); })
@@ -144,6 +172,13 @@ void bind_law(nb::module_& m) {
       .def("sample", sample, "seed"_a, "shape"_a.none())
       .def("__repr__", [](const Law& law) { return text(law); });
 
+  law_class = reinterpret_cast<PyTypeObject*>(nb::type<Law>().ptr());
+  m.def("set_native_class", [](const nb::type_object& type) {
+    native_class = reinterpret_cast<PyTypeObject*>(type.inc_ref().ptr());
+    const nb::object slot = type.attr("_law");
+    slot_offset = reinterpret_cast<PyMemberDescrObject*>(slot.ptr())->d_member->offset;
+  });
+  bind_constructors(m);
   m.def("native_law", native_law);
   m.def("custom_law", [](nb::handle recipe, const nb::args& arguments) {
     return assemble(custom_family(recipe), arguments);

@@ -36,6 +36,45 @@ class Forward final : public Run {
   std::uint64_t draws_ = 0;
 };
 
+/// `file_and_line`, valid until the next call.
+const std::string& label_of(const Location& location) {
+  static auto& cache = *new std::array<std::pair<Location, std::string>, 61>;
+  auto& [known, label] = cache[static_cast<unsigned>(location.line) % cache.size()];
+  if (known.file != location.file || known.line != location.line || label.empty()) {
+    label = file_and_line(location);
+    known = location;
+  }
+  return label;
+}
+
+std::uint64_t with_steps(std::uint64_t digest, const std::vector<std::int64_t>& steps) {
+  for (const std::int64_t step : steps) digest = fingerprint(digest, Part(step));
+  return digest;
+}
+
+/// Extends `digest` by a name. False unless that is made of plain strings and integers.
+bool extend(std::uint64_t& digest, PyObject* name) {
+  if (PyUnicode_CheckExact(name) && PyUnicode_IS_COMPACT_ASCII(name)) {
+    const auto* letters = static_cast<const char*>(PyUnicode_DATA(name));
+    digest = fingerprint(digest, Part(std::string_view(letters, PyUnicode_GET_LENGTH(name))));
+    return true;
+  }
+  if (PyLong_CheckExact(name)) {
+    int overflow = 0;
+    digest = fingerprint(digest, Part(PyLong_AsLongLongAndOverflow(name, &overflow)));
+    return overflow == 0;
+  }
+  if (!PyTuple_CheckExact(name)) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(name); ++i) {
+    if (!extend(digest, PyTuple_GET_ITEM(name, i))) return false;
+  }
+  return true;
+}
+
+std::uint64_t digest_of(const Address& address) {
+  return address.empty() ? 0 : fingerprint(0, address.parts());
+}
+
 }  // namespace
 
 const char* intern_file_name(nb::handle name) {
@@ -82,11 +121,22 @@ Address Naming::scoped(nb::handle name, const Location& location) {
   if (!name.is_none()) {
     return prefix.empty() ? to_address(name) : Address(prefix).append(to_address(name));
   }
+  const Part label(label_of(location));
+  const std::uint64_t place = with_steps(fingerprint(digest_of(prefix), label), steps);
   Address address = prefix;
-  address.append(Part(file_and_line(location)));
-  std::uint64_t place = fingerprint(0, address.parts());
-  for (const std::int64_t step : steps) place = fingerprint(place, Part(step));
-  return address.append(Part(occurrences.add(place)));
+  address.append(label).append(Part(occurrences.add(place)));
+  return address;
+}
+
+std::optional<Naming::Preview> Naming::preview(nb::handle name) {
+  std::uint64_t digest = digest_of(prefix);
+  if (!name.is_none()) {
+    if (!extend(digest, name.ptr())) return {};
+    return Preview{with_steps(digest, steps), nullptr};
+  }
+  digest = fingerprint(digest, Part(label_of(caller_location())));
+  std::int64_t& visits = occurrences.count(with_steps(digest, steps));
+  return Preview{with_steps(fingerprint(digest, Part(visits)), steps), &visits};
 }
 
 Address Naming::resolve(nb::handle name, const Location& location) {

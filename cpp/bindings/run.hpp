@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,13 @@ struct Naming {
   Address resolve(nb::handle name, const Location& location);
   /// The same, without the steps.
   Address scoped(nb::handle name, const Location& location);
+
+  struct Preview {
+    std::uint64_t fingerprint;
+    std::int64_t* visits;  ///< Of a structural name: the count that a visit must raise.
+  };
+  /// Of the address that `resolve` would give the caller. Nothing for a name of unusual types.
+  std::optional<Preview> preview(nb::handle name);
 };
 
 class Frames;

@@ -63,12 +63,42 @@ Expr visit(Run& run, Site site) {
   return given ? std::move(*given) : reach(run, std::move(site));
 }
 
+std::optional<Array> as_number(nb::handle value) try {
+  if (PyFloat_Check(value.ptr())) return Array(PyFloat_AS_DOUBLE(value.ptr()));
+  const std::string_view type = Py_TYPE(value.ptr())->tp_name;
+  if (!PyLong_Check(value.ptr()) && type != "numpy.int64") return {};
+  return to_array(value);
+} catch (const Error&) {
+  return {};
+}
+
+/// Tries the short way, for a built-in law `d` and a number `value`; a site may lack either. Gives
+/// the site's value, or null if nothing has happened.
+const Expr* pass(Run& run, SiteKind kind, nb::handle name, nb::handle d, nb::handle value,
+                 bool barrier = false) {
+  Execution* execution = Execution::plain(run);
+  if (execution == nullptr) return nullptr;
+  worlds::PlainSite site{
+      .kind = kind, .law = d.is_valid() ? held_law(d) : nullptr, .barrier = barrier};
+  if (d.is_valid() && site.law == nullptr) return nullptr;
+  if (value.is_valid()) {
+    const std::optional<Array> number = as_number(value);
+    if (!number) return nullptr;
+    site.value = (*number)[0];
+    site.dtype = number->dtype();
+  }
+  return execution->pass(name, site);
+}
+
 /// A subclass of NumPy's array for this thread's samples, while a run is checked; or null.
 thread_local PyObject* sample_type = nullptr;
 
 nb::object sample(nb::handle name, nb::handle d, nb::handle shape, nb::handle proposal,
                   nb::handle parents) {
   return in_run("sample", [&](Run& run) {
+    if (shape.is_none() && proposal.is_none() && parents.is_none()) {
+      if (const Expr* value = pass(run, SiteKind::Sample, name, d, {})) return from_expr(*value);
+    }
     Place at(run, name, parents);
     Law law = at.read(to_law, d);
     Law guide = proposal.is_none() ? Law() : at.read(to_law, proposal);
@@ -92,6 +122,9 @@ void note_mask(Run& run, const Address& address) {
 nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle mask, bool barrier,
                    nb::handle parents) {
   return in_run("observe", [&](Run& run) {
+    if (mask.is_none() && parents.is_none() &&
+        pass(run, SiteKind::Observe, name, d, value, barrier))
+      return nb::none();
     Place at(run, name, parents);
     Law law = at.read(to_law, d);
     const Expr datum = at.read(to_expr, value);
@@ -106,6 +139,8 @@ nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle m
 
 nb::object factor(nb::handle name, nb::handle log_weight, bool barrier, nb::handle parents) {
   return in_run("factor", [&](Run& run) {
+    if (parents.is_none() && pass(run, SiteKind::Factor, name, {}, log_weight, barrier))
+      return nb::none();
     Place at(run, name, parents);
     const Expr value = at.read(to_expr, log_weight);
     reach(run, factor_site(std::move(at.address), at.location, value, barrier));
@@ -115,6 +150,8 @@ nb::object factor(nb::handle name, nb::handle log_weight, bool barrier, nb::hand
 
 nb::object require(nb::handle condition) {
   return in_run("require", [&](Run& run) {
+    if (condition.is(Py_True) && pass(run, SiteKind::Factor, Py_None, {}, nb::int_(0)))
+      return nb::none();
     Place at(run, nb::none());
     const Expr holds = abs(at.read(to_expr, condition)) > 0.0;  // None and NaN do not hold
     reach(run, factor_site(std::move(at.address), at.location, where(all(holds), 0.0, -kInfinity)));
@@ -124,6 +161,8 @@ nb::object require(nb::handle condition) {
 
 nb::object deterministic(nb::handle name, nb::handle value, nb::handle parents) {
   return in_run("deterministic", [&](Run& run) {
+    if (parents.is_none() && pass(run, SiteKind::Deterministic, name, {}, value))
+      return nb::borrow(value);
     Place at(run, name, parents);
     const Expr recorded = at.read(to_expr, value);
     Site site = deterministic_site(std::move(at.address), at.location, recorded);

@@ -11,7 +11,9 @@ namespace worldfork::bindings {
 class Visits {
  public:
   /// Adds a visit, and returns how many came before it.
-  std::int64_t add(std::uint64_t key) {
+  std::int64_t add(std::uint64_t key) { return count(key)++; }
+  /// It may be changed until the next call or copy.
+  std::int64_t& count(std::uint64_t key) {
     std::shared_ptr<Node>* link = &root_;
     for (std::uint64_t digits = key;; digits /= kBranches) {
       if (*link == nullptr) {
@@ -19,7 +21,7 @@ class Visits {
       } else if (link->use_count() > 1) {
         *link = std::make_shared<Node>(**link);
       }
-      if ((*link)->key == key) return (*link)->count++;
+      if ((*link)->key == key) return (*link)->count;
       link = &(*link)->below[digits % kBranches];
     }
   }

@@ -23,10 +23,9 @@ Engine::Engine(std::shared_ptr<const Program> program, Selector watch, const Lim
 void Engine::configure(Mode mode) {
   mode_ = std::move(mode);
   const Policy* policy = mode_.policy;
-  const bool plain =
-      !mode_.densities && !mode_.traced && !mode_.stops_at && mode_.director == nullptr &&
-      (policy == nullptr ||
-       (policy->rules.empty() && policy->temperature == 1 && policy->witnessed.is_none()));
+  const bool plain = !sees_every_site() &&
+                     (policy == nullptr || (policy->rules.empty() && policy->temperature == 1 &&
+                                            policy->witnessed.is_none()));
   pinning_ = policy != nullptr && policy->pins != nullptr;
   pinned_ = false;
   traced_ = mode_.traced;

@@ -52,6 +52,19 @@ struct Terms {
   double log_proposal = 0;
 };
 
+/// A scalar site with no proposal or mask, known by the fingerprint of its address.
+struct PlainSite {
+  SiteKind kind;
+  const Law* law = nullptr;
+  double value = 0;  ///< The datum, the log weight or the recorded value.
+  DType dtype = DType::Real;
+  bool barrier = false;
+  std::uint64_t fingerprint = 0;
+};
+
+/// Where a run may be suspended, to be forked there.
+enum class Stops : std::uint8_t { Nowhere, AtBarriers, Anywhere };
+
 class Engine final : public Shortcut, private Enclosure {
  public:
   /// `monitor` may be null. Every run must be destroyed before the engine.
@@ -122,6 +135,17 @@ class Engine final : public Shortcut, private Enclosure {
     return any;
   }
 
+  Stops stops() const {
+    if (replaying() || mode_.director != nullptr || mode_.stops_at) return Stops::Anywhere;
+    return mode_.to_end ? Stops::Nowhere : Stops::AtBarriers;
+  }
+  /// Whether the run in progress is suspended only to be abandoned.
+  bool ending() const { return fault_ != nullptr || world().status == Status::Ended; }
+  /// Whether it is worth offering a `PlainSite`.
+  bool takes_plain_sites() const { return !sees_every_site() && !replaying(); }
+  /// False if nothing has happened, and the site must be offered in full.
+  bool offer(const PlainSite& site);
+
   /// Whether a model is executing.
   bool busy() const { return run_ != nullptr; }
   /// Numbers an address that may not have been reached yet.
@@ -155,6 +179,9 @@ class Engine final : public Shortcut, private Enclosure {
 
  private:
   static constexpr std::uint64_t kNever = ~std::uint64_t{0};
+  /// Interpreted code may have waited for anything since its last site, so the clock is always
+  /// read.
+  static constexpr std::size_t kInterpretedWork = 1'000'000;
 
   // Driving a run: engine.cpp.
   void enter(Run& run) {
@@ -210,11 +237,18 @@ class Engine final : public Shortcut, private Enclosure {
   void pass(Place& place);
   void check_count(const Address& address, const Location& location) const;
   void check_collector(const Place& place) const;
+  bool sees_every_site() const {
+    return mode_.densities || mode_.traced || mode_.stops_at || mode_.director != nullptr;
+  }
   bool is_plain(const Place& place) const;
+  /// Whether a site there may take a shortcut.
+  bool has_ticket(Place& place, std::uint64_t fingerprint);
   Decision choose(const Site& site, const Rule* rule, bool& drawn);
   void decide_site(const Site& site, const Rule* rule);
   /// After a site: stops the run if it is a barrier that is not to be passed.
-  void leave(const Site& site);
+  void leave(bool barrier) {
+    if (barrier && cursor_->tally.events >= first_pause_) must_suspend_ = true;
+  }
   void note(double value, DType dtype) override;
 
   // Forks and replay: replay.cpp.

@@ -211,7 +211,7 @@ void Engine::repeat_site(const Site& site) {
   pass(*decided->place);
   ++next_mark_;
   set_stops();
-  leave(site);
+  leave(site.barrier);
 }
 
 const Mark::Effect& Engine::repeat_effect(const Location& location) {

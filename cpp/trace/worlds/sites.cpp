@@ -14,8 +14,6 @@ namespace {
 // Rough nanoseconds, for the monitor. A run needs `admit` at least once in 64 sites.
 constexpr std::size_t kAdmitWork = 500;
 constexpr std::size_t kOfferWork = 2000;
-/// Interpreted code may have waited for anything since its last site, so the clock is always read.
-constexpr std::size_t kInterpretedWork = 1'000'000;
 
 Entry entry_of(const Site& site, const Decision& decision, bool drawn) {
   const bool scored = decision.flags.observed || decision.flags.factor;
@@ -133,12 +131,20 @@ void Engine::check_collector(const Place& place) const {
 }
 
 bool Engine::is_plain(const Place& place) const {
-  if (mode_.densities || mode_.traced || mode_.stops_at || mode_.director != nullptr) return false;
+  if (sees_every_site()) return false;
   if (mode_.policy == nullptr) return true;
   if (mode_.policy->witnessed(place.address, place.kind)) return false;
   const bool scored = place.kind == SiteKind::Observe || place.kind == SiteKind::Factor;
   if (scored && mode_.policy->temperature != 1) return false;
   return mode_.policy->rule_for(place.address, place.kind) == nullptr;
+}
+
+bool Engine::has_ticket(Place& place, std::uint64_t fingerprint) {
+  if (place.ticket == ticket(fingerprint, place.kind)) return true;
+  if (!is_plain(place) || place.gaps > 0) return false;
+  place.position = static_cast<std::uint32_t>(cursor_->tally.events);
+  place.ticket = ticket(fingerprint, place.kind);
+  return true;
 }
 
 bool Engine::admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
@@ -152,11 +158,7 @@ bool Engine::admit(std::uint64_t fingerprint, SiteKind kind, const Address& addr
       place = &place_of(fingerprint, kind, address, location);
     }
     if (run_->world.reached.contains(*cursor_, place->number)) return;
-    if (!replaying() && place->ticket != ticket(fingerprint, kind)) {
-      if (!is_plain(*place) || place->gaps > 0) return;
-      place->position = static_cast<std::uint32_t>(cursor_->tally.events);
-      place->ticket = ticket(fingerprint, kind);
-    }
+    if (!replaying() && !has_ticket(*place, fingerprint)) return;
     check_collector(*place);
     pass(*place);
     admitted = true;
@@ -228,8 +230,11 @@ Decision Engine::choose(const Site& site, const Rule* rule, bool& drawn) {
 void Engine::decide_site(const Site& site, const Rule* rule) {
   World& state = run_->world;
   check_count(site.address, site.location);
+  auto& usual = *static_cast<Place*>(cursor_->last->next);
   Place& place =
-      place_of(fingerprint(0, site.address.parts()), site.kind, site.address, site.location);
+      usual.kind == site.kind && usual.address == site.address && &usual != &places_.start()
+          ? usual
+          : place_of(fingerprint(0, site.address.parts()), site.kind, site.address, site.location);
   if (state.reached.contains(*cursor_, place.number)) {
     fail(Cause::Model, describe(site.address, site.location),
          ": the run has already used this address; in a loop, add the index to the name");
@@ -274,11 +279,7 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
     if (site.barrier && director->pauses()) must_suspend_ = true;
   }
   answer_ = std::move(decision.value);
-  leave(site);
-}
-
-void Engine::leave(const Site& site) {
-  if (site.barrier && cursor_->tally.events >= first_pause_) must_suspend_ = true;
+  leave(site.barrier);
 }
 
 std::int64_t Engine::occurrence(const Address& place) {

@@ -18,7 +18,7 @@ from typing import Any
 from worldfork._frames import copying, support
 from worldfork._frames.outside import Outside
 from worldfork._frames.routes import Routes
-from worldfork._frames.transform import INDIRECTLY, SITES, Routine, is_body, routine
+from worldfork._frames.transform import BARRIERS, INDIRECTLY, SITES, Routine, is_body, routine
 from worldfork._process import Process
 from worldfork._state import shared_objects
 from worldfork.rewrite import NotRewritable
@@ -58,13 +58,14 @@ class Plan:
         except NotRewritable as refusal:
             self._refusals[function.__code__] = str(refusal)
             return None
-        if not form.names_site and self._routes.leads_to_site(function.__code__):
-            return form._replace(names_site=True)
-        return form
+        if form.names_barrier:
+            return form
+        to_site, to_barrier = (routes.leads_to_site(function.__code__) for routes in self._routes)
+        return form._replace(names_site=form.names_site or to_site, names_barrier=to_barrier)
 
     @functools.cached_property
-    def _routes(self) -> Routes:
-        return Routes(self.outside_objects)
+    def _routes(self) -> list[Routes]:
+        return [Routes(sites, self.outside_objects) for sites in (SITES, BARRIERS)]
 
     def rule(self, kind: type) -> copying.Rule:
         if issubclass(kind, type):

@@ -283,7 +283,7 @@ def _owner(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         elif isinstance(link, memoryview):
             link = link.obj
             continue
-        elif not hasattr(link, "base") and owner.flags.writeable and not _core.is_site_memory(link):
+        elif not hasattr(link, "base") and owner.flags.writeable:
             raise Uncopyable(f"an array on the memory of a {type(link).__qualname__}")
         link = getattr(link, "base", None)
     return owner

@@ -5,21 +5,21 @@ These stay resumable however seldom they get there. A wrong guess costs time, an
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
+from typing import Any
 
-from worldfork._frames.transform import SITES
 from worldfork._reach import is_library, nested_codes
 
 
 class Routes:
-    """The names of the sites, and of the functions among `objects` that mention such a name."""
+    """The names of `sites`, and of the functions among `objects` that mention such a name."""
 
-    def __init__(self, objects: Iterable[object]) -> None:
+    def __init__(self, sites: Iterable[Callable[..., Any]], objects: Iterable[object]) -> None:
         functions = (f for f in objects if isinstance(f, FunctionType))
         own = (f for f in functions if not is_library(f.__module__))
         pending = {code for f in own for code in nested_codes(f.__code__)}
-        self._names = {site.__name__ for site in SITES}
+        self._names = {site.__name__ for site in sites}
         while found := set(filter(self.leads_to_site, pending)):
             self._names.update(code.co_name for code in found)
             pending -= found

@@ -34,6 +34,7 @@ from worldfork.rewrite.source import define, parameters
 from worldfork.rewrite.syntax import SUPPORT, load, store
 
 SITES = (_core.sample, _core.deterministic, _core.observe, _core.factor, _core.require)
+BARRIERS = (_core.observe, _core.factor)
 INDIRECTLY = (
     "by something other than a plain call, such as a generator, map, a constructor, an operator "
     "or a finally block"
@@ -61,6 +62,7 @@ class Routine(NamedTuple):
     histories: list[int]
     """The cells of the body that hold a list which is appended to."""
     names_site: bool
+    names_barrier: bool
 
 
 def routine(function: FunctionType) -> Routine:
@@ -69,7 +71,7 @@ def routine(function: FunctionType) -> Routine:
         raise NotRewritable("it is a generator")
     if not _may_reach_site(function):
         raise NotRewritable("it belongs to a library")
-    code, closure, (points, temporaries, histories, names_site) = _rewriter.template(function)
+    code, closure, (points, temporaries, histories, named) = _rewriter.template(function)
     cells = next(c for c in code.co_consts if is_body(c)).co_freevars
     if function is scan:  # its `finally` does nothing in a run that has stopped
         points = [point._replace(has_cleanup=False) for point in points]
@@ -79,7 +81,8 @@ def routine(function: FunctionType) -> Routine:
         points,
         [temporaries.index(name) if name in temporaries else -1 for name in cells],
         [i for i, name in enumerate(cells) if name in histories],
-        names_site,
+        bool(named),
+        any(site in BARRIERS for site in named),
     )
 
 
@@ -109,7 +112,7 @@ def _transform(tree: ast.FunctionDef, function: FunctionType) -> object:
     histories = mark_histories(tree, variables, value_of)
     expressions = Expressions(value_of, _may_reach_site)
     move_into_body(tree, expressions)
-    return expressions.points, expressions.temporaries, histories, any(map(_is_site, callees))
+    return expressions.points, expressions.temporaries, histories, [*filter(_is_site, callees)]
 
 
 def move_into_body(tree: ast.FunctionDef, expressions: Expressions) -> None:

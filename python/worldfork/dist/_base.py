@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
@@ -97,6 +99,22 @@ _CLASSES: dict[str, type[Native]] = {}
 _FORMULAS = ("log_prob", "sample", "support", "cdf", "quantile")
 
 
+def _add_constructor(cls: type[Native], family: str) -> None:
+    """Calls of `cls` that give just the parameters of `family` will skip its `__init__`."""
+    names = _core.parameter_names(family).split(", ")
+    _, *listed = inspect.signature(cls.__init__).parameters.values()
+    found = {
+        p.name: (
+            p.name,
+            sys.maxsize if p.kind is p.KEYWORD_ONLY else position,
+            None if p.default is p.empty else p.default,
+        )
+        for position, p in enumerate(listed)
+    }
+    if found.keys() >= {*names} and all(p.name in names or p.default is None for p in listed):
+        _core.add_constructor(cls, family, [found[name] for name in names])
+
+
 class Native(Distribution):
     """A distribution whose formulas are in the core. It keeps copies of its parameters."""
 
@@ -111,7 +129,9 @@ class Native(Distribution):
                     "and keep the built-in distribution as an attribute"
                 )
         for family in (cls.__name__, variant or cls.__name__):
-            _CLASSES.setdefault(family, cls)
+            if family not in _CLASSES:
+                _CLASSES[family] = cls
+                _add_constructor(cls, family)
 
     def log_prob(self, value: Value, /) -> Value:
         return self._law.log_prob(value)
@@ -171,6 +191,9 @@ class Native(Distribution):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._law.name, self._law.parameters, self._law.parts)
+
+
+_core.set_native_class(Native)
 
 
 def wrap(law: _core.Law) -> Native:
