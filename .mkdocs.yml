@@ -54,6 +54,14 @@ nav:
       - embedding.md
   - coming_from.md
   - limits.md
-  - benchmarks.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/filters.md
+      - benchmarks/nuts.md
+      - benchmarks/kinds.md
+      - benchmarks/limits.md
+      - benchmarks/samplers.md
+      - benchmarks/worlds.md
+      - benchmarks/scale.md
   - reference.md
   - architecture.md

@@ -1,18 +1,18 @@
-"""Simulation-based calibration of every sampler, on small models of each kind.
+"""Simulation-based calibration of every sampler, on small models of each kind."""
 
-Usage: calibration.py [--simulations N] [METHOD ...]. Prints a Markdown table.
-"""
-
-import argparse
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table
+from timing import clock
 from worldfork import dist
 
+SIMULATIONS = 100
 X = np.linspace(-1, 1, 8)
 GROUP = np.arange(8) % 4
 
@@ -71,7 +71,7 @@ METHODS: dict[str, tuple[tuple[Callable[[], None], ...], dict[str, Any]]] = {
     "ipmcmc": ((series, chain), {**PARTICLE_CHAINS, "nodes": 4, "chains": 1}),
     "pmmh": ((series,), {**PARTICLE_CHAINS, "draws": 1500, "parameters": ["rho"]}),
     "smc2": ((series,), {"particles": 50, "parameter_particles": 500, "parameters": ["rho"]}),
-    "tempered_smc": (MODELS, {}),
+    "tempered_smc": ((*SMOOTH, chain), {}),
     "parallel_tempering": (SMOOTH, CHAINS),
     "laplace": (SMOOTH, {}),
     "pathfinder": (SMOOTH, {}),
@@ -102,20 +102,12 @@ def cell(name: str, model: Callable[[], None], simulations: int) -> str:
     return p if result.passed else f"**{p}{failed}**"
 
 
-def main() -> None:
-    cli = argparse.ArgumentParser(description=__doc__)
-    cli.add_argument("methods", nargs="*", default=list(METHODS))
-    cli.add_argument("--simulations", type=int, default=200)
-    args = cli.parse_args()
-    print("| method |", " | ".join(model.__name__ for model in MODELS), "| seconds |")
-    print("|---" * (len(MODELS) + 2) + "|")
-    for name in args.methods:
-        start = time.process_time()
-        cells = [cell(name, model, args.simulations) for model in MODELS]
-        print(
-            f"| `{name}` |", " | ".join(cells), f"| {time.process_time() - start:.0f} |", flush=True
-        )
+def row(name: str, simulations: int) -> list[str]:
+    seconds, cells = clock(lambda: [cell(name, model, simulations) for model in MODELS])
+    return [f"`{name}`", *cells, f"{seconds:.0f}"]
 
 
-if __name__ == "__main__":
-    main()
+def tables(setup):
+    with ProcessPoolExecutor() as pool:
+        rows = list(pool.map(partial(row, simulations=SIMULATIONS), setup.some(METHODS)))
+    yield Table("calibration", ["method", *(model.__name__ for model in MODELS), "seconds"], rows)

@@ -1,4 +1,4 @@
-"""Filters a series of exchange rates once, and prints the log evidence.
+"""Filters a series of exchange rates once, and prints the wait and the log evidence.
 
 Usage: filter_first_result.py worldfork|numba|jax FILE PARTICLES
 """
@@ -6,6 +6,8 @@ Usage: filter_first_result.py worldfork|numba|jax FILE PARTICLES
 import sys
 
 import numpy as np
+
+from timing import emit, wall_since_start
 
 
 def main() -> None:
@@ -16,18 +18,19 @@ def main() -> None:
         import worldfork as wf
         from filter_worldfork import sv
 
-        print(wf.smc(sv, returns, particles=particles, seed=1).log_evidence)
+        evidence = wf.smc(sv, returns, particles=particles, seed=1).log_evidence
     elif library == "numba":
         import pf_numba
 
-        print(pf_numba.bootstrap(pf_numba.SV, returns, particles, np.random.default_rng(1)))
+        evidence = pf_numba.bootstrap(pf_numba.SV, returns, particles, np.random.default_rng(1))
     else:
         import jax
 
         import pf_jax
 
         jax.config.update("jax_enable_x64", True)
-        print(float(pf_jax.bootstrap("sv", particles, returns, jax.random.key(1))))
+        evidence = float(pf_jax.bootstrap("sv", particles, returns, jax.random.key(1)))
+    emit(seconds=wall_since_start(), log_evidence=evidence)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """worldfork on the workloads of `peers/pf_common.py`, with the peers' arguments and output."""
 
-import resource
 import warnings
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 import pf_common as c
 import worldfork as wf
+from timing import peak
 from worldfork import dist
 
 
@@ -59,10 +59,10 @@ def main() -> None:
         post = wf.smc(model, particles=args.particles, seed=seed, keep=keep, progress=False)
         return post.log_evidence
 
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    run(0)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    c.measure("worldfork", args, run, megabytes=grown / 1024)
+    before = peak()
+    if args.paths:
+        run(0)
+    c.measure("worldfork", args, run, megabytes=peak() - before)
 
 
 if __name__ == "__main__":

@@ -1,159 +1,98 @@
-"""Times worldfork's particle filter beside its peers, on one core, and prints Markdown tables.
+"""The particle filter beside hand-written peers, the cost of paths, and the first result."""
 
-Run it with an interpreter that has worldfork; the peers' interpreter needs NumPy, numba and JAX.
-"""
-
-import argparse
-import json
-import os
-import subprocess
 import sys
-import time
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
-HERE = Path(__file__).resolve().parent
+from harness import HEADLINE_TARGET, HERE, ISAS, TARGET, Ratio, Table, batch, number, pinned
+from pf_kinds import KINDS
+
 STEPS = {"rw": 300, "sv": 1000, "branch": 300}
-KINDS = ["tracker", "sir", "hmm", "student", "regression"]
-PARTS = ["speed", "paths", "start", "kinds"]
-Result = dict[str, Any]
+PARTICLES = [100, 1000, 10_000, 100_000]
+PEERS = {"NumPy": "pf_numpy", "numba": "pf_numba", "JAX": "pf_jax"}
+SECONDS = 0.15
 
 
-def run(python: str, script: Path, *arguments: str, **variables: str) -> str:
-    """The output of a script, run on one core with empty caches."""
-    path = [HERE, HERE / "peers", *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(map(str, path))}
-    command = [HERE / "peers" / "bench.sh", python, script, *arguments]
-    return subprocess.check_output(command, env=environment, text=True)
-
-
-def measure(
-    python: str, module: str, cases: Iterable[str], seconds: float, **variables: str
-) -> list[Result]:
-    """What a timing script reports for each list of arguments."""
-    runs = [f"{case} --seconds {seconds}" for case in cases]
-    output = run(python, HERE / "peers" / "batch.py", module, *runs, **variables)
-    return [json.loads(line) for line in output.splitlines()]
-
-
-def rate(result: Result) -> float:
+def rate(result):
     """Millions of particle-steps a second."""
-    return float(result["particle_steps_per_s"]) / 1e6
+    return result["particle_steps_per_s"] / 1e6
 
 
-def table(title: str, heads: list[str], rows: Iterable[list[object]]) -> None:
-    """Prints a Markdown table."""
-    print(f"\n{title}\n")
-    for row in [heads, ["---"] * len(heads), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+def side_by_side(setup, name, script, peers, cases, target):
+    """The table of rates, and for each case the unrestricted results, with worldfork's first."""
+    runs = [[*case, "--seconds", setup.seconds(SECONDS)] for case in cases]
 
+    def results(isa):
+        ours = batch(script, runs, isa=isa)
+        theirs = (batch(peer, runs, setup.peers, isa) for peer in peers.values())
+        return list(zip(ours, *theirs, strict=True))
 
-def compared(ours: Result, narrow: Result, peers: list[Result]) -> list[object]:
-    """The rates, with worldfork's as multiples of the fastest peer's."""
-    best = max(map(rate, peers))
-    return [
-        ours["workload"],
-        f"{ours['particles']:,}",
-        *(f"{rate(result):.0f} ({rate(result) / best:.1f}x)" for result in (ours, narrow)),
-        *(f"{rate(peer):.0f}" for peer in peers),
+    def compared(ours, *theirs):
+        return Ratio(rate(ours) / max(map(rate, theirs)), target, number(rate(ours)))
+
+    native, narrow = map(results, ISAS)
+    rows = [
+        [
+            case[0],
+            f"{case[-1]:,}",
+            compared(*free),
+            *(number(rate(peer)) for peer in free[1:]),
+            compared(*held),
+            number(max(map(rate, held[1:]))),
+        ]
+        for case, free, held in zip(cases, native, narrow, strict=True)
     ]
+    heads = ["model", "N", "worldfork", *peers, "worldfork, AVX2", "best peer, AVX2"]
+    return Table(name, heads, rows, keys=2), native
 
 
-def side_by_side(
-    args: argparse.Namespace, ours: str, peers: list[str], cases: list[str]
-) -> Iterable[tuple[Result, ...]]:
-    """For each case, the results of worldfork, of worldfork limited to AVX2, and of each peer."""
-    return zip(
-        measure(sys.executable, ours, cases, args.seconds),
-        measure(sys.executable, ours, cases, args.seconds, WORLDFORK_ISA="avx2"),
-        *(measure(args.peers, peer, cases, args.seconds) for peer in peers),
-        strict=True,
-    )
-
-
-def speed(args: argparse.Namespace) -> None:
-    """The warm rate and the evidence error, keeping no paths."""
-
-    def error(result: Result) -> str:
+def speed(setup):
+    def error(result):
         return f"{result['error_mean']:+.2f} ± {result['error_sd']:.2f} ({result['runs']})"
 
-    cases = [f"{name} {STEPS[name]} {n}" for name in args.models for n in args.particles]
-    results = side_by_side(args, "filter_worldfork", ["pf_numpy", "pf_numba", "pf_jax"], cases)
-    table(
-        "Million particle-steps a second; error of the log evidence as mean ± sd (runs)",
-        ["model", "N", "worldfork", "AVX2", "NumPy", "numba", "JAX", "error", "numba's error"],
-        (
-            [*compared(ours, narrow, peers), error(ours), error(peers[1])]
-            for ours, narrow, *peers in results
-        ),
+    cases = [(name, STEPS[name], n) for name in setup.some(STEPS) for n in setup.some(PARTICLES)]
+    table, results = side_by_side(
+        setup, "filters", "filter_worldfork", PEERS, cases, HEADLINE_TARGET
     )
+    yield table
+    rows = [[*row[:2], *map(error, each)] for row, each in zip(table.rows, results, strict=True)]
+    yield Table("filter-errors", ["model", "N", "worldfork", *PEERS], rows)
+
+    rows = []
+    for (name, steps, n), (bare, *_) in zip(cases, results, strict=True):
+        # A process for each, for its peak memory.
+        run = [name, steps, n, "--paths", "--seconds", setup.seconds(SECONDS)]
+        (kept,) = batch("filter_worldfork", [run])
+        cost = f"{rate(bare) / rate(kept):.2f}x"
+        memory = f"{kept['megabytes']:.0f}", f"{steps * n * 8e-6:.0f}"
+        rows.append([name, f"{n:,}", number(rate(kept)), cost, *memory])
+    yield Table("filter-paths", ["model", "N", "rate", "cost", "peak MB", "MB unpruned"], rows)
 
 
-def paths(args: argparse.Namespace) -> None:
-    """The cost of keeping every path. Each case has a process, for its peak memory."""
-    rows: list[list[object]] = []
-    for name in args.models:
-        steps = STEPS[name]
-        for n in args.particles:
-            case = f"{name} {steps} {n}"
-            kept, bare = measure(
-                sys.executable, "filter_worldfork", [f"{case} --paths", case], args.seconds
-            )
-            cost, memory = f"{rate(bare) / rate(kept):.2f}x", f"{kept['megabytes']:.0f}"
-            rows.append([name, f"{n:,}", f"{rate(kept):.0f}", cost, memory, steps * n * 8 // 2**20])
-    table("All paths kept", ["model", "N", "rate", "cost", "peak MB", "MB unpruned"], rows)
+def first_result(setup):
+    def wait(python, library):
+        command = python, HERE / "filter_first_result.py", library, setup.datasets / "gbp_usd.txt"
+        runs = [pinned(*command, 1000)[0] for _ in setup.some(range(2))]
+        return min((run["seconds"], run["log_evidence"]) for run in runs)
+
+    ours, evidence = wait(sys.executable, "worldfork")
+    rows = [["worldfork", f"{ours:.2f}", "", f"{evidence:.1f}"]]
+    for library in setup.some(["numba", "JAX"]):
+        seconds, evidence = wait(setup.peers, library.lower())
+        rows.append([library, f"{seconds:.2f}", Ratio(seconds / ours), f"{evidence:.1f}"])
+    return Table("filter-start", ["library", "seconds", "ratio", "log evidence"], rows)
 
 
-def start(args: argparse.Namespace) -> None:
-    """Wall time from process start to the first result, at N = 1,000; the best of two."""
-
-    def wait(python: str, library: str) -> tuple[float, float]:
-        begin = time.perf_counter()
-        output = run(python, HERE / "filter_first_result.py", library, str(args.gbp_usd), "1000")
-        return time.perf_counter() - begin, float(output)
-
-    pythons = {"worldfork": sys.executable, "numba": args.peers, "jax": args.peers}
-    results = {name: min(wait(python, name) for _ in range(2)) for name, python in pythons.items()}
-    table(
-        "Process start to first result",
-        ["library", "seconds", "ratio", "log evidence"],
-        (
-            [name, f"{seconds:.2f}", f"{seconds / results['worldfork'][0]:.1f}x", f"{evidence:.1f}"]
-            for name, (seconds, evidence) in results.items()
-        ),
+def other_models(setup):
+    cases = [(kind, n) for kind in setup.some(KINDS) for n in setup.some([1000, 10_000])]
+    table, results = side_by_side(
+        setup, "filter-models", "filter_kinds", {"NumPy": "pf_kinds_numpy"}, cases, TARGET
     )
+    table.heads += ["evidence", "NumPy's"]
+    for row, each in zip(table.rows, results, strict=True):
+        row += [f"{result['log_evidence']:.1f}" for result in each]
+    return table
 
 
-def kinds(args: argparse.Namespace) -> None:
-    """Other kinds of model, against NumPy."""
-    cases = [f"{kind} {n}" for kind in KINDS for n in (1000, 10_000)]
-    table(
-        "Other models: million particle-steps a second, and mean log evidence",
-        ["model", "N", "worldfork", "AVX2", "NumPy", "evidence", "NumPy's"],
-        (
-            [*compared(ours, narrow, [peer]), *(f"{r['log_evidence']:.1f}" for r in (ours, peer))]
-            for ours, narrow, peer in side_by_side(args, "filter_kinds", ["pf_kinds_numpy"], cases)
-        ),
-    )
-
-
-def main() -> None:
-    """Runs the parts that are asked for."""
-    cli = argparse.ArgumentParser(description=__doc__)
-    cli.add_argument("--peers", default=sys.executable, help="the peers' Python interpreter")
-    cli.add_argument("--gbp-usd", type=Path, help="gbp_usd.txt, from the package `particles`")
-    cli.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    cli.add_argument("--models", nargs="+", choices=STEPS, default=list(STEPS))
-    cli.add_argument("--particles", nargs="+", type=int, default=[100, 1000, 10_000, 100_000])
-    cli.add_argument("--seconds", type=float, default=0.5, help="CPU budget of each timing")
-    args = cli.parse_args()
-    if "start" in args.parts and args.gbp_usd is None:
-        cli.error("the part 'start' needs --gbp-usd")
-    for part in (speed, paths, start, kinds):
-        if part.__name__ in args.parts:
-            part(args)
-
-
-if __name__ == "__main__":
-    main()
+def tables(setup):
+    yield from speed(setup)
+    yield other_models(setup)
+    yield first_result(setup)

@@ -1,15 +1,10 @@
-"""SMC on resumable frames, against simulating the same function forward as many times.
-
-Prints particle-steps a second for each kind of model, at a short and a long series.
-"""
-
-import argparse
-import time
-import warnings
+"""SMC on resumable frames, against simulating the same function forward as many times."""
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, number
+from timing import clock
 from worldfork import dist
 
 
@@ -139,9 +134,8 @@ MODELS = [
 
 
 def rate(steps, run):
-    start = time.process_time()
-    run()
-    return steps / (time.process_time() - start)
+    """In thousands a second."""
+    return steps / clock(run)[0] / 1e3
 
 
 def measure(model, length, particles):
@@ -157,24 +151,13 @@ def measure(model, length, particles):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help="the default is all of them")
-    parser.add_argument("--particles", type=int, default=100)
-    parser.add_argument("--lengths", type=int, nargs="+", default=[300, 10_000])
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", wf.InferenceWarning)
-    print(f"{'model':18} {'T':>6} {'forward':>9} {'SMC':>9} {'/ forward':>10} {'/ first T':>10}")
-    for model in MODELS:
-        if options.models and model.__name__ not in options.models:
-            continue
-        first = None
-        for length in options.lengths:
-            forward, smc = measure(model, length, options.particles)
-            first = first or smc
-            rates = f"{forward:9,.0f} {smc:9,.0f} {smc / forward:10.2f} {smc / first:10.2f}"
-            print(f"{model.__name__:18} {length:6} {rates}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def tables(setup):
+    rows = []
+    for model in setup.some(MODELS):
+        forward, smc = measure(model, 300, 500)
+        growth = ""
+        if model in (scalar, history, attribute_history):
+            short, long = (measure(model, length, 50)[1] for length in (300, 10_000))
+            growth = f"{long / short:.2f}"
+        rows.append([model.__name__, number(forward), number(smc), f"{smc / forward:.2f}", growth])
+    yield Table("frames", ["model", "forward", "SMC", "SMC / forward", "long / short"], rows)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
+PIN = HERE / "peers" / "bench.sh"
 TARGET, HEADLINE_TARGET = 2, 3
 
 # What holds each library to an instruction set.
@@ -31,17 +32,32 @@ ISAS = {
 class Setup:
     """The options of `report.py`."""
 
-    data: Path
+    data: Path | None
     build: Path
     peers: str
     particles: str
     pyro: str
-    torch: str
+    stan: Path | None
+    cases: Sequence[str]
     trial: bool
 
+    @property
+    def datasets(self) -> Path:
+        return self.data or sys.exit("this section needs --data")
+
+    @property
+    def posteriordb(self) -> Path:
+        return self.datasets / "posteriordb"
+
+    @property
+    def cmdstan(self) -> Path:
+        return self.stan or sys.exit("this section needs --stan")
+
     def some(self, cases: Iterable[Any]) -> list[Any]:
-        """The cases, or only the first in a trial."""
-        return list(cases)[: 1 if self.trial else None]
+        """The cases that `--cases` names, or else all of them; only the first in a trial."""
+        cases = list(cases)
+        named = [case for case in cases if any(word in str(case) for word in self.cases)]
+        return named or cases[: 1 if self.trial else None]
 
     def seconds(self, budget: float) -> float:
         """The budget of a timing, which a trial does without."""
@@ -50,7 +66,10 @@ class Setup:
 
 @dataclass(frozen=True)
 class Ratio:
-    """A cell: how many times better than a peer worldfork is, after a `figure` if there is one."""
+    """A cell: how many times better than a peer worldfork is, after a `figure` if there is one.
+
+    A `target` of zero is for a baseline that does less, and keeps the cell off the lists.
+    """
 
     value: float
     target: float = TARGET
@@ -60,9 +79,14 @@ class Ratio:
     def missed(self) -> bool:
         return not self.value >= self.target
 
+    @property
+    def shown(self) -> str:
+        """A miss is rounded down, so that it never reads as the target."""
+        value = min(self.value, self.target - 0.01) if self.missed else self.value
+        return (f"{value:,.0f}" if value >= 10 else f"{value:.{1 + (value < 3)}f}") + "x"
+
     def __str__(self) -> str:
-        shown = number(self.value, 3 if self.missed else 2) + "x"
-        shown = f"**{shown}**" if self.missed else shown
+        shown = f"**{self.shown}**" if self.missed else self.shown
         return f"{self.figure} ({shown})" if self.figure else shown
 
 
@@ -86,12 +110,14 @@ def duration(seconds: float) -> str:
     return f"{number(scale * seconds)} {unit}"
 
 
+def environment(isa: str = "native") -> dict[str, str]:
+    path = [HERE, HERE / "peers", *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | ISAS[isa] | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+
+
 def pinned(*command: object, isa: str = "native") -> list[Any]:
     """The JSON lines that a command prints, on one core with one thread and empty caches."""
-    path = [HERE, HERE / "peers", *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = os.environ | ISAS[isa] | {"PYTHONPATH": os.pathsep.join(map(str, path))}
-    words = [str(word) for word in (HERE / "peers" / "bench.sh", *command)]
-    output = subprocess.check_output(words, env=environment, text=True)
+    output = subprocess.check_output([PIN, *map(str, command)], env=environment(isa), text=True)
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 

@@ -1,8 +1,10 @@
 """The cost of one Markov move inside an independent region, as the number of keys grows."""
 
-import time
+from functools import partial
 
 import worldfork as wf
+from harness import Table, number
+from timing import clock
 from worldfork import dist, kernels
 
 MOVES = 100_000
@@ -29,17 +31,18 @@ def microseconds(model, keys, scan, moves):
     def seconds(steps):
         kernel = kernels.repeat(kernels.gibbs(scan=scan), steps)
         options = {"draws": 1, "warmup": 0, "chains": 1, "keep": (), "progress": False, "seed": 1}
-        start = time.process_time()
-        wf.mcmc(model, [0.5] * keys, kernel=kernel, engine="worlds", **options)
-        return time.process_time() - start
+        return clock(
+            partial(wf.mcmc, model, [0.5] * keys, kernel=kernel, engine="worlds", **options)
+        )[0]
 
     steps = max(moves // keys, 1) if scan == "sweep" else moves
     return 1e6 * (seconds(2 * steps) - seconds(steps)) / moves
 
 
-if __name__ == "__main__":
-    print("| keys | sweep | random scan |\n| --- | --- | --- |")
-    for keys in (10**3, 10**4, 10**5):
+def tables(setup):
+    rows = []
+    for keys in setup.some([10**3, 10**4, 10**5]):
         costs = [microseconds(keyed, keys, scan, MOVES) for scan in ("sweep", "random")]
-        print(f"| {keys:,} | {costs[0]:.1f} | {costs[1]:.1f} |", flush=True)
-    print(f"A plain loop of 1,000: {microseconds(plain, 1000, 'random', 100):,.0f}")
+        rows.append([f"{keys:,} keys", *map(number, costs)])
+    rows.append(["1,000, in a plain loop", "", number(microseconds(plain, 1000, "random", 100))])
+    yield Table("independent", ["labels", "sweep", "random scan"], rows)

@@ -1,78 +1,66 @@
-"""Compares NUTS with NumPyro, nutpie and CmdStan: least bulk ESS a second, and the cold start.
+"""NUTS beside NumPyro, nutpie and CmdStan: least bulk ESS a second, and the first result."""
 
-Each sampler runs 4 chains of 1,000 warm-up and 1,000 kept draws, in a new process on one core.
-CmdStan needs $CMDSTAN, and its compiler on the path. The exit status is 1 if a target is missed.
-"""
+from harness import HEADLINE_TARGET, Ratio, Table, batch, number
+from nuts_common import POSTERIORS
 
-import argparse
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-HERE = Path(__file__).resolve().parent
-WORKLOADS = ["schools", "radon", "wells", "garch", "diamonds"]
-PEERS = {
-    "numpyro": ["nuts_numpyro.py"],
-    "nutpie": ["nuts_nutpie.py"],
-    "nutpie-low-rank": ["nuts_nutpie.py", "--low-rank"],
-    "cmdstan": ["nuts_cmdstan.py"],
+# The peers of one script share a process, and so a compiled model.
+SCRIPTS = {
+    "nuts_numpyro": {"NumPyro": []},
+    "nuts_nutpie": {"nutpie": [], "nutpie, low-rank": ["--low-rank"]},
+    "nuts_cmdstan": {"CmdStan": []},
 }
+PEERS = [peer for variants in SCRIPTS.values() for peer in variants]
 # A diagonal metric takes minutes on diamonds, for under ten effective draws a second.
-HOPELESS = {"diamonds": {"numpyro", "nutpie", "cmdstan"}}
-LEAST_SPEEDUP, LEAST_COLD_SPEEDUP = 2, 5
+ONLY = {"diamonds": ["nutpie, low-rank"]}
+# Peers slower than this share of the fastest are not run again under AVX2.
+CONTENDER = 0.5
+REPEATS = 9
 
 
-def measure(python, script, *arguments):
-    path = [str(HERE / "peers"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    output = subprocess.run(
-        [HERE / "peers" / "bench.sh", python, script, *arguments],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)},
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    ).stdout
-    result = json.loads(output.splitlines()[-1])
-    print(
-        f"{result['workload']:9} {result['peer']:16} {result['min_bulk_ess_per_s']:10,.0f}"
-        f" {result['min_bulk_ess']:6,.0f} {result['warm_cpu_s']:8.4f}"
-        f" {result['us_per_leapfrog']:11.3f} {result['cold_wall_s']:7.2f}"
-        f" {sum(result['divergences']) / len(result['divergences']):11.1f}",
-        flush=True,
-    )
-    return result
+def score(result):
+    return result["min_bulk_ess_per_s"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help="the folder of posteriordb's JSON files")
-    parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with peers")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--hopeless", action="store_true", help="run diagonal metrics on diamonds")
-    parser.add_argument("--repeats", default="3", help="warm runs, of which the median counts")
-    args = parser.parse_args()
-
-    print(f"{'':26} {'ESS/s':>10} {'ESS':>6} {'warm s':>8} µs/leapfrog  cold s divergences")
-    missed = False
-    for workload in args.workloads:
-        common = [workload, "--data", args.data, "--repeats", args.repeats]
-        ours = measure(sys.executable, HERE / "nuts_worldfork.py", *common)
-        peers = [
-            measure(args.peer_python, HERE / "peers" / PEERS[peer][0], *common, *PEERS[peer][1:])
-            for peer in args.peers
-            if args.hopeless or peer not in HOPELESS.get(workload, ())
-        ]
-        if peers:
-            speedup = ours["min_bulk_ess_per_s"] / max(p["min_bulk_ess_per_s"] for p in peers)
-            sooner = min(p["cold_wall_s"] for p in peers) / ours["cold_wall_s"]
-            met = speedup >= LEAST_SPEEDUP and sooner >= LEAST_COLD_SPEEDUP
-            missed |= not met
-            verdict = "" if met else ": MISSED"
-            print(f"{workload:9} {speedup:.1f}x the best ESS/s, {sooner:.1f}x sooner{verdict}\n")
-    return int(missed)
+def measure(setup, workload, peers, isa):
+    """worldfork's result, and those of these peers by name."""
+    common = [workload, "--data", setup.posteriordb, "--repeats", 1 if setup.trial else REPEATS]
+    (ours,) = batch("nuts_worldfork", [common], isa=isa)
+    theirs = {}
+    for script, variants in SCRIPTS.items():
+        stan = ["--stan", setup.cmdstan, "--build", setup.build] * (script == "nuts_cmdstan")
+        if runs := {peer: common + stan + more for peer, more in variants.items() if peer in peers}:
+            theirs.update(zip(runs, batch(script, runs.values(), setup.peers, isa), strict=True))
+    return ours, theirs
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def compared(ours, theirs):
+    best = max(map(score, theirs.values()))
+    return Ratio(score(ours) / best, HEADLINE_TARGET, number(score(ours)))
+
+
+def tables(setup):
+    rates, waits = [], []
+    for workload in setup.some(POSTERIORS):
+        ours, theirs = measure(setup, workload, ONLY.get(workload, PEERS), "native")
+        least = CONTENDER * max(map(score, theirs.values()))
+        contenders = [peer for peer, result in theirs.items() if score(result) >= least]
+        narrow, held = measure(setup, workload, contenders, "AVX2")
+        fastest = max(held, key=lambda peer: score(held[peer]))
+        rates.append(
+            [
+                workload,
+                compared(ours, theirs),
+                *(number(score(theirs[peer])) if peer in theirs else "" for peer in PEERS),
+                compared(narrow, held),
+                f"{number(score(held[fastest]))} ({fastest})",
+            ]
+        )
+        if workload not in ONLY:
+            wait, *others = (r["cold_wall_s"] for r in (ours, theirs["NumPyro"], theirs["nutpie"]))
+            waits.append(
+                [workload, *(f"{s:.2f}" for s in (wait, *others)), Ratio(min(others) / wait)]
+            )
+    heads = ["posterior", "worldfork", *PEERS, "worldfork, AVX2", "best peer, AVX2"]
+    yield Table("nuts", heads, rates)
+    if waits:
+        yield Table("nuts-start", ["posterior", "worldfork", "NumPyro", "nutpie", "ratio"], waits)

@@ -1,17 +1,13 @@
-"""The cost of a push beside that of a batch step, and the memory of a long stream.
+"""The cost of a push beside that of a batch step, and the memory of a long stream."""
 
-python bench/online.py [--pushes 1000000]
-"""
-
-import argparse
-import resource
-import time
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, duration
+from timing import best, clock, resident
 from worldfork import dist
 
 STEPS = 1000
@@ -32,90 +28,78 @@ def weekly(returns: Any) -> None:
         wf.observe(("y", t), dist.Normal(0.0, np.exp(x / 2)), y)
 
 
-def best(run: Callable[[], object], repeats: int) -> float:
-    seconds = []
-    for _ in range(repeats):
-        start = time.process_time()
-        run()
-        seconds.append(time.process_time() - start)
-    return min(seconds)
+def pushed(cursor: Any, data: Any) -> Any:
+    for y in data:
+        cursor = cursor.push(y)
+    return cursor
 
 
-def compare(model: Callable[..., None], data: Any, repeats: int, **options: Any) -> None:
+def compare(data: Any, model: Any, engine: str, particles: int, keep: bool) -> list[str]:
     """The batch filter is recorded and compiled beforehand; the cursor has had ten pushes."""
-    options["threads"] = 1
-    compiled = wf.compile(model, data, engine=options["engine"])
-    batch = best(lambda: wf.smc(compiled, progress=False, **options), repeats) / len(data)
-    cursors = [wf.online(model, wf.feed(), **options) for _ in range(repeats)]
-    for y in data[:10]:
-        cursors = [cursor.push(y) for cursor in cursors]
-
-    def push_all() -> None:
-        cursor = cursors.pop()
-        for y in data[10:]:
-            cursor = cursor.push(y)
-
-    push = best(push_all, repeats) / (len(data) - 10)
-    print(
-        f"{model.__name__:<11}{options!s:<72} batch step {batch * 1e6:8.1f} us, "
-        f"push {push * 1e6:8.1f} us: {push / batch:.2f}x"
+    options = {"engine": engine, "particles": particles, "keep": keep or (), "threads": 1}
+    data = data[: 40 if engine == "worlds" else None]
+    compiled = wf.compile(model, data, engine=engine)
+    cursors = [pushed(wf.online(model, wf.feed(), **options), data[:10]) for _ in range(3)]
+    batch, push = best(
+        partial(wf.smc, compiled, progress=False, **options),
+        lambda: pushed(cursors.pop(), data[10:]),
+        turns=len(cursors),
     )
+    batch, push = batch / len(data), push / (len(data) - 10)
+    case = model.__name__, engine, f"{particles:,}", "all" if keep else "none"
+    return [*case, duration(batch), duration(push), f"{push / batch:.2f}x"]
 
 
-def nested(data: Any, **options: Any) -> None:
-    """SMC² over all the data, recording included."""
-    options |= {"parameters": "mu", "keep": "mu", "seed": 1, "threads": 1}
-
-    def push_all() -> None:
-        cursor = wf.smc2(volatility, wf.feed(), **options)
-        for y in data:
-            cursor = cursor.push(y)
-
-    batch = best(lambda: wf.smc2(volatility, data, progress=False, **options), 2)
-    live = best(push_all, 2)
-    print(f"smc2 {options['particles']} particles: batch {batch:.3f} s, online {live:.3f} s")
+def nested(data: Any, particles: int) -> list[str]:
+    options = {"particles": particles, "parameters": "mu", "keep": "mu", "seed": 1, "threads": 1}
+    times = best(
+        lambda: pushed(wf.smc2(volatility, wf.feed(), **options), data),
+        lambda: wf.smc2(volatility, data, progress=False, **options),
+        turns=2,
+    )
+    return [f"`smc2`, filters of {particles} particles", *map(duration, times)]
 
 
-def moving(data: Any, **options: Any) -> None:
-    def push_all() -> None:
-        cursor = wf.online(volatility, wf.feed(), seed=1, threads=1, **options)
-        for y in data:
-            cursor = cursor.push(y)
-
-    print(f"{options!s:<60} {best(push_all, 1) / len(data) * 1e6:.0f} us a push")
+def moving(data: Any, label: str, **options: Any) -> list[str]:
+    start = partial(wf.online, volatility, particles=1000, seed=1, threads=1, **options)
+    seconds, _ = clock(lambda: pushed(start(wf.feed()), data))
+    return [f"1,000 particles, {label}", duration(seconds), ""]
 
 
-def memory(data: Any, pushes: int, **options: Any) -> None:
-    cursor, peaks = wf.online(volatility, wf.feed(), **options), []
-    for t in range(1, pushes + 1):
-        cursor = cursor.push(data[t % len(data)])
-        if t in (pushes // 10, pushes):
-            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    print(f"{options!s:<60} peak {peaks[0]:.1f} MB after a tenth, {peaks[1]:.1f} MB after all")
+def memory(data: Any, engine: str, particles: int, pushes: int, options: Any) -> list[str]:
+    stream = np.resize(data, pushes)
+    cursor = wf.online(volatility, wf.feed(), engine=engine, particles=particles, **options)
+    cursor = pushed(cursor, stream[: pushes // 10])
+    before = resident()
+    cursor = pushed(cursor, stream[pushes // 10 :])
+    ((option, value),) = options.items()
+    case = engine, str(particles), f"`{option}={value}`", f"{pushes:,}"
+    return [*case, f"{resident() - before:+.2f}"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pushes", type=int, help="measure memory over this many, and no times")
-    parser.add_argument("--engine", default="graph", help="for the memory")
-    arguments = parser.parse_args()
+def tables(setup):
     rng = np.random.default_rng(0)
     data = rng.normal(size=STEPS) * np.exp(np.sin(np.arange(STEPS) / 40) / 2 - 0.5)
-    if arguments.pushes:
-        size = 100 if arguments.engine == "graph" else 2
-        for options in ({"keep": ()}, {"lag": 10}):
-            memory(data, arguments.pushes, particles=size, engine=arguments.engine, **options)
-        return
-    for model in (volatility, weekly):
-        compare(model, data, 4, particles=10_000, keep=(), engine="graph")
-    compare(volatility, data, 3, particles=10_000, engine="graph")
-    compare(volatility, data, 3, particles=100, keep=(), engine="graph")
-    compare(volatility, data[:40], 2, particles=200, keep=(), engine="worlds")
-    for particles in (20, 500):
-        nested(data[:300], particles=particles)
-    moving(data[:300], particles=1000, rejuvenate=1, lag=5)
-    moving(data[:300], particles=1000, rejuvenate=wf.kernels.random_walk("mu", scale=0.1))
+    cases = [
+        (volatility, "graph", 10_000, False),
+        (weekly, "graph", 10_000, False),
+        (volatility, "graph", 10_000, True),
+        (volatility, "graph", 100, False),
+        (volatility, "worlds", 200, False),
+    ]
+    heads = ["model", "engine", "N", "`keep`", "batch step", "push", "ratio"]
+    yield Table("push", heads, [compare(data, *case) for case in setup.some(cases)])
 
+    short, walk = data[:300], wf.kernels.random_walk("mu", scale=0.1)
+    rows = [nested(short, particles) for particles in setup.some([20, 500])]
+    rows.append(moving(short, "`rejuvenate=1, lag=5`", rejuvenate=1, lag=5))
+    rows.append(moving(short, "a random walk on `mu`", rejuvenate=walk))
+    yield Table("streams", ["filter", "online", "batch"], rows)
 
-if __name__ == "__main__":
-    main()
+    cases = [
+        (engine, particles, pushes, options)
+        for engine, particles, pushes in (("worlds", 2, 10**4), ("graph", 100, 10**6))
+        for options in ({"keep": ()}, {"lag": 10})
+    ]
+    rows = [memory(data, *case) for case in setup.some(cases)]
+    yield Table("stream-memory", ["engine", "N", "option", "pushes", "MB"], rows)

@@ -1,91 +1,38 @@
-"""Compares Pathfinder with BlackJAX's and CmdStan's, in time and in error, on one core.
-
-The error is the root mean square over all means and sds, in sds of a long NUTS run. CmdStan
-needs $CMDSTAN, and its compiler on the path. The exit status is 1 if a peer that is about as
-accurate takes less than twice the time.
-"""
-
-import argparse
-import json
-import subprocess
-import sys
-import warnings
-from pathlib import Path
+"""Pathfinder beside BlackJAX's and CmdStan's, in time and in error against a long NUTS run."""
 
 import numpy as np
 
-import posteriors
 import worldfork as wf
+from accuracy import load
+from harness import Ratio, Table, batch, number
+from nuts_common import POSTERIORS
+from pathfinder_common import moments
+from timing import repeat
 
-PEERS_FOLDER = Path(__file__).resolve().parent / "peers"
-sys.path.append(str(PEERS_FOLDER))
-from nuts_common import POSTERIORS  # noqa: E402
-from pathfinder_common import moments  # noqa: E402
-from timing import timed  # noqa: E402
-
-PEERS = {
-    "blackjax": ["pathfinder_blackjax.py"],
-    "blackjax-200": ["pathfinder_blackjax.py", "--iterations", "200"],
-    "cmdstan": ["pathfinder_cmdstan.py"],
-}
-LEAST_SPEEDUP = 2
-ABOUT_AS_ACCURATE = 2  # times worldfork's error
+SEEDS = 5
 
 
-def peer_result(peer, workload, args):
-    script, *options = PEERS[peer]
-    options += ["--build", args.build] if args.build and peer == "cmdstan" else []
-    command = [PEERS_FOLDER / "bench.sh", args.peer_python, PEERS_FOLDER / script, workload]
-    command += ["--data", args.data, "--repeats", str(args.repeats), *options]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    result = json.loads(output.splitlines()[-1])
-    return result["seconds"], result["moments"]
-
-
-def compare(workload, args):
-    """Whether the target is met."""
-    name = POSTERIORS[workload][0]
-    model = posteriors.compiled(name, json.loads((args.data / f"{name}.json").read_text())["data"])
+def row(setup, workload, peers):
+    model, _ = load(setup, POSTERIORS[workload][0])
     exact = np.array(moments(workload, wf.nuts(model, draws=5000, seed=1, progress=False)))
-    runs = [
-        timed(lambda seed: wf.pathfinder(model, seed=seed, threads=1, progress=False), seed)
-        for seed in range(1, 2 + args.repeats)
-    ][1:]
-    results = {
-        "worldfork": (np.median([t for t, _ in runs]), [moments(workload, p) for _, p in runs])
-    }
-    results |= {peer: peer_result(peer, workload, args) for peer in args.peers}
 
-    rows = []
-    for who, (seconds, fits) in results.items():
+    def cell(seconds, fits):
         errors = np.sqrt(np.mean(((fits - exact) / exact[1]) ** 2, axis=(1, 2)))
-        rows.append((seconds, np.median(np.nan_to_num(errors, nan=np.inf))))
-        ratio = seconds / rows[0][0]
-        print(
-            f"{workload:9} {who:13} {1e3 * seconds:8.1f} {rows[-1][1]:8.3g} {ratio:6.1f}",
-            flush=True,
-        )
-    (own, error), *peers = rows
-    return all(t >= LEAST_SPEEDUP * own for t, e in peers if e <= ABOUT_AS_ACCURATE * error)
+        return f"{number(1e3 * seconds)} ({np.median(np.nan_to_num(errors, nan=np.inf)):.2g})"
+
+    seconds, posts = repeat(lambda seed: wf.pathfinder(model, seed=seed, progress=False), 0, SEEDS)
+    ours = cell(seconds, [moments(workload, post) for post in posts])
+    theirs = [cell(peer["seconds"], peer["moments"]) for peer in peers]
+    return [workload, ours, *theirs, Ratio(min(peer["seconds"] for peer in peers) / seconds)]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="posteriordb's JSON files")
-    parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with peers")
-    parser.add_argument("--workloads", nargs="+", choices=POSTERIORS, default=list(POSTERIORS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--build", help="a folder that keeps CmdStan's executables")
-    parser.add_argument("--repeats", type=int, default=9, help="seeds, of which the median counts")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", wf.InferenceWarning)
-
-    print(f"{'':23} {'ms':>8} {'error':>8} {'ratio':>6}")
-    missed = [workload for workload in args.workloads if not compare(workload, args)]
-    if missed:
-        print("MISSED:", *missed)
-    return int(bool(missed))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def tables(setup):
+    workloads = setup.some(POSTERIORS)
+    runs = [[name, "--data", setup.posteriordb, "--repeats", SEEDS] for name in workloads]
+    stan = ["--stan", setup.cmdstan, "--build", setup.build]
+    blackjax = batch("pathfinder_blackjax", runs, setup.peers)
+    cmdstan = batch("pathfinder_cmdstan", [run + stan for run in runs], setup.peers)
+    rows = [
+        row(setup, name, peers) for name, *peers in zip(workloads, blackjax, cmdstan, strict=True)
+    ]
+    yield Table("pathfinder", ["posterior", "worldfork", "BlackJAX", "CmdStan", "ratio"], rows)

@@ -1,11 +1,12 @@
 """The time of a PGAS step against the length of a Markov series: it should grow in proportion."""
 
-import argparse
-import time
+from functools import partial
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, number
+from timing import best
 from worldfork import dist
 
 
@@ -20,33 +21,20 @@ def volatility(ys):
 def seconds_per_step(method, model, particles, steps):
     """The difference between a long and a short chain, which leaves out the start."""
 
-    def run(draws):
-        start = time.perf_counter()
-        method(model, particles=particles, draws=draws, warmup=0, chains=1, seed=1, progress=False)
-        return time.perf_counter() - start
-
-    run(1)
-    return (run(1 + steps) - run(1)) / steps
+    run = partial(method, model, particles=particles, warmup=0, chains=1, seed=1, progress=False)
+    short, long = best(partial(run, draws=1), partial(run, draws=1 + steps), turns=2)
+    return (long - short) / steps
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", choices=["graph", "worlds"], default="graph")
-    parser.add_argument("--particles", type=int, default=100)
-    parser.add_argument("--lengths", type=int, nargs="+", default=[100, 1000, 10_000])
-    parser.add_argument("--stages", type=int, default=50_000, help="timed at each length")
-    options = parser.parse_args()
-    print("length  particle_gibbs  pgas  (microseconds for each observation)")
-    for length in options.lengths:
-        ys = np.random.default_rng(1).standard_t(8, length)
-        model = wf.compile(volatility, ys, engine=options.engine)
-        steps = max(options.stages // length, 1)
-        times = [
-            seconds_per_step(method, model, options.particles, steps) / length * 1e6
-            for method in (wf.particle_gibbs, wf.pgas)
-        ]
-        print(f"{length:6}  {times[0]:14.2f}  {times[1]:4.2f}")
+def row(engine, particles, length):
+    model = wf.compile(volatility, np.random.default_rng(1).standard_t(8, length), engine=engine)
+    steps = (50_000 if engine == "graph" else 3000) // length
+    times = [seconds_per_step(m, model, particles, steps) for m in (wf.particle_gibbs, wf.pgas)]
+    return [engine, particles, f"{length:,}", *(number(1e6 * time / length, 2) for time in times)]
 
 
-if __name__ == "__main__":
-    main()
+def tables(setup):
+    cases = [("graph", 100, length) for length in (100, 1000, 10_000)]
+    cases += [("worlds", 10, length) for length in (100, 1000)]
+    heads = ["engine", "particles", "observations", "`particle_gibbs`", "`pgas`"]
+    yield Table("pgas", heads, [row(*case) for case in setup.some(cases)])

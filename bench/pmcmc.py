@@ -1,46 +1,31 @@
-"""Times particle MCMC and SMC² beside their peers, on one core, and prints Markdown tables."""
+"""Particle MCMC and SMC² beside the package `particles`, and beside a hand-written numba PMMH."""
 
-import argparse
-import json
 import sys
 from itertools import product
 
-from filters import HERE, run, table
+from harness import HERE, Ratio, Table, number, pinned
 
-METHODS = ["pmmh", "particle_gibbs", "smc2"]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help="the folder of gbp_usd.txt and nutria.txt")
-    parser.add_argument("--particles", help="an interpreter with the particles package")
-    parser.add_argument("--numba", help="an interpreter with numba")
-    parser.add_argument("--seconds", default="0.2", help="the least for each case")
-    args = parser.parse_args()
-
-    def milliseconds(python: str, script: str, cases: list[str]) -> list[float]:
-        output = run(python, HERE / script, "--data", args.data, "--seconds", args.seconds, *cases)
-        return [1000 * json.loads(line)["seconds"] for line in output.splitlines()]
-
-    def compare(peer: str, python: str, methods: list[str], workloads: list[str]) -> None:
-        cases = [":".join(case) for case in product(methods, workloads, ["100", "1000"])]
-        plain = [case.replace("_paths", "") for case in cases]
-        distinct = list(dict.fromkeys(plain))
-        times = milliseconds(python, f"peers/pmcmc_{peer}.py", distinct)
-        theirs = [times[distinct.index(case)] for case in plain]
-        ours = milliseconds(sys.executable, "pmcmc_worldfork.py", cases)
-        rows: list[list[object]] = [
-            [*case.split(":"), f"{a:.3g}", f"{b:.4g}", f"{b / a:.1f}x"]
-            for case, a, b in zip(cases, ours, theirs, strict=True)
-        ]
-        heads = ["method", "model", "N", "worldfork", peer, "ratio"]
-        table("Milliseconds an iteration, or a run of smc2", heads, rows)
-
-    if args.particles:
-        compare("particles", args.particles, METHODS, ["sv", "nutria"])
-    if args.numba:
-        compare("numba", args.numba, ["pmmh", "pmmh_paths"], ["sv", "sir"])
+SECONDS = 0.1
 
 
-if __name__ == "__main__":
-    main()
+def milliseconds(setup, python, script, cases):
+    options = "--data", setup.datasets, "--seconds", setup.seconds(SECONDS)
+    results = pinned(python, HERE / script, *options, *dict.fromkeys(cases))
+    return {result["case"]: 1000 * result["seconds"] for result in results}
+
+
+def compare(setup, peer, python, methods, workloads):
+    cases = setup.some(map(":".join, product(methods, workloads, ["100", "1000"])))
+    plain = {case: case.replace("_paths", "") for case in cases}
+    theirs = milliseconds(setup, python, f"peers/pmcmc_{peer}.py", plain.values())
+    rows = []
+    for case, ours in milliseconds(setup, sys.executable, "pmcmc_worldfork.py", cases).items():
+        other = theirs[plain[case]]
+        rows.append([*case.split(":"), Ratio(other / ours, figure=number(ours)), number(other)])
+    return Table(f"pmcmc-{peer}", ["method", "model", "N", "worldfork", peer], rows, keys=3)
+
+
+def tables(setup):
+    yield compare(setup, "numba", setup.peers, ["pmmh", "pmmh_paths"], ["sv", "sir"])
+    methods = ["pmmh", "particle_gibbs", "smc2"]
+    yield compare(setup, "particles", setup.particles, methods, ["sv", "nutria"])

@@ -1,17 +1,15 @@
 """Times NUTS on line-by-line ports of three Stan programs, beside the forms in posteriors.py."""
 
-import argparse
 import json
 import math
-import time
-import warnings
-from pathlib import Path
 
 import numpy as np
 from scipy.special import logsumexp
 
 import posteriors
 import worldfork as wf
+from harness import Table, duration
+from timing import clock, repeat
 from worldfork import dist
 
 
@@ -66,31 +64,18 @@ PORTS = {"garch": garch, "arK": ark, "hmm_example": hmm}
 
 
 def measure(model, args):
-    """Seconds to record, and the least seconds of NUTS with its defaults, over three seeds."""
-    start = time.perf_counter()
-    compiled = wf.compile(model, *args, engine="graph")
-    times = [time.perf_counter()]
-    for seed in range(3):
-        wf.nuts(compiled, seed=seed, threads=1, progress=False)
-        times.append(time.perf_counter())
-    return times[0] - start, np.diff(times).min()
+    """Seconds to record, and those of NUTS with its defaults."""
+    recording, compiled = clock(lambda: wf.compile(model, *args, engine="graph"))
+    return recording, repeat(lambda seed: wf.nuts(compiled, seed=seed, progress=False), 0)[0]
 
 
-def main():
-    cli = argparse.ArgumentParser(description=__doc__)
-    cli.add_argument("--data", type=Path, required=True, help="the folder of posteriordb files")
-    folder = cli.parse_args().data
-    warnings.simplefilter("ignore", wf.InferenceWarning)
-    print("| model | recording | NUTS | port: recording | port: NUTS | ratio of NUTS |")
-    print("| --- " * 6 + "|")
-    for name, port in PORTS.items():
-        data = json.loads((folder / f"{name}.json").read_text())["data"]
+def tables(setup):
+    rows = []
+    for name in setup.some(PORTS):
+        data = json.loads((setup.posteriordb / f"{name}.json").read_text())["data"]
         best, fields = posteriors.MODELS[name]
         args = [np.asarray(v) if isinstance(v, list) else v for v in map(data.get, fields)]
-        ours, ported = measure(best, args), measure(port, args)
-        cells = " | ".join(f"{1000 * seconds:.0f} ms" for seconds in (*ours, *ported))
-        print(f"| {name} | {cells} | {ported[1] / ours[1]:.2f} |")
-
-
-if __name__ == "__main__":
-    main()
+        ours, ported = measure(best, args), measure(PORTS[name], args)
+        rows.append([name, *map(duration, (*ours, *ported)), f"{ported[1] / ours[1]:.2f}"])
+    heads = ["model", "recording", "NUTS", "port: recording", "port: NUTS", "ratio of NUTS"]
+    yield Table("ports", heads, rows)

@@ -1,14 +1,13 @@
 """Time and memory at ten times the usual size, for endless models, and over many inferences.
 
-python bench/scale.py [sizes] [endless] [repeats] [--only TEXT]
-
 Each trial has a process of its own, which ends at 6 GB resident or after 120 s of processor time.
+The report takes a few algorithms; its option --cases names others.
 """
 
-import argparse
 import contextlib
 import gc
 import itertools
+import json
 import resource
 import signal
 import subprocess
@@ -17,16 +16,17 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, duration
+from timing import cpu, peak, resident
 from worldfork import dist
 
 MOST_MEGABYTES, MOST_SECONDS = 6000, 120
-Trials = Iterator[tuple[str, Callable[[], str]]]
+Trials = Iterator[tuple[str, Callable[[], list[str]]]]
 
 CHAINS = {"draws": 10, "warmup": 20, "chains": 1}
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -38,22 +38,17 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "laplace": {"draws": 20},
     "exact": {},
 }
+USUAL = ("smc, auto", "mh, worlds", "nuts, auto")
 NEED_GRADIENTS = ("nuts", "laplace", "parallel_tempering")
 
 
-def resident(process: int | str = "self") -> float:
-    pages = int(Path(f"/proc/{process}/statm").read_text().split()[1])
-    return pages * resource.getpagesize() / 1e6
-
-
-def measured(job: Callable[[], object]) -> str:
-    start, before, outcome = time.process_time(), resident(), ""
+def measured(job: Callable[[], object]) -> list[str]:
+    start, before, outcome = cpu(), resident(), "a result"
     try:
         job()
     except (wf.Error, RecursionError) as error:
-        outcome = f"{type(error).__name__}: {error!s:.110}"
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-    return f"{time.process_time() - start:6.2f} s {peak - before:6.0f} MB  {outcome}"
+        outcome = f"`{type(error).__name__}`"
+    return [duration(cpu() - start), f"{peak() - before:,.0f}", outcome]
 
 
 def step(x: Any, y: Any) -> tuple[Any, None]:
@@ -131,9 +126,9 @@ def small(law: Any, after: Callable[[], None]) -> Any:
     return [m]
 
 
-def growth(method: Callable[..., Any], law: Any, count: int) -> str:
+def growth(method: Callable[..., Any], law: Any, count: int) -> list[str]:
     """One inference in three fails, and one is interrupted, each after more calls than the last."""
-    sizes = []
+    sizes, start = [], cpu()
     for i in range(count + count // 5):
         calls = wf.shared(itertools.count())
 
@@ -147,40 +142,44 @@ def growth(method: Callable[..., Any], law: Any, count: int) -> str:
             gc.collect()
             sizes.append((resident(), sys.getallocatedblocks()))
     megabytes, blocks = np.subtract(sizes[-1], sizes[0])
-    return f"{megabytes:+6.2f} MB {blocks:+6.0f} Python blocks in {time.process_time():.0f} s"
+    return [duration(cpu() - start), f"{megabytes:+.2f}", f"{blocks:+.0f}"]
 
 
 def repeats() -> Trials:
     for name, method, law in cases():
-        yield f"1,000 times {name}", partial(growth, method, law, 1000)
+        yield name, partial(growth, method, law, 1000)
 
 
-def main() -> None:
-    groups = {group.__name__: group for group in (sizes, endless, repeats)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=list(groups))
-    parser.add_argument("--only", default="", help="the trials whose names hold this")
-    parser.add_argument("--here", help="run this one trial, in this process")
-    options = parser.parse_args()
-    trials = {name: trial for group in options.groups for name, trial in groups[group]()}
-    if options.here:
-        warnings.simplefilter("ignore")
-        print(trials[options.here]())
-        return
-    for name in (name for name in trials if options.only in name):
-        print(f"{name:42}", capped([sys.executable, __file__, "--here", name]), flush=True)
-
-
-def capped(command: list[str]) -> str:
+def capped(name: str) -> list[str]:
+    command = [sys.executable, __file__, name]
     limit = partial(resource.setrlimit, resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=limit) as child:
         while child.poll() is None:
             if resident(child.pid) > MOST_MEGABYTES:
                 child.kill()
-                return "out of memory"
+                return ["", "", "**out of memory**"]
             time.sleep(0.05)
-        return child.communicate()[0].strip() or f"ended with code {child.returncode}"
+        if child.returncode:
+            return ["", "", f"**ended with code {child.returncode}**"]
+        return json.loads(child.communicate()[0])
+
+
+def tables(setup):
+    names = [name for name, _ in sizes()]
+    half = len(names) // 2
+    pairs = setup.some(zip(names[:half], names[half:], strict=True))
+    rows = [[name, *capped(name)] for pair in pairs for name in pair]
+    yield Table("sizes", ["job", "time", "MB", "ends in"], rows)
+
+    def rows_of(group: Callable[[], Trials]) -> list[list[str]]:
+        names = [name for name, _ in group()]
+        usual = [name for name in names if ", ".join(name.split(", ")[-2:]) in USUAL]
+        return [[name, *capped(name)] for name in setup.some(names if setup.cases else usual)]
+
+    yield Table("endless", ["model, method, engine", "time", "MB", "ends in"], rows_of(endless))
+    yield Table("repeats", ["method, engine", "time", "MB", "Python blocks"], rows_of(repeats))
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    print(json.dumps(dict(itertools.chain(sizes(), endless(), repeats()))[sys.argv[1]]()))

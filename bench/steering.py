@@ -1,16 +1,17 @@
 """Steering distilgpt2 against best-of-N at equal tokens, and the library's share of the time."""
 
-import argparse
 import runpy
-import statistics
-import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, duration
+from timing import clock
 
 EXAMPLE = runpy.run_path(f"{Path(__file__).parents[1]}/docs/examples/steer_language_model.py")
+PARTICLES, LENGTHS, SEEDS = 8, [8, 16], 10
 extend = EXAMPLE["Writer"].extend.__wrapped__
 
 
@@ -35,48 +36,30 @@ def steered(writer, allowed, length, tokens, seed):
     return True
 
 
-def rates(writer, allowed, given):
-    print("| tokens in a text | budget | steering | best-of-N |\n|---|---|---|---|")
-    for length in given.lengths:
-        tokens = length * given.particles
-        counts = (
-            sum(method(writer, allowed, length, tokens, seed) for seed in range(given.runs))
-            for method in (steered, best_of_n)
-        )
-        print(f"| {length} | {tokens} |", *(f"{n} of {given.runs} |" for n in counts), flush=True)
-
-
-def overhead(writer, allowed, given):
-    inside = [0.0]
+def row(writer, allowed, length, seeds):
+    tokens, inside = length * PARTICLES, []
 
     @wf.batched
     def timed(texts, uniforms):
-        start = time.perf_counter()
-        extended = extend(writer, texts, uniforms)
-        inside[0] += time.perf_counter() - start
+        seconds, extended = clock(lambda: extend(writer, texts, uniforms))
+        inside.append(seconds)
         return extended
 
+    def run(seed):
+        inside.clear()
+        seconds, met = clock(lambda: steered(writer, allowed, length, tokens, seed))
+        return met, sum(inside), seconds / sum(inside) - 1
+
     writer.extend = timed
-    shares, length = [], given.lengths[0]
-    for seed in range(given.runs):
-        inside[0], start = 0.0, time.perf_counter()
-        steered(writer, allowed, length, length * given.particles, seed)
-        shares.append((time.perf_counter() - start) / inside[0] - 1)
-        print(f"model {inside[0] * 1000:.0f} ms, all else {shares[-1]:.2%} of that")
-    print(f"median {statistics.median(shares):.2%}")
+    met, model, rest = zip(*map(run, seeds), strict=True)
+    baseline = [best_of_n(writer, allowed, length, tokens, seed) for seed in seeds]
+    counts = (f"{sum(successes)} of {len(seeds)}" for successes in (met, baseline))
+    return [length, tokens, *counts, duration(median(model)), f"{median(rest):.1%}"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["rates", "overhead"])
-    parser.add_argument("--lengths", type=int, nargs="+", default=[8, 16])
-    parser.add_argument("--particles", type=int, default=8)
-    parser.add_argument("--runs", type=int, default=20)
-    given = parser.parse_args()
+def tables(setup):
     writer = EXAMPLE["load"]("My day was")
-    measure = rates if given.what == "rates" else overhead
-    measure(writer, EXAMPLE["without"](writer, "e"), given)
-
-
-if __name__ == "__main__":
-    main()
+    allowed, seeds = EXAMPLE["without"](writer, "e"), setup.some(range(SEEDS))
+    rows = [row(writer, allowed, length, seeds) for length in setup.some(LENGTHS)]
+    heads = ["tokens in a text", "budget", "steering", "best-of-N", "in the model", "all else"]
+    yield Table("steering", heads, rows)

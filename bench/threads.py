@@ -1,25 +1,21 @@
 """The gain from threads and processes, as median times on one and on more."""
 
-import argparse
 import functools
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import worldfork as wf
-from worldfork import dist
-
-sys.path.append(str(Path(__file__).parent / "peers"))
-
 from filter_worldfork import MODELS
+from harness import Table, duration
 from pf_common import observations
+from timing import clock
+from worldfork import dist
 
 
 def logistic(xs: Any, ys: Any) -> None:
@@ -50,50 +46,30 @@ def cases(largest: int) -> dict[str, Callable[..., object]]:
     return found
 
 
-def compare(
-    name: str, alone: Callable[..., object], shared: Callable[..., object], runs: int
-) -> None:
-    """Prints the median times of two calls that take turns."""
-    times = np.empty((runs, 2))
-    for run in range(runs):
-        for k, call in enumerate((alone, shared)):
-            start = time.perf_counter()
-            call(seed=1, progress=False)
-            times[run, k] = time.perf_counter() - start
-    one, more = np.median(times, axis=0)
-    print(f"{name:32} {one * 1e3:8.1f} ms {more * 1e3:8.1f} ms {one / more:5.2f}x")
+def compare(name: str, alone: Callable[..., object], shared: Callable[..., object]) -> list[str]:
+    """The median wall times of two calls that take turns."""
+    calls = [functools.partial(call, seed=1, progress=False) for call in (alone, shared)]
+    times = [[clock(call, time.perf_counter)[0] for call in calls] for _ in range(3)]
+    one, two = np.median(times, axis=0)
+    return [name, duration(one), duration(two), f"{one / two:.2f}x"]
 
 
-def main() -> None:
-    """Times every case."""
-    cli = argparse.ArgumentParser(description=__doc__)
-    cli.add_argument("--threads", type=int, default=2)
-    cli.add_argument("--particles", type=int, default=1_000_000)
-    cli.add_argument("--runs", type=int, default=3)
-    cli.add_argument("--busy", type=int, default=0, help="keep this many other processes spinning")
-    args = cli.parse_args()
-    warnings.simplefilter("ignore", wf.InferenceWarning)
-    spinners = [subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in range(args.busy)]
-    try:
-        for name, call in cases(args.particles).items():
-            alone, shared = (functools.partial(call, threads=n) for n in (1, args.threads))
-            compare(name, alone, shared, args.runs)
-        ys = observations("rw", 100)
-        islands = functools.partial(
-            wf.smc, MODELS["rw"], ys, islands=4, particles=500, engine="worlds"
-        )
-        with ProcessPoolExecutor(args.threads) as pool:
-            compare(
-                "worlds engine, 4 islands",
-                islands,
-                functools.partial(islands, executor=pool),
-                args.runs,
-            )
-    finally:
-        for spinner in spinners:
+def threaded(name: str, call: Callable[..., object]) -> list[str]:
+    return compare(name, *(functools.partial(call, threads=n) for n in (1, 2)))
+
+
+def tables(setup):
+    calls = cases(1_000_000)
+    rows = [threaded(name, calls[name]) for name in setup.some(calls)]
+    ys = observations("rw", 100)
+    islands = functools.partial(wf.smc, MODELS["rw"], ys, islands=4, particles=500, engine="worlds")
+    with ProcessPoolExecutor(2) as pool:
+        apart = functools.partial(islands, executor=pool)
+        rows.append(compare("worlds engine, 4 islands, on processes", islands, apart))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            name = "rw, 100,000 particles"
+            rows.append(threaded(f"{name}, while another process spins", calls[name]))
+        finally:
             spinner.kill()
-            spinner.wait()
-
-
-if __name__ == "__main__":
-    main()
+    yield Table("threads", ["case", "one", "two", "gain"], rows)

@@ -1,12 +1,13 @@
 """The cost of forks as array state grows, and of canonical worlds next to fresh ones."""
 
 import sqlite3
-import time
 from functools import partial
 
 import numpy as np
 
 import worldfork as wf
+from harness import Table, duration
+from timing import best, cpu
 from worldfork import dist, worlds
 from worldfork.savepoint import Handlers, Session
 
@@ -15,7 +16,7 @@ YS = np.random.default_rng(1).normal(size=30).cumsum().tolist()
 
 
 def forks(size):
-    """Microseconds for a fork and for its first write; new pages for each fork."""
+    """Seconds for a fork and for its first write; new pages for each fork."""
     grid = worlds.Array(np.broadcast_to(1.0, size // 8))
 
     def model():
@@ -30,16 +31,16 @@ def forks(size):
         with worlds.canonical(worlds.World(grid=grid)), Session(model, seed=1) as session:
             session.start(Handlers().on(wf.select.all(), points.append))
             session.run()
-            pages, start = grid.live_pages, time.perf_counter()
+            pages, start = grid.live_pages, cpu()
             copies = [points[0].fork() for _ in range(FORKS)]
-            forked = time.perf_counter()
+            forked = cpu()
             for copy in copies:
                 copy.resume()
             session.run()
             forking = min(forking, forked - start)
-            writing = min(writing, time.perf_counter() - forked)
+            writing = min(writing, cpu() - forked)
             pages = grid.live_pages - pages
-    return 1e6 * forking / FORKS, 1e6 * writing / FORKS, pages / FORKS
+    return forking / FORKS, writing / FORKS, pages / FORKS
 
 
 def walk(state, key):
@@ -64,19 +65,8 @@ def paying():
         wf.observe(("y", t), dist.Normal(x, 1.0), y)
 
 
-def best_of_turns(*runs):
-    """The least time of each, in milliseconds."""
-    best = [np.inf] * len(runs)
-    for _ in range(5):
-        for i, run in enumerate(runs):
-            start = time.perf_counter()
-            run()
-            best[i] = min(best[i], 1e3 * (time.perf_counter() - start))
-    return best
-
-
 def overheads(algorithm):
-    """Each row is a model in a fresh world, and the same model in a canonical one."""
+    """For each kind of state, the time in a canonical world over that in a fresh one."""
     run = partial(algorithm, engine="worlds", seed=1, progress=False)
     app = worlds.World(stock=worlds.Mapping(x=0.0), grid=worlds.Array.zeros(128))
 
@@ -94,25 +84,28 @@ def overheads(algorithm):
         "no budget, or a budget": (paying, paying, {"budget": {"tokens": 10**9}}),
     }
     for name, (fresh, canonical, options) in rows.items():
-        a, b = best_of_turns(partial(run, fresh), partial(run, canonical, **options))
-        print(f"  {name:40} {a:7.1f} ms {b:7.1f} ms {b / a:5.2f}x")
+        a, b = best(partial(run, fresh), partial(run, canonical, **options), turns=5)
+        yield name, f"{b / a:.2f}"
 
 
 def database():
+    """A particle-step with a dict, and with an INSERT."""
     connection = sqlite3.connect(":memory:")
     connection.execute("CREATE TABLE log(x)")
     app = worlds.World(db=worlds.Database(connection))
-    start = time.perf_counter()
-    wf.smc(logged, app.db, world=app, particles=300, seed=1, progress=False)
-    return 1e6 * (time.perf_counter() - start) / (300 * len(YS))
+    run = partial(wf.smc, engine="worlds", particles=300, seed=1, progress=False)
+    times = best(lambda: run(lambda: walk({"x": 0.0}, "x")), lambda: run(logged, app.db, world=app))
+    return [duration(seconds / (300 * len(YS))) for seconds in times]
 
 
-if __name__ == "__main__":
-    print("state bytes   µs a fork   µs to write and go on   pages a fork")
-    for size in (2**10, 2**20, 2**25, 2**30):
-        print("{:>13,} {:9.2f} {:16.2f} {:18.2f}".format(size, *forks(size)))
-    print("smc")
-    overheads(partial(wf.smc, particles=300))
-    print("mh")
-    overheads(partial(wf.mh, draws=5, warmup=0, chains=1))
-    print(f"smc with an INSERT a step: {database():.0f} µs a particle-step")
+def tables(setup):
+    rows = []
+    for label, power in setup.some([("1 kB", 10), ("1 MB", 20), ("32 MB", 25), ("1 GB", 30)]):
+        *times, pages = forks(2**power)
+        rows.append([label, *map(duration, times), f"{pages:.2f}"])
+    yield Table("forks", ["array state", "a fork", "to write and go on", "new pages a fork"], rows)
+    smc = dict(overheads(partial(wf.smc, particles=300)))
+    mh = dict(overheads(partial(wf.mh, draws=5, warmup=0, chains=1)))
+    rows = [[name, smc[name], mh[name]] for name in smc]
+    yield Table("canonical", ["fresh, or canonical", "`smc`, 300 particles", "`mh`"], rows)
+    yield Table("database", ["with a `dict`", "with an `INSERT`"], [database()])

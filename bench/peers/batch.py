@@ -1,14 +1,15 @@
 """Runs a script's `main` once for each list of arguments, so that it imports and compiles once.
 
-Usage: batch.py MODULE "ARGUMENTS" ["ARGUMENTS" ...]
+Usage: batch.py MODULE '[["ARGUMENT", ...], ...]'
 """
 
 import importlib
+import json
 import sys
 
 if __name__ == "__main__":
-    name, *runs = sys.argv[1:]
+    name, runs = sys.argv[1:]
     module = importlib.import_module(name)
-    for arguments in runs:
-        sys.argv = [name, *arguments.split()]
+    for arguments in json.loads(runs):
+        sys.argv = [name, *arguments]
         module.main()

@@ -1,7 +1,4 @@
-"""Simulated data for the models of `kinds_models.py`, and the clock that both sides use."""
-
-import time
-from statistics import median
+"""Simulated data for the models of `kinds_models.py`."""
 
 import numpy as np
 
@@ -156,14 +153,3 @@ def data(kind, size):
 def point(dimension):
     """Where gradients are timed and compared."""
     return np.random.default_rng(2).uniform(-0.5, 0.5, dimension)
-
-
-def repeat(run, seconds):
-    """The median CPU time of `run(seed)` once it is warm, and what three or more calls gave."""
-    run(0)
-    times, results = [], []
-    while len(times) < 3 or sum(times) < seconds:
-        start = time.process_time()
-        results.append(run(len(times) + 1))
-        times.append(time.process_time() - start)
-    return median(times), results

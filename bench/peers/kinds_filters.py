@@ -1,7 +1,7 @@
 """Hand-written particle methods for `kinds_models.py`: each step in NumPy, and again in numba.
 
 A step gives the next states, with particles along the last axis, and their log likelihoods.
-Usage: kinds_filters.py KIND SECONDS SIZE ...
+Usage: kinds_filters.py KIND SIZE SECONDS
 """
 
 import math
@@ -17,7 +17,7 @@ import kinds_data as k
 from kinds_data import DF, DISPERSION, DT, LEVELS, MOTION, RADAR_SD
 from pf_common import HALF_LOG_2PI
 from pf_kinds_numpy import STUDENT_CONSTANT, bootstrap
-from timing import emit
+from timing import emit, repeat
 
 ROOT = np.linalg.cholesky(k.MOTION_COV)
 RADAR_CONSTANT = -np.log(RADAR_SD).sum() - 3 * HALF_LOG_2PI
@@ -136,6 +136,7 @@ def run_filter(step, start, ys, particles, seed):
 
 
 def run_grammar(target, particles, seed):
+    """The floor for an interpreted model: it names, scores and stores no choice."""
     rng = random.Random(seed)
 
     def expression(depth):
@@ -156,11 +157,14 @@ def measure(kind, size, seconds):
         steps = zip(("NumPy", "numba"), STEPS[kind], strict=True)
         runs = {name: partial(run_filter, step) for name, step in steps}
     arguments = (*k.data(kind, size), k.PARTICLES[size])
-    results = {name: k.repeat(partial(run, *arguments), seconds) for name, run in runs.items()}
+    results = {name: repeat(partial(run, *arguments), seconds) for name, run in runs.items()}
     peer = min(results, key=lambda name: results[name][0])
     emit(peer=peer, seconds=results[peer][0], answer=results[peer][1])
 
 
+def main():
+    measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))
+
+
 if __name__ == "__main__":
-    for size in sys.argv[3:]:
-        measure(sys.argv[1], size, float(sys.argv[2]))
+    main()

@@ -1,6 +1,6 @@
 """The log densities of `kinds_models.py` in JAX, over the same unconstrained coordinates.
 
-Usage: kinds_jax.py KIND SECONDS SIZE:DIMENSION ...
+Usage: kinds_jax.py KIND SIZE SECONDS DIMENSION
 """
 
 import math
@@ -14,7 +14,7 @@ from jax.scipy.special import gammaln
 from jax.scipy.stats import multivariate_normal, norm, t
 
 import kinds_data as k
-from timing import emit
+from timing import emit, repeat
 
 jax.config.update("jax_enable_x64", True)
 
@@ -119,12 +119,14 @@ def measure(kind, size, dimension, seconds):
     # Several points in one call, so that Python's dispatch does not count.
     run = jax.jit(lambda thetas: jax.lax.map(density, thetas))
     thetas = jnp.tile(k.point(dimension), (2 if size == "large" else 64, 1))
-    time, results = k.repeat(lambda _: jax.block_until_ready(run(thetas)), seconds)
+    time, results = repeat(lambda _: jax.block_until_ready(run(thetas)), seconds)
     value, gradient = results[0]
     emit(peer="JAX", seconds=time / len(thetas), answer=[float(value[0]), *gradient[0].tolist()])
 
 
+def main():
+    measure(sys.argv[1], sys.argv[2], int(sys.argv[4]), float(sys.argv[3]))
+
+
 if __name__ == "__main__":
-    for case in sys.argv[3:]:
-        size, dimension = case.split(":")
-        measure(sys.argv[1], size, int(dimension), float(sys.argv[2]))
+    main()

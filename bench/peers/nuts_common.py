@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timing import cpu, emit, timed, wall_since_start
+from timing import emit, timed, wall_since_start
 
 WARMUP = DRAWS = 1000
+BUDGET = 1.2  # CPU seconds
 
 # workload -> (data file, variables scored for ESS)
 POSTERIORS = {
@@ -49,11 +50,12 @@ def load(args: argparse.Namespace) -> dict[str, Any]:
 def measure(
     peer: str, args: argparse.Namespace, run: Callable[[int], Fit], **extra: object
 ) -> None:
-    """Time one cold and ``args.repeats`` warm runs. With no repeats the cold run is scored."""
-    setup_cpu = cpu()
-    first = timed(run, 1)
-    cold_cpu, cold_wall = cpu(), wall_since_start()
-    runs = [timed(run, seed) for seed in range(2, 2 + args.repeats)] or [first]
+    """Time one cold run, then ``args.repeats`` warm ones or as many as start within the budget."""
+    run(1)
+    cold_wall = wall_since_start()
+    runs: list[tuple[float, Fit]] = []
+    while len(runs) < args.repeats and sum(t for t, _ in runs) < BUDGET:
+        runs.append(timed(run, 2 + len(runs)))
 
     from arviz_stats.base import array_stats  # late: scoring is no part of the cold time
 
@@ -64,21 +66,13 @@ def measure(
 
     ess = [min_ess(fit) for _, fit in runs]
     emit(
-        family="nuts",
         peer=peer,
         workload=args.workload,
-        chains=args.chains,
-        repeats=args.repeats,
-        setup_cpu_s=setup_cpu,
-        cold_cpu_s=cold_cpu,
         cold_wall_s=cold_wall,
         warm_cpu_s=median(t for t, _ in runs),
-        warm_cpu_s_all=[t for t, _ in runs],
-        leapfrogs=median(fit.leapfrogs for _, fit in runs),
         us_per_leapfrog=median(1e6 * t / fit.leapfrogs for t, fit in runs),
         min_bulk_ess=median(ess),
         min_bulk_ess_per_s=median(e / t for e, (t, _) in zip(ess, runs, strict=True)),
         divergences=[fit.divergences for _, fit in runs],
-        means={k: float(v.mean()) for k, v in runs[-1][1].draws.items()},
         **extra,
     )

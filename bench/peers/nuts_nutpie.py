@@ -1,5 +1,8 @@
 """nutpie on a PyMC model compiled with numba. Run through bench.sh for empty caches."""
 
+from argparse import Namespace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,14 +58,19 @@ def diamonds(d: Data) -> None:
     pm.Normal("y", mean, pm.HalfStudentT("sigma", nu=3, sigma=10), observed=d["Y"])
 
 
+@cache
+def compile_once(workload: str, data: Path) -> Any:
+    build = {f.__name__: f for f in (schools, radon, wells, garch, diamonds)}[workload]
+    with pm.Model() as model:
+        build(load(Namespace(workload=workload, data=data)))
+    return nutpie.compile_pymc_model(model, backend="numba")
+
+
 def main() -> None:
     cli = parser()
     cli.add_argument("--low-rank", action="store_true", help="low-rank mass matrix adaptation")
     args = cli.parse_args()
-    build = {f.__name__: f for f in (schools, radon, wells, garch, diamonds)}[args.workload]
-    with pm.Model() as model:
-        build(load(args))
-    compiled = nutpie.compile_pymc_model(model, backend="numba")
+    compiled = compile_once(args.workload, args.data)
     options = {"adaptation": "low_rank"} if args.low_rank else {}
 
     def run(seed: int) -> Fit:

@@ -9,12 +9,12 @@ regression  importance sampling from the prior, with 5 coefficients and 200 rows
 
 import argparse
 from collections.abc import Callable
-from statistics import mean, median, stdev
+from statistics import mean
 
 import numpy as np
 
 from pf_common import Vector
-from timing import cpu, emit, timed
+from timing import emit, repeat
 
 KINDS = ["tracker", "sir", "hmm", "student", "regression"]
 STEPS = 200
@@ -63,17 +63,11 @@ def parser() -> argparse.ArgumentParser:
 
 def measure(peer: str, args: argparse.Namespace, run: Callable[[int], float]) -> None:
     """Time ``run(seed)``, which returns the log evidence, once it is warm."""
-    run(0)
-    start = cpu()
-    runs: list[tuple[float, float]] = []
-    while len(runs) < 3 or cpu() - start < args.seconds:
-        runs.append(timed(run, len(runs) + 1))
+    warm, estimates = repeat(run, args.seconds)
     emit(
         peer=peer,
         workload=args.kind,
         particles=args.particles,
-        runs=len(runs),
-        particle_steps_per_s=STEPS * args.particles / median(t for t, _ in runs),
-        log_evidence=mean(estimate for _, estimate in runs),
-        error_sd=stdev(estimate for _, estimate in runs),
+        particle_steps_per_s=STEPS * args.particles / warm,
+        log_evidence=mean(estimates),
     )

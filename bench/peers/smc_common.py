@@ -6,14 +6,13 @@ Both are logistic regressions: w ~ N(0, prior_sd), made ~ Binomial(tries, logist
 import argparse
 import math
 from collections.abc import Callable
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import static_models
-from timing import emit, timed
+from timing import emit, repeat
 
 PARTICLES, FEWEST_RUNS = 2000, 8
 
@@ -75,11 +74,5 @@ def parser() -> argparse.ArgumentParser:
 
 def measure(peer: str, args: argparse.Namespace, run: Callable[[int], float]) -> None:
     """`run(seed)` gives a log evidence. The first run, which may compile, is left out."""
-    run(0)
-    times: list[float] = []
-    estimates: list[float] = []
-    while len(times) < FEWEST_RUNS or sum(times) < args.seconds:
-        seconds, estimate = timed(run, len(times) + 1)
-        times.append(seconds)
-        estimates.append(estimate)
-    emit(peer=peer, workload=args.workload, seconds=median(times), estimates=estimates)
+    seconds, estimates = repeat(run, args.seconds, FEWEST_RUNS)
+    emit(peer=peer, workload=args.workload, seconds=seconds, estimates=estimates)
