@@ -59,6 +59,7 @@ nav:
       - benchmarks/filters.md
       - benchmarks/nuts.md
       - benchmarks/kinds.md
+      - benchmarks/algorithms.md
       - benchmarks/limits.md
       - benchmarks/samplers.md
       - benchmarks/worlds.md
