@@ -18,6 +18,8 @@ constexpr std::size_t kLargestWalk = 3;  // dimensions in which a walk is chosen
 /// A quarter of a Gaussian's period takes a particle to an independent place.
 constexpr double kQuarterPeriod = 1.57;
 constexpr double kMostLeaps = 32;
+/// A squared momentum that ends a trajectory. It would fly to where an ODE, say, is stiff.
+constexpr double kDivergent = 200;
 
 }  // namespace
 
@@ -173,9 +175,11 @@ void Moves::leap(Stations stations) {
         shapes_[i]->pull_back(force, change);
         const double kick = leap == 0 || leap == leaps ? noise_[i] / 2 : noise_[i];
         for (std::size_t j = 0; j < d_; ++j) momentum[j] += kick * change[j];
-        // A trajectory that has left the numbers stands still, and is rejected.
-        if (!std::isfinite(squared_norm(momentum, d_))) {
-          corrections_[i] = -kInfinity;
+        // The test is the same both ways along a trajectory, so rejecting by it keeps the balance.
+        const double most = leap == leaps ? kInfinity : kDivergent + 4 * static_cast<double>(d_);
+        if (!(squared_norm(momentum, d_) < most)) corrections_[i] = -kInfinity;
+        if (corrections_[i] == -kInfinity) {  // it waits where the density is cheap
+          std::ranges::copy(shapes_[i]->mean(), &trial_.theta[i * d_]);
           continue;
         }
         if (leap == leaps) {
