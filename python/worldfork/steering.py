@@ -11,8 +11,7 @@ from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._process import Function, Process
-from worldfork._warnings import warn
-from worldfork.errors import OptionError, ZeroWeightError
+from worldfork.errors import LimitError, OptionError, ZeroWeightError
 from worldfork.particles import ResamplingOptions, run_native
 from worldfork.posterior import Posterior
 
@@ -51,7 +50,8 @@ def steer(
         reward: The log weight of a finished state; 0 by default, and `-inf` rules it out.
         done: Whether a state is finished. Without it, every trajectory has `max_steps` steps.
         log_value: The logarithm of `value`, in its place.
-        max_steps: 100 by default. A trajectory that is not done by then has no weight.
+        max_steps: A trajectory that is not done by then has no weight. If it is not given, one that
+            is not done after 100 is an error.
         **options: `particles`, `resample_threshold`, `resampling` and the common options, as for
             `smc`.
     """
@@ -79,15 +79,13 @@ def steer(
                 f"no trajectory with any weight was done within max_steps={limit}, which cut off "
                 f"{process.unfinished} particles: raise it, or make `done` true at the limit"
             ) from error
-    post.stats["unfinished"] = process.unfinished
-    cautions = post._warnings
     if process.unfinished and max_steps is None:
-        cautions += (
-            f"{process.unfinished} particles were not done after {limit} steps and were dropped, "
-            "so the result is conditional on ending by then: set max_steps",
+        raise LimitError(
+            f"{process.unfinished} particles were not done after {limit} steps. Set max_steps: "
+            "the result then covers the trajectories that end within it"
         )
-        warn(cautions[-1])
-    return dataclasses.replace(post, method="steer", _warnings=cautions)
+    post.stats["unfinished"] = process.unfinished
+    return dataclasses.replace(post, method="steer")
 
 
 class _Steering(Inference):

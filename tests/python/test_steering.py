@@ -72,14 +72,17 @@ def test_a_length_limit_conditions_on_ending():
     assert set(run(0).returns) == {"$", "a$"}
 
 
-def test_the_default_limit_is_reported():
+def test_only_a_given_limit_drops_trajectories():
     starts = itertools.count()
 
     def step(n):
         return n + 1 if n else 1 + 200 * (next(starts) == 0)
 
-    with pytest.warns(wf.InferenceWarning, match="2 particles were not done after 100 steps"):
-        post = wf.steer(step, 0, done=lambda n: n > 200, particles=3, resample_threshold=0)
+    options = {"done": lambda n: n > 200, "particles": 3, "resample_threshold": 0}
+    with pytest.raises(wf.LimitError, match="2 particles were not done after 100 steps"):
+        wf.steer(step, 0, **options)
+    starts = itertools.count()
+    post = wf.steer(step, 0, max_steps=100, **options)
     assert post.log_evidence == pytest.approx(math.log(1 / 3))
     with pytest.raises(wf.ZeroWeightError, match="max_steps"):
         wf.steer(flip, (), done=lambda _: False, max_steps=3, particles=4)
