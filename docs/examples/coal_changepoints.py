@@ -78,7 +78,7 @@ def jump(latents, drawn):
 
 
 KERNEL = kernels.cycle(
-    kernels.repeat(kernels.involutive(choose_jump, jump, check=True), 2),
+    kernels.repeat(kernels.involutive(choose_jump, jump), 2),
     kernels.random_walk(["changes", "rates"]),
 )
 

@@ -212,13 +212,14 @@ def involutive(
     auxiliary: Callable[[Latents], object],
     involution: Callable[[Latents, dict[Name, Any]], Jump | tuple[Any, Any, float]],
     *,
-    check: bool = False,
+    check: bool = True,
 ) -> Kernel:
     """Draw auxiliary variables, then apply a map that is its own inverse; reversible jump is one.
 
     `auxiliary(latents)` draws with `wf.sample`. `involution(latents, drawn)` returns a `Jump`.
     Latents that appear or vanish without its saying so are drawn from their priors, or dropped.
-    The first steps apply the map twice, and fail unless that leads back; with `check`, all do.
+    Each step applies the map twice, and fails unless that leads back; without `check`, only the
+    first steps do.
     """
     _check_function("auxiliary", auxiliary)
     jump = _jumps("involution", involution)

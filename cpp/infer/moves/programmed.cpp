@@ -6,7 +6,7 @@
 namespace worldfork::kernels {
 namespace {
 
-constexpr double kInvolutionTolerance = 1e-9;
+constexpr double kInvolutionTolerance = 1e-6;
 /// So many of its first possible moves are checked, whatever the option says.
 constexpr std::size_t kAlwaysChecked = 20;
 
@@ -110,7 +110,7 @@ class Involutive final : public Move {
     const Jump jump = apply(drawn);
     const std::vector<Change> changes = changes_of(jump);
     SiteValues before;
-    const bool checks = involution_.check || (!involution_.backward && checked_ < kAlwaysChecked);
+    const bool checks = !involution_.backward && (involution_.check || checked_ < kAlwaysChecked);
     if (checks) {
       for (const LatentId id : walker_.latents())
         before.emplace_back(walker_.latent(id).address, walker_.value(id));

@@ -89,7 +89,7 @@ struct Involution {
   std::function<void(const View& run, const AuxiliaryDraw& draw)> auxiliary;
   std::function<Jump(const View& run, const SiteValues& auxiliary)> map;
   /// Whether to apply the map twice at every step, and fail unless that leads back.
-  bool check = false;
+  bool check = true;
   /// If set, the way back draws from this program, the map need only be a bijection, and the move
   /// is weighed, not tested. Such a kernel serves only as `SmcOptions::smcp3`.
   std::function<void(const View& run, const AuxiliaryDraw& draw)> backward{};

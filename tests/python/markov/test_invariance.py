@@ -147,4 +147,4 @@ def test_a_birth_and_death_involution(declared):
             values["x", n - 1], back["new"] = None, latents["x", n - 1]
         return values, back, 0.0
 
-    assert_invariant(kernels.involutive(auxiliary, involution, check=True), growing)
+    assert_invariant(kernels.involutive(auxiliary, involution), growing)

@@ -101,7 +101,7 @@ def test_an_involution_needs_its_jacobian(power, mean, engine):
         u = drawn["u"]
         return kernels.Jump({"x": latents["x"] * np.exp(u)}, {"u": -u}, power * u)
 
-    post = run(kernels.involutive(step_size, scale, check=True), gamma, engine)
+    post = run(kernels.involutive(step_size, scale), gamma, engine)
     assert_mean(post, post["x"], mean)
 
 
@@ -270,3 +270,18 @@ def test_the_changepoint_example_keeps_its_prior():
     post = run(example["KERNEL"], without_data, keep="k")
     assert_mean(post, post["k"], 1)
     assert_mean(post, post.returns, 4)
+
+
+def test_an_involution_that_fails_only_rarely_is_refused():
+    def model():
+        wf.sample("x", dist.Normal(0.0, 1.0))
+
+    def step(latents):
+        wf.sample("u", dist.Normal(0.0, 1.0))
+
+    def shift(latents, drawn):
+        back = -drawn["u"] if abs(drawn["u"]) < 3 else drawn["u"]
+        return {"x": latents["x"] + drawn["u"]}, {"u": back}, 0.0
+
+    with pytest.raises(wf.ModelError, match="no involution"):
+        wf.mcmc(model, kernel=kernels.involutive(step, shift), chains=1, seed=1)
