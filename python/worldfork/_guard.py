@@ -68,7 +68,7 @@ class Guard:
         self._saved: list[tuple[str, Saved]] = []
         forget_unused()
         seen: dict[int, Any] = {}
-        pending = deque(_named_arguments(model, args))
+        pending = deque(named_arguments(model, args))
         while pending:
             path, obj = pending.popleft()
             if type(obj) in _IMMUTABLE or id(obj) in seen or is_shared(obj):
@@ -145,7 +145,8 @@ def _extended(path: str, step: str) -> str:
     return path + step if len(path) < _LONGEST_PATH else path[:_LONGEST_PATH] + "..."
 
 
-def _named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
+def named_arguments(model: Any, args: tuple[Any, ...]) -> Children:
+    """With those that a partial or a method binds."""
     keywords: dict[str, Any] = {}
     while isinstance(model, functools.partial | Changed):
         if isinstance(model, Changed):

@@ -106,6 +106,6 @@ class Inference(contextlib.ExitStack):
 
     def deliver(self, native: _core.Posterior) -> Posterior:
         """The public form of a native result."""
-        posterior = deliver(native, self.prepared.unpack_returns, self._kept)
+        posterior = deliver(native, self.prepared.unpack_returns, self._kept, self.prepared.rows)
         posterior.stats.update(self.canon.spent())
         return posterior

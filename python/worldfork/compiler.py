@@ -13,6 +13,7 @@ from worldfork._frames.outside import Outside
 from worldfork._guard import Guard
 from worldfork._options import Engine
 from worldfork._recording import Recorded, record
+from worldfork._rows import Rows, rows_of
 from worldfork._worlds import explain_forks, worlds_model
 from worldfork.errors import ModelError, OptionError, RecordingError
 from worldfork.native import exported
@@ -60,6 +61,11 @@ class Prepared:
     @functools.cached_property
     def _native(self) -> _core.Model:
         return self.recorded.graph.model() if self.recorded else worlds_model(self.model, self.args)
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """What a result remembers of the arguments."""
+        return rows_of(self.model, self.args)
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         """Watches the arguments while Markov moves run the function itself."""

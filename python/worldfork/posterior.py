@@ -25,6 +25,7 @@ from worldfork._axes import (
 )
 from worldfork._convergence import Diagnostics, diagnose, warnings_of
 from worldfork._options import Seed, count, native_seed
+from worldfork._rows import Rows
 from worldfork._warnings import warn
 from worldfork.errors import DataError, UnknownSiteError, UnsupportedError
 from worldfork.select import Name, Sites, is_name
@@ -100,6 +101,7 @@ class Posterior:
     _axes: Mapping[Name, tuple[Axis, ...]] = field(default_factory=dict)
     _data: _core.Draws | None = None  # of a prediction: what its observations were given
     _source: bytes | None = None  # and the `_fingerprint` of its posterior
+    _rows: Rows = field(default_factory=dict)  # of the arguments that it was fitted to
     _chain_states: tuple[_core.ChainState, ...] = ()
     _origin: "Origin | None" = None  # of chains that can resume
     _diagnosed: dict[Name, Diagnostics] = field(default_factory=dict, init=False)
@@ -386,6 +388,7 @@ def deliver(
     native: _core.Posterior,
     unpack: Callable[[_core.Returns, int], Any],
     keep: Sites | None = None,
+    rows: Rows | None = None,
 ) -> Posterior:
     """The public form of a native result, whose warnings are issued at the algorithm's caller."""
     for message in native.warnings:
@@ -403,5 +406,6 @@ def deliver(
         _log_evidence=native.evidence_estimate,
         _filtered=native.filtered,
         _keep=True if keep is None else keep,
+        _rows=rows or {},
         _chain_states=tuple(native.chain_states),
     )

@@ -12,9 +12,10 @@ from worldfork._changed import Changed
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import count
+from worldfork._rows import refuse_new_rows
 from worldfork.compiler import Compiled, prepare
 from worldfork.errors import OptionError, UnsupportedError
-from worldfork.posterior import Posterior
+from worldfork.posterior import Posterior, values_of
 from worldfork.select import Sites, to_selector
 
 Model = Callable[..., Any]
@@ -26,7 +27,7 @@ def predict(
     /,
     *args: Any,
     posterior: Posterior | None = None,
-    redraw: Sites = (),
+    redraw: Sites | None = None,
     draws: int | None = None,
     **options: Unpack[Options],
 ) -> Posterior:
@@ -41,6 +42,8 @@ def predict(
         *args: Its arguments, old or new. Observed values only give their shape, and may be None.
         posterior: A fit of this model. With none, the result is the prior predictive.
         redraw: Latents to draw from their priors even so, such as those of each row of new data.
+            If the fit has a latent for each row and the rows have changed, it must be given; `()`
+            says that they are the same cases.
         draws: How many runs; by default the posterior's draws, or else 1,000.
         **options: Those of every algorithm.
     """
@@ -53,7 +56,10 @@ def predict(
         factual = None
         if posterior is not None and (plain := _without_interventions(model, posterior)):
             factual = prepare(plain, args, run.engine, run.limits).native
-        return _rerun(_core.predict, run, native, posterior, factual)
+        result = _rerun(_core.predict, run, native, posterior, factual)
+        if posterior is not None and redraw is None:
+            _check_rows(run, posterior, result._data)
+        return result
 
 
 @algorithm
@@ -62,7 +68,7 @@ def log_likelihood(
     /,
     *args: Any,
     posterior: Posterior,
-    redraw: Sites = (),
+    redraw: Sites | None = None,
     **options: Unpack[Options],
 ) -> Posterior:
     """The log density of each observed value of `model(*args)`, under each draw of `posterior`.
@@ -74,6 +80,8 @@ def log_likelihood(
     with Inference("log_likelihood", model, args, options) as run:
         native = _options(run, _checked(posterior), redraw)
         result = _rerun(_core.log_likelihood, run, native, posterior, None)
+        if redraw is None:
+            _check_rows(run, posterior, None)
     if not result.names:
         raise UnsupportedError(
             "there is no observation to score: a factor has no terms for single data, so write "
@@ -89,10 +97,19 @@ def _checked(posterior: object) -> Posterior:
     return posterior
 
 
-def _options(run: Inference, posterior: Posterior | None, redraw: Sites) -> _core.PredictOptions:
+def _check_rows(run: Inference, posterior: Posterior, unused: _core.Draws | None) -> None:
+    """`unused` has the observed values, if they only gave their shapes."""
+    observed = [values_of(unused, name)[0] for name in unused.names] if unused else []
+    model, args = run.prepared.model, run.prepared.args
+    refuse_new_rows(posterior._rows, posterior._draws, model, args, [*filter(np.ndim, observed)])
+
+
+def _options(
+    run: Inference, posterior: Posterior | None, redraw: Sites | None
+) -> _core.PredictOptions:
     native = _core.PredictOptions()
     run.configure(native)
-    native.redraw = to_selector(redraw)
+    native.redraw = to_selector(() if redraw is None else redraw)
     if posterior is not None:
         native.held = to_selector(_checked(posterior)._keep)
     return native

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from worldfork import _chain_files, _core, _files
 from worldfork._live import snapshot
 from worldfork._options import count
+from worldfork._rows import rows_of
 from worldfork.compiler import Compiled, _check_request
 from worldfork.cursors import Cursor
 from worldfork.errors import DataError, Error, ModelError, OptionError
@@ -57,7 +59,8 @@ def load(
     threads = None if threads is None else count("threads", threads)
     try:
         if of_chains or model is None:
-            return _chain_files.restore(contents, model, args)
+            posterior = _chain_files.restore(contents, model, args)
+            return posterior if model is None else replace(posterior, _rows=rows_of(model, args))
         return Cursor(snapshot.restore(contents, model, args, given, threads))
     except _OF_DAMAGE as error:
         if isinstance(error, Error) and not isinstance(error, DataError):
