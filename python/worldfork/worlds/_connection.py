@@ -1,7 +1,7 @@
 """Keeps models away from the application's own SQLite connection.
 
 SQLite asks an authorizer when it prepares a statement, and setting one makes it prepare every
-statement anew.
+statement anew. So it is set again after each of the application's, which a model could repeat.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ class Fence:
         self._confined = _is_confined(connection)
         self._inferences = 0
         self._standing = False
-        self._own: Callable[..., int] | None = None  # the application's authorizer
+        self._own: Any = None  # the application's authorizer
+        self._own_trace: Any = None
         self._lock = threading.RLock()
 
     def enter(self) -> None:
@@ -39,7 +40,11 @@ class Fence:
             self._inferences += 1
             # sqlite3 can deadlock if it calls back while two threads are in one connection.
             if not self._standing and (self._confined or not other_threads_at_work()):
-                self._standing, self._own = True, self._exchange(self._authorize)
+                self._standing = True
+                self._own = self._exchange(self._connection.set_authorizer, self._authorize)
+                if self._confined:
+                    set_trace = self._connection.set_trace_callback
+                    self._own_trace = self._exchange(set_trace, self._trace)
 
     def leave(self) -> None:
         with self._lock:
@@ -48,10 +53,12 @@ class Fence:
                 self._standing = False
                 with contextlib.suppress(self._connection.ProgrammingError):  # it has been closed
                     self._connection.set_authorizer(self._own)
+                    if self._confined:
+                        self._connection.set_trace_callback(self._own_trace)
 
     @contextlib.contextmanager
     def passing(self) -> Iterator[None]:
-        """Around a statement of the application's, which a model must not find prepared."""
+        """Around a statement that the application runs through its `Database`."""
         with self._lock:
             try:
                 yield
@@ -59,10 +66,15 @@ class Fence:
                 if self._standing:
                     self._connection.set_authorizer(self._authorize)
 
-    def _exchange(self, authorizer: Callable[..., int]) -> Any:
-        """Sets it, and returns the one before. sqlite3 shows that only to the garbage collector."""
+    def _trace(self, sql: str) -> None:
+        self._connection.set_authorizer(self._authorize)
+        if self._own_trace:
+            self._own_trace(sql)
+
+    def _exchange(self, setter: Callable[[Any], None], callback: Callable[..., Any]) -> Any:
+        """Returns the callback before, which sqlite3 shows only to the garbage collector."""
         before = gc.get_referents(self._connection)
-        self._connection.set_authorizer(authorizer)
+        setter(callback)
         for kept in map(id, gc.get_referents(self._connection)):
             with contextlib.suppress(ValueError):
                 del before[[*map(id, before)].index(kept)]

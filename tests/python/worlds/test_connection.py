@@ -43,17 +43,19 @@ def test_using_the_connection_ends_the_inference(connection, use):
     assert connection.execute("SELECT sum(units) FROM sale").fetchone() == (2,)
 
 
-def test_a_statement_that_the_application_has_just_run_is_refused_too(connection):
+@pytest.mark.parametrize("raw", [True, False])
+def test_a_statement_that_the_application_has_just_run_is_refused_too(connection, raw):
     app = worlds.World(books=worlds.Database(connection))
     with worlds.canonical(app):
-        app.books.execute(SELL)
+        (connection if raw else app.books).execute(SELL)
         with pytest.raises(wf.ModelError, match="sqlite3 connection"):
             wf.smc(lambda: connection.execute(SELL), particles=1)
     assert connection.execute("SELECT sum(units) FROM sale").fetchone() == (2,)
 
 
-def test_the_applications_authorizer_holds_throughout(connection):
-    connection.set_trace_callback(lambda sql: None)
+def test_the_applications_callbacks_hold_throughout(connection):
+    traced = []
+    connection.set_trace_callback(traced.append)
     connection.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_DELETE))
 
     def check():
@@ -64,3 +66,13 @@ def test_the_applications_authorizer_holds_throughout(connection):
     with worlds.canonical(worlds.World(books=worlds.Database(connection))):
         check()
     check()
+    assert traced.count(SELL) == 2
+
+
+def test_the_applications_open_cursors_go_on(connection):
+    connection.executemany("INSERT INTO sale VALUES (?)", [(2,), (3,), (4,)])
+    rows = connection.execute("SELECT units FROM sale")
+    with worlds.canonical(worlds.World(books=worlds.Database(connection))):
+        assert next(rows) == (1,)
+        assert connection.execute("SELECT count(*) FROM sale").fetchone() == (4,)
+    assert list(rows) == [(2,), (3,), (4,)]
