@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import math
+import random
 import subprocess
 import sys
 import weakref
@@ -12,6 +13,7 @@ import pytest
 
 import worldfork as wf
 from worldfork import _core, dist
+from worldfork._frames import replay_only
 from worldfork.savepoint import Handlers, Policy, Session, handle, simulate
 
 
@@ -77,6 +79,57 @@ def test_a_savepoint_is_consumed_once(first, second):
         assert not point.pending
         with pytest.raises(wf.StateError):
             USES[second](point)
+
+
+def spelling():
+    """Writes its samples into a slot, a list with an alias, and an array."""
+    word, digits, array = wf.slot(""), [], np.zeros(5, int)
+    alias = {"digits": digits}
+    for t in range(5):
+        array[t] = digit = wf.sample(("digit", t), dist.DiscreteUniform(1, 9))
+        wf.factor(("weight", t), -digit)
+        digits.append(digit)
+        word.set(word.get() + str(digit))
+    return list(map(int, word.get())), alias["digits"], array.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
+@pytest.mark.parametrize("way", [contextlib.nullcontext, replay_only])
+@pytest.mark.parametrize("seed", range(3))
+def test_savepoints_obey_their_laws_under_random_operations(seed, way):
+    """The reference is the list of digits that each savepoint should have spelt."""
+
+    def weight(digits):
+        return pytest.approx(-sum(digits) - len(digits) * math.log(9))
+
+    rng, arrived, pending, finished = random.Random(seed), [], [], 0
+    with way(), Session(spelling) as session:
+        for _ in range(300):
+            if not pending:
+                session.start(Handlers().on("digit", arrived.append))
+                session.run()
+                pending.append((arrived.pop(), []))
+            point, digits = pending.pop(-1 - rng.randrange(min(len(pending), 3)))
+            assert point.site.address == ("digit", len(digits))
+            assert [point.trace["digit", t] for t in range(len(digits))] == digits
+            assert point.log_weight == weight(digits)
+            action = rng.choice(["fork", "copy", "abandon", *["resume"] * 5])
+            if action == "fork":
+                pending += [(point, digits), (point.fork(), digits)]
+            elif action == "copy":
+                pending += [(copy, digits) for copy in point.copy(rng.randrange(4))]
+            elif action == "abandon":
+                point.abandon()
+            else:
+                digits = [*digits, rng.randint(1, 9)]
+                point.resume(digits[-1])
+                outcomes = [(outcome.value, outcome.log_weight) for outcome in session.run()]
+                assert outcomes == [((digits,) * 3, weight(digits))] * (len(digits) == 5)
+                pending += [] if outcomes else [(arrived.pop(), digits)]
+                finished += len(outcomes)
+            assert (point.pending, session.live) == (action == "fork", len(pending))
+    assert finished > 10
+    assert not any(point.pending for point, _ in pending)
 
 
 def test_an_unhandled_savepoint_is_one_resumed_without_a_value():

@@ -2,11 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/world/paged_array.hpp"
 #include "worldfork/world/shared_list.hpp"
 
 namespace worldfork {
@@ -89,6 +91,29 @@ TEST(Store, AgreesWithDeepCopiesUnderRandomOperations) {
   }
   worlds.clear();
   EXPECT_EQ(pages, 0);
+}
+
+TEST(PagedArray, AgreesWithVectorsUnderRandomOperations) {
+  constexpr std::size_t kPage = Pages::kPageBytes / sizeof(int);
+  constexpr std::size_t kSize = 5 * kPage + 7;
+  std::mt19937 random(1);
+  std::vector worlds(5, std::pair{PagedArray<int>(kSize), std::vector<int>(kSize)});
+  for (int step = 0; step < 2000; ++step) {
+    auto& [array, plain] = worlds[random() % worlds.size()];
+    const std::size_t first = random() % kSize;
+    const auto range = std::span(plain).subspan(
+        first, std::min<std::size_t>(random() % (2 * kPage), kSize - first));
+    if (const auto choice = random() % 4; choice == 0) {
+      worlds[random() % worlds.size()] = {array, plain};
+    } else if (choice == 1) {
+      std::vector<int> read(range.size());
+      array.read(first, read);
+      ASSERT_TRUE(std::ranges::equal(read, range));
+    } else {
+      std::ranges::fill(range, step % 3);
+      array.write(first, range);
+    }
+  }
 }
 
 TEST(SharedList, ALongOneIsFreedWithoutRecursionUpToWhatIsShared) {
