@@ -1,6 +1,7 @@
-"""Generated programs against their plain execution, for each use of the source rewriter.
+"""Generated programs against their plain execution, for each use of the source rewriter; and
+saved files with random damage.
 
-python bench/fuzz.py [--seconds 20] [--first 1000] [frames] [masks] [live]
+python bench/fuzz.py [--seconds 20] [--first 1000] [frames] [masks] [live] [files]
 """
 
 import argparse
@@ -11,9 +12,10 @@ import warnings
 from pathlib import Path
 
 CHECKS = {
-    "frames": "test_frames_and_replay_agree_with_plain_execution",
-    "masks": "graph_agrees",
-    "live": "test_a_live_model_agrees_with_plain_execution",
+    "frames": "test_programs.test_frames_and_replay_agree_with_plain_execution",
+    "masks": "test_programs.graph_agrees",
+    "live": "test_programs.test_a_live_model_agrees_with_plain_execution",
+    "files": "test_damaged_files.survives_damage",
 }
 
 
@@ -25,17 +27,19 @@ def main() -> int:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "python"))
-    tests, failures = importlib.import_module("test_programs"), 0
+    failures = 0
     for use in options.uses:
+        module, _, name = CHECKS[use].partition(".")
+        check = getattr(importlib.import_module(module), name)
         seed, end = options.first, time.process_time() + options.seconds
         while time.process_time() < end:
             try:
-                getattr(tests, CHECKS[use])(seed)
+                check(seed)
             except Exception as error:
                 failures += 1
                 print(f"{use}, seed {seed}: {error!r:.300}", flush=True)
             seed += 1
-        print(f"{use}: {seed - options.first} programs", flush=True)
+        print(f"{use}: {seed - options.first} cases", flush=True)
     return int(failures > 0)
 
 

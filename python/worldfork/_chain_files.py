@@ -12,12 +12,14 @@ import numpy as np
 
 from worldfork import _core, _files, _tree
 from worldfork._axes import Axis
-from worldfork._live.catalogue import Catalogue, plain
+from worldfork._live.catalogue import plain
 from worldfork._live.fingerprint import fingerprint, option_digest
+from worldfork._nesting import ALGORITHMS
 from worldfork._warnings import warn
 from worldfork.compiler import Compiled
 from worldfork.errors import ModelError, UnsupportedError
 from worldfork.posterior import Posterior
+from worldfork.select import to_selector
 
 _ATOMS = (type(None), bool, int, float, str, np.bool_, np.integer, np.floating)
 _DTYPES = (np.bool_, np.int64, np.float64)  # by the native code of each
@@ -27,7 +29,7 @@ def digest(model: Any, args: tuple[Any, ...]) -> str:
     """What a result knows its model and data by."""
     if isinstance(model, Compiled):
         model, args = model.model, model.args
-    return fingerprint(Catalogue(model, args))
+    return fingerprint(model, args)
 
 
 def is_plain(option: object) -> bool:
@@ -216,6 +218,9 @@ def restore(
     _files.require(len(states) in (0, chains), "it has another number of chains")
     plain_options = all(type(name) is str and is_plain(x) for name, x in options.items())
     _files.require(plain_options, "an option is no plain value")
+    _files.require(contents["method"] in ALGORITHMS, "it is of no method")
+    for name in options.keys() & {"keep", "parameters", "anchors"}:
+        to_selector(options[name])
     draws = _draws(contents["sites"], size)
     labels = {_name(name): tuple(map(_axis, axes)) for name, axes in contents["labels"]}
     for name, axes in labels.items():

@@ -8,6 +8,7 @@ import math
 import os
 import secrets
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,17 @@ _DTYPES = {"f": np.dtype(float), "i": np.dtype(np.int64), "b": np.dtype(bool)}
 _DTYPES |= {np.dtype(code).name: np.dtype(code) for code in "efbhiBHIQ"}
 _TYPES = {dtype: name for name, dtype in _DTYPES.items()}
 _EXACT = 2**53
+_CHECKSUM = ', "checksum": '
 
 
 def holds(array: Any) -> bool:
     """Whether a file can hold an array of this type."""
     return array.dtype.newbyteorder("=") in _TYPES
+
+
+def _checksum(text: bytes, numbers: Any) -> int:
+    """Unlike the archive's own, it is not renewed by a program that rewrites the file."""
+    return zlib.crc32(numbers, zlib.crc32(text))
 
 
 def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
@@ -43,18 +50,16 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
         size += array.size
         return {"at": size - array.size, **entry}
 
-    header = json.dumps({"format": FORMAT, "version": VERSION, **contents}, default=place)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **contents}, default=place)
+    numbers = np.concatenate(pieces)
+    header = f"{text[:-1]}{_CHECKSUM}{_checksum(text.encode(), numbers)}}}"
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            np.savez(
-                file,
-                header=np.frombuffer(header.encode(), np.uint8),
-                numbers=np.concatenate(pieces),
-            )
+            np.savez(file, header=np.frombuffer(header.encode(), np.uint8), numbers=numbers)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -86,6 +91,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             require(contents["format"] == FORMAT, "it has another format")
             version = contents["version"]
             require(type(version) is int and version >= 1, "it has no version")
+            if version == VERSION and "checksum" in contents:
+                text = header.tobytes().rpartition(_CHECKSUM.encode())[0] + b"}"
+                intact = contents.pop("checksum") == _checksum(text, numbers)
+                require(intact, "it has been changed since it was saved")
         except Exception as error:  # each layer of the container has errors of its own
             raise damaged(path, error) from None
     if version != VERSION:

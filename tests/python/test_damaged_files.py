@@ -4,6 +4,8 @@ import contextlib
 import json
 import random
 import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,17 +60,46 @@ def damage(path, rng):
         np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), numbers=numbers)
 
 
+def go_on(name, path):
+    """Loads a file, and uses the run."""
+    run = wf.load(path, *MODELS[name])
+    if name.startswith("chains"):
+        return getattr(wf, run.method)(*MODELS[name], resume=run, draws=2).weights, run.summary()
+    item = test_saving.ROWS[3] if "varied" in name else 0.5
+    return run.fork().push(item).posterior.weights, run.posterior.summary()
+
+
+def survives_damage(seed):
+    """A file as this version writes it is refused after any change that matters."""
+    name = list(MODELS)[seed % len(MODELS)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "run.npz"
+        wf.load(SAVED / f"{name}.npz", *MODELS[name]).save(path)
+        intact = path.read_bytes()
+        damage(path, random.Random(seed))
+        try:
+            found = go_on(name, path)
+        except wf.DataError:
+            return
+        path.write_bytes(intact)
+        np.testing.assert_array_equal(found[0], go_on(name, path)[0])
+
+
+def test_a_changed_file_is_refused():
+    for seed in range(5 * len(MODELS)):
+        survives_damage(seed)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_a_changed_file_loads_or_is_refused(name, tmp_path):
-    rng, path, loaded = random.Random(1), tmp_path / "run.npz", 0
+def test_one_without_a_checksum_goes_on_or_is_refused(name, tmp_path):
+    rng, path, used = random.Random(1), tmp_path / "run.npz", 0
     for _ in range(25):
         shutil.copy(SAVED / f"{name}.npz", path)
         damage(path, rng)
         with contextlib.suppress(wf.Error):
-            run = wf.load(path, *MODELS[name])
-            loaded += 1
-            getattr(run, "posterior", run).summary()
-    assert loaded < 25
+            go_on(name, path)
+            used += 1
+    assert used < 25
 
 
 def test_a_file_takes_no_more_memory_than_it_has_bytes(tmp_path):

@@ -3,6 +3,8 @@
 import collections
 import json
 import pickle
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -281,3 +283,45 @@ def test_files_of_format_1_resume_with_their_tuning(method, statistic, least):
     if method == "nuts":
         assert np.all(more.stats["step_size"] == saved.stats["step_size"][0])
         assert more.stats["n_steps"].mean() < 10
+
+
+PACKAGE = """
+__version__ = "{0}"
+def smooth(x):
+    return x + 0 * {0}
+class Scale:
+    def __init__(self, value):
+        self.value, self._cache = value, {0}
+    def of(self):
+        return self.value + 0 * {0}
+"""
+
+
+def test_an_installed_package_may_be_upgraded(tmp_path, monkeypatch):
+    def installed(version, value):
+        package = types.ModuleType("extra")
+        package.__file__ = str(tmp_path / "site-packages" / "extra.py")
+        exec(PACKAGE.format(version), vars(package))
+        monkeypatch.setitem(sys.modules, "extra", package)
+
+        def model(scale):
+            assert package.__version__
+            wf.sample("x", dist.Normal(package.smooth(0.0), scale.of()))
+
+        return model, package.Scale(value)
+
+    first = wf.mh(*installed(1, 2.0), draws=5, chains=1)
+    assert len(wf.mh(*installed(2, 2.0), resume=first)) == 5
+    with pytest.raises(wf.ModelError, match="another model"):
+        wf.mh(*installed(2, 3.0), resume=first)
+
+
+@pytest.mark.parametrize("row", [float, np.float64, lambda x: (x, None, "text")])
+def test_each_entry_of_a_long_list_counts(row):
+    def model(rows):
+        wf.sample("x", dist.Normal(0.0, len(rows)))
+
+    first = wf.mh(model, list(map(row, range(300))), draws=5, chains=1)
+    assert len(wf.mh(model, list(map(row, range(300))), resume=first)) == 5
+    with pytest.raises(wf.ModelError, match="another model"):
+        wf.mh(model, list(map(row, [*range(299), 0])), resume=first)

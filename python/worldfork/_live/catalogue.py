@@ -7,7 +7,7 @@ import collections
 import dis
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -33,19 +33,29 @@ class Catalogue:
     def __init__(self, model: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.objects: dict[str, Any] = {}
         seen: set[int] = set()
-        roots = [("model", model), *((f"args[{i}]", arg) for i, arg in enumerate(args))]
-        self.paths: list[tuple[str, Any]] = []
-        """Each name with its value: also plain values, and objects that have an earlier name."""
-        pending = collections.deque(roots)
-        while pending:
-            name, obj = pending.popleft()
-            self.paths.append((name, obj))
-            is_new = not isinstance(obj, ATOMS) and id(obj) not in seen
-            if is_new:
+        for name, obj in paths(model, args, lambda x: () if is_flat(x) else children(x)):
+            if not isinstance(obj, ATOMS) and id(obj) not in seen:
                 seen.add(id(obj))
                 self.objects[name] = obj
-            if is_new or type(obj) is tuple:  # whether equal tuples are one object is an accident
-                pending += ((name + step, child) for step, child in _children(obj))
+
+
+def paths(
+    model: Any, args: tuple[Any, ...], inside: Callable[[Any], Iterable[tuple[str, Any]]]
+) -> list[tuple[str, Any]]:
+    """Each name with its value: also plain values, and objects that have an earlier name."""
+    found = [("model", model), *((f"args[{i}]", arg) for i, arg in enumerate(args))]
+    seen: set[int] = set()
+    for name, obj in found:  # it grows on the way
+        # Whether equal tuples are one object is an accident.
+        if not isinstance(obj, ATOMS) and (id(obj) not in seen or type(obj) is tuple):
+            seen.add(id(obj))
+            found += [(name + step, child) for step, child in inside(obj)]
+    return found
+
+
+def is_flat(obj: Any) -> bool:
+    """Whether it is a list or a tuple of plain values."""
+    return type(obj) in (list, tuple) and all(issubclass(k, ATOMS) for k in set(map(type, obj)))
 
 
 def is_users(obj: FunctionType | type) -> bool:
@@ -65,7 +75,7 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _children(obj: Any) -> Children:
+def children(obj: Any) -> Children:
     if is_shared(obj) or isinstance(obj, ModuleType):
         return
     if isinstance(obj, FunctionType):

@@ -7,19 +7,27 @@ from __future__ import annotations
 
 import array
 import ast
+import contextlib
 import datetime
+import functools
 import hashlib
+import inspect
+import itertools
+import marshal
 import numbers
+import os
 import pathlib
 import sys
+from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from worldfork._guard import is_table
-from worldfork._live.catalogue import ATOMS, Catalogue, is_users, plain
+from worldfork._live.catalogue import ATOMS, children, is_users, paths, plain
 from worldfork._live.turn import Feed
+from worldfork._reach import is_library
 from worldfork._state import is_shared
 from worldfork.dist._base import Native
 from worldfork.errors import OptionError
@@ -30,18 +38,24 @@ from worldfork.rewrite.source import CodeTable, nested_code, source_of
 _PRINTED = (datetime.date, datetime.time, datetime.timedelta, numbers.Number, pathlib.PurePath)
 _NAMED = (type, FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum))
 _BUFFERS = (array.array, bytearray, memoryview)
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+_LONG = 256
+_ROWS = frozenset({list, tuple})
+_PACKED = frozenset({type(None), bool, int, float, str, np.bool_, np.int64, np.float64})
 _sources: CodeTable[bytes] = CodeTable()
 
 
-def fingerprint(catalogue: Catalogue) -> str:
+def fingerprint(model: Any, args: tuple[Any, ...]) -> str:
     """Comments, layout and the model's name do not count."""
+    scope = _Scope(model)
+    found = paths(model, args, scope.inside)
     digest = hashlib.sha256()
-    for name, value in catalogue.paths:
+    for name, value in found:
         if isinstance(value, ATOMS):
             digest.update(f"{name}={plain(value)!r};".encode())
-    modules = {name for name, value in catalogue.paths if isinstance(value, ModuleType)}
-    for name, obj in catalogue.paths:
-        if isinstance(obj, _NAMED) and not (isinstance(obj, FunctionType | type) and is_users(obj)):
+    modules = {name for name, value in found if isinstance(value, ModuleType)}
+    for name, obj in found:
+        if isinstance(obj, _NAMED) and not scope.owns(obj):
             contents = _library_name(name, obj, modules)
         else:
             contents = _contents(obj)
@@ -50,9 +64,80 @@ def fingerprint(catalogue: Catalogue) -> str:
     return digest.hexdigest()
 
 
+class _Scope:
+    """What counts as the model. An installed package does not, unless the model is part of it."""
+
+    def __init__(self, model: Any) -> None:
+        model = inspect.unwrap(model)
+        while isinstance(model, functools.partial):
+            model = inspect.unwrap(model.func)
+        self._package = _package(getattr(model, "__module__", None))
+
+    def _is_foreign(self, module: object) -> bool:
+        file = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+        installed = not _INSTALLED.isdisjoint(file.split(os.sep))
+        return installed and _package(module) != self._package and not is_library(module)
+
+    def owns(self, obj: Any) -> bool:
+        """Whether the source of this function or class counts."""
+        defined = isinstance(obj, FunctionType | type) and is_users(obj)
+        return defined and not self._is_foreign(_home(obj))
+
+    def inside(self, obj: Any) -> Iterable[tuple[str, Any]]:
+        if _is_long_data(obj):
+            return ()
+        if isinstance(obj, FunctionType) and self._is_foreign(_home(obj)):
+            if hasattr(obj, "__wrapped__"):
+                return [(":wrapped", obj.__wrapped__)]
+            return [(":cell", cell) for cell in obj.__closure__ or ()]  # what it was made from
+        if isinstance(obj, FunctionType):
+            return self._named(children(obj))
+        if isinstance(obj, type):
+            theirs = [vars(base) for base in obj.__mro__ if self._is_foreign(base.__module__)]
+            return [
+                (step, member)
+                for step, member in children(obj)
+                if not any(step[1:] in own and own[step[1:]] is member for own in theirs)
+            ]
+        if self._is_foreign(type(obj).__module__):
+            if hasattr(obj, "__array__"):
+                with contextlib.suppress(Exception):  # as for an array on another device
+                    return [(":array", np.asarray(obj))]
+            return [(step, part) for step, part in children(obj) if not step.startswith("._")]
+        return children(obj)
+
+    def _named(self, variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+        """Without the constants of foreign modules, such as a version."""
+        foreign = set()
+        for step, value in variables:
+            if isinstance(value, ModuleType) and self._is_foreign(value.__name__):
+                foreign.add(step)
+            if step.rpartition(".")[0] not in foreign:
+                yield step, value
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _home(obj: Any) -> object:
+    """The module of its code. A wrapper takes the `__module__` of what it wraps."""
+    return obj.__globals__.get("__name__") if isinstance(obj, FunctionType) else obj.__module__
+
+
+def _is_long_data(obj: Any) -> bool:
+    """Whether it is a long list of plain values, or of rows of them, which is read in one go."""
+    if type(obj) not in _ROWS or len(obj) < _LONG:
+        return False
+    kinds = set(map(type, obj))
+    if kinds <= _ROWS:
+        kinds = set(map(type, itertools.chain.from_iterable(obj)))
+    return kinds <= _PACKED
+
+
 def option_digest(value: Any) -> str:
     """Of an option that is code: a selector, a kernel, a policy or a function."""
-    return fingerprint(Catalogue(value, ()))
+    return fingerprint(value, ())
 
 
 def check_option(name: str, value: Any, digest: str) -> None:
@@ -72,6 +157,8 @@ def _contents(obj: Any) -> bytes | None:
         return _sources.get(obj.__code__) or _sources.put(obj.__code__, _source(obj).encode())
     if isinstance(obj, ATOMS) or is_shared(obj):
         return None
+    if _is_long_data(obj):
+        return marshal.dumps(list(obj), 2)  # the last version that ignores identity
     if is_table(obj):
         columns = [str(column) for column in getattr(obj, "columns", ())]
         rows = np.asarray(getattr(obj, "index", ()))

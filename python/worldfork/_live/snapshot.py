@@ -13,10 +13,12 @@ from worldfork._live.catalogue import Catalogue
 from worldfork._live.filter import Filter, Runs, Settings, item_of
 from worldfork._live.fingerprint import check_option, fingerprint, option_digest
 from worldfork._live.graph import Item, signature
+from worldfork._live.iterators import Items
 from worldfork._live.moves import MovingFilter
 from worldfork._live.nested import NestedFilter, Outer
 from worldfork._live.notation import Notation, tuples
 from worldfork._live.script import Script, State
+from worldfork._live.state import Form, decode
 from worldfork.errors import ModelError, OptionError
 from worldfork.select import to_selector
 
@@ -31,8 +33,7 @@ Running = Filter | MovingFilter | NestedFilter
 
 def contents_of(running: Running) -> dict[str, Any]:
     script, settings = running.script, running.settings
-    catalogue = Catalogue(script.model, script.args)
-    notation = Notation(catalogue)
+    notation = Notation(Catalogue(script.model, script.args))
 
     def written(runs: Runs) -> list[dict[str, Any]]:
         groups = [(runs.state, {"values": runs.values})] if runs.state else _grouped(runs.states)
@@ -49,7 +50,7 @@ def contents_of(running: Running) -> dict[str, Any]:
     particles = running if isinstance(running, Filter) else running.filter
     contents: dict[str, Any] = {
         "kind": "cursor",
-        "model": fingerprint(catalogue),
+        "model": fingerprint(script.model, script.args),
         "settings": options,
         "objects": {name: option_digest(value) for name, value in _objects(running).items()},
         "unseen": sorted(script.unseen, key=repr),
@@ -101,6 +102,8 @@ def _ungrouped(groups: list[Any], notation: Notation, count: int) -> list[State 
         for i, row in enumerate(group["rows"]):
             leaves = [group["values"][k][0][i] for k in order]
             states[row] = State(form, leaves, "returned" in group)
+            if i == 0:
+                _rehearse(group, form, leaves)
     return states
 
 
@@ -109,8 +112,24 @@ def _runs(groups: list[Any], notation: Notation, count: int) -> Runs:
         return Runs(None, [], _ungrouped(groups, notation, count))
     (group,) = groups
     form, order = notation.read(group)
-    state = State(form, [], "returned" in group, streams=False)
-    return Runs(state, [group["values"][k] for k in order], [])
+    values = [group["values"][k] for k in order]
+    _rehearse(group, form, [value if shared else value[0] for value, shared in values])
+    return Runs(State(form, [], "returned" in group, streams=False), values, [])
+
+
+def _rehearse(group: dict[str, Any], form: Form, leaves: list[Any]) -> None:
+    """Makes one of the group's states, so that a flaw shows now and not at a push."""
+    state = decode(form, leaves)
+    if "item" in group:
+        return
+    place, slots = state
+    require(slots is None or type(slots) is dict, "its slots are no table")
+    if "replay" in group:
+        require([type(part) for part in place] == [list, list], "a run has no record")
+    elif "frames" in group:
+        stack, (operation, arguments) = place
+        waits = len(arguments) == 2 if operation == "stream" else isinstance(arguments[0], Items)
+        require(stack and waits, "a run waits for nothing")
 
 
 def _options(contents: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -158,13 +177,13 @@ def restore(
     given: dict[str, Any],
     threads: int | None,
 ) -> Running:
-    catalogue = Catalogue(model, args)
-    if fingerprint(catalogue) != contents["model"]:
+    if fingerprint(model, args) != contents["model"]:
         raise ModelError(
             "the file was saved from another model: pass the same function and arguments, with "
             "the same values of the globals that it uses"
         )
-    notation, saved, weights = Notation(catalogue), contents["settings"], contents["weights"]
+    notation = Notation(Catalogue(model, args))
+    saved, weights = contents["settings"], contents["weights"]
     options = _options(contents, given)
     settings = Settings(
         **{name: saved[name] for name in _PLAIN_SETTINGS},
@@ -178,6 +197,9 @@ def restore(
         moves={name: options[name] for name in ("rejuvenate", "anchors") if name in options}
         or None,
     )
+    require(type(settings.seed) is int and settings.seed >= 0, "it has no seed")
+    other = "frames" if contents["from_top"] else "replay"
+    require(all(other not in group for group in contents["runs"]), "its runs wait in another way")
     script = Script(model, args, contents["from_top"], tuples(contents["unseen"]))
     filters = weights["filters"] if contents["kind"] == "smc2" else [weights]
     sizes = {len(each["log_weights"]) for each in filters if each}
