@@ -11,6 +11,7 @@
 #include "bindings/frames.hpp"
 #include "bindings/tap.hpp"
 #include "graph/trial_values.hpp"
+#include "trace/gaps.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -129,7 +130,7 @@ Site as_datum(const Site& site, const Given& given) {
   // The model's own datum may be a placeholder, and then its mask is only that of missing entries.
   const bool masked = site.present && site.missing < site.present->size();
   return observe_site(site.address, site.location, site.law, broadcast_to(given.value, site.shape),
-                      masked ? site.present : std::nullopt,
+                      masked ? site.present : as_given(given.value),
                       site.kind == SiteKind::Sample || site.barrier);
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "bindings/expr.hpp"
 #include "bindings/tap.hpp"
 #include "core/huge_pages.hpp"
 #include "worldfork/core/error.hpp"
@@ -190,6 +191,7 @@ Expr to_expr(nb::handle value) {
       piece = broadcast_to(piece, row);
     }
   }
+  refuse_rounded(pieces);
   return stack(pieces);
 }
 

@@ -148,6 +148,14 @@ void Execution::check_for_end() {
   refuse_endless(inference_.model, inference_.args, limit, limit);
 }
 
+void Execution::vet_gap(const Address& address, const Location& location, bool signed_nan) {
+  if (inference_.vetted.at(signed_nan ? 1 : 0)) return;
+  nb::module_::import_("worldfork._gaps")
+      .attr("vet")(inference_.model, inference_.args, describe(address, location).c_str(),
+                   signed_nan);
+  inference_.vetted.at(signed_nan ? 1 : 0) = true;
+}
+
 Expr Execution::visit(Site site) {
   if (++sites_in_turn_ == kLongRun) check_for_end();
   at_site_ = true;

@@ -1,6 +1,7 @@
 // One run of a Python model on the worlds engine.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <exception>
 #include <optional>
@@ -39,6 +40,7 @@ struct Inference {
   std::size_t fiber_limit;
   std::size_t fibers = 0;
   bool piloted = false;           ///< Whether a long run has been checked for an end.
+  std::array<bool, 2> vetted{};   ///< Whether an observed NaN of each sign has been.
   std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.
   nb::object framed_args;
   nb::dict batches;          ///< The calls that waiting runs have gathered.
@@ -70,6 +72,7 @@ class Execution final : public Run {
   nb::object effect(nb::handle action, const Location& location) override;
   std::size_t next_key(std::size_t next, std::size_t keys) override;
   void needs_world(std::string_view feature) override;
+  void vet_gap(const Address& address, const Location& location, bool signed_nan) override;
   nb::object rng() override;
   nb::object raise_abandoned() override;
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <exception>
 #include <optional>
+#include <vector>
 
 #include "bindings/convert.hpp"
 #include "bindings/recording.hpp"
@@ -14,6 +15,8 @@
 
 namespace worldfork::bindings {
 namespace {
+
+constexpr double kExact = 0x1p53;
 
 /// One side of an operator.
 struct Operand {
@@ -65,12 +68,17 @@ bool stays_whole(const Expr& exponent) {
   return (exponent.is_concrete() ? exponent.item() : bounds_of(exponent).low) >= 0;
 }
 
-Expr python_binary(Op op, const Expr& a, const Expr& b) {
-  const Expr left = op == Op::Pow && !stays_whole(b) ? a.as(DType::Real) : as_number(a);
-  return elementwise(op, std::array{&left, &b});
+/// Whether it matters that an operand is a rounded integer, if the other is exact.
+bool needs_every_digit(Op op) {
+  static constexpr std::array kSafe{Op::Less, Op::LessEqual, Op::Equal, Op::NotEqual, Op::Divide};
+  return std::ranges::find(kSafe, op) == kSafe.end();
 }
 
-constexpr double kExact = 0x1p53;
+Expr python_binary(Op op, const Expr& a, const Expr& b) {
+  const Expr left = op == Op::Pow && !stays_whole(b) ? a.as(DType::Real) : as_number(a);
+  if (needs_every_digit(op)) refuse_rounded(std::array{&left, &b});
+  return elementwise(op, std::array{&left, &b});
+}
 
 bool is_exact(const Expr& x) {
   const Interval known = bounds_of(x);
@@ -229,7 +237,30 @@ nb::object from_numpy(Expr value) {
   return nb::cast(NumpyScalar{std::move(value)});
 }
 
+void refuse_rounded(std::span<const Expr* const> operands) {
+  const auto latent = std::ranges::find_if_not(operands, &Expr::is_concrete);
+  const auto is_real = [](const Expr* x) { return x->dtype() == DType::Real; };
+  if (latent == operands.end() || std::ranges::any_of(operands, is_real)) return;
+  for (const Expr* x : operands) {
+    const auto is_huge = [](double element) { return abs(element) >= kExact; };
+    if (x->is_concrete() && std::ranges::any_of(x->array().elements(), is_huge)) {
+      refuse(**latent,
+             "works on integers of 2^53 or more, which a graph would round; subtract an origin "
+             "from them first, or convert them to floats");
+    }
+  }
+}
+
+void refuse_rounded(std::span<const Expr> operands) {
+  if (std::ranges::all_of(operands, &Expr::is_concrete)) return;
+  std::vector<const Expr*> pointers;
+  pointers.reserve(operands.size());
+  for (const Expr& x : operands) pointers.push_back(&x);
+  refuse_rounded(pointers);
+}
+
 Expr numpy_elementwise(Op op, std::span<const Expr* const> operands) {
+  if (needs_every_digit(op)) refuse_rounded(operands);
   if (std::ranges::all_of(operands, [](const Expr* x) { return x->dtype() == DType::Bool; })) {
     if (op == Op::Add) return elementwise(Op::Or, operands);
     if (op == Op::Multiply) return elementwise(Op::And, operands);

@@ -19,6 +19,11 @@ nb::object from_numpy(Expr value);
 /// An elementwise operation as NumPy's ufunc does it.
 Expr numpy_elementwise(Op op, std::span<const Expr* const> operands);
 
+/// Abandons the recording if whole numbers are to meet of which one is a latent, and another too
+/// large for a double.
+void refuse_rounded(std::span<const Expr* const> operands);
+void refuse_rounded(std::span<const Expr> operands);
+
 /// Abandons the recording of `value`, naming the model's line. `reason` says what the model did.
 [[noreturn]] void refuse(const Expr& value, std::string_view reason);
 /// The recorder of the running model; the recording of `value` is abandoned if there is none.

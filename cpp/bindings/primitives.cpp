@@ -65,6 +65,7 @@ std::optional<nb::object> element(const Expr& x, nb::handle key) {
 nb::object gather_positions(nb::handle source, nb::handle positions) {
   const Expr x = to_expr(source);
   const Expr index = to_expr(positions);
+  refuse_rounded(std::array{&x, &index});
   bool identity = index.is_concrete() && index.size() == x.size();
   for (std::size_t i = 0; identity && i < x.size(); ++i) {
     identity = index.array()[i] == static_cast<double>(i);
@@ -78,6 +79,7 @@ nb::object join(const nb::iterable& pieces) {
     const Expr value = to_expr(piece);
     flat.push_back(value.reshaped({static_cast<std::int64_t>(value.size())}));
   }
+  refuse_rounded(flat);
   return from_numpy(concatenate(flat));
 }
 
@@ -96,7 +98,9 @@ nb::object along(nb::handle x, int axis) {
 
 template <Expr (*function)(const Expr&, const Expr&)>
 nb::object of_two(nb::handle a, nb::handle b) {
-  return from_numpy(function(to_expr(a), to_expr(b)));
+  const std::array operands{to_expr(a), to_expr(b)};
+  refuse_rounded(operands);
+  return from_numpy(function(operands[0], operands[1]));
 }
 
 }  // namespace
@@ -128,6 +132,7 @@ void bind_primitives(nb::module_& m) {
       .def_static("constant_like",
                   [](const Expr& like, nb::handle value) {
                     const Expr x = to_expr(value);
+                    refuse_rounded(std::array{x, like.as(DType::Int)});
                     return from_numpy({like.tape(), x.node_on(*like.tape()), x.shape(), x.dtype()});
                   })
       .def_static("assign", [](Expr& target, const Expr& value) { target = value; })

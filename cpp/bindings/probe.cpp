@@ -26,7 +26,7 @@ class Probe final : public Runtime {
     const bool barrier = site.barrier;
     survey.add(site);
     Expr value = simulation_.visit(std::move(site));
-    if (++sites_ > kMostSites) done = true;
+    if (++sites_ > most_sites) done = true;
     if (barrier || done) coroutine->suspend();
     return value;
   }
@@ -41,6 +41,7 @@ class Probe final : public Runtime {
   Store& writable_store() override { return simulation_.writable_store(); }
 
   Coroutine* coroutine = nullptr;
+  std::size_t most_sites = kMostSites;
   bool done = false;
   Survey survey;
 
@@ -72,8 +73,9 @@ std::string fork_obstacle(nb::object model, nb::tuple args) {
   return obstacle;
 }
 
-std::vector<FamilySurvey> survey_run(nb::object model, nb::tuple args) {
+std::vector<FamilySurvey> survey_run(nb::object model, nb::tuple args, std::size_t more_sites) {
   Probe probe;
+  probe.most_sites += more_sites;
   simulate(probe, std::move(model), std::move(args), [](Coroutine& /*run*/) { return true; });
   return std::move(probe.survey.families);
 }
@@ -105,7 +107,7 @@ void bind_probe(nb::module_& m) {
       .def_ro("discrete", &FamilySurvey::discrete)
       .def_ro("proper", &FamilySurvey::proper)
       .def_ro("partial", &FamilySurvey::partial);
-  m.def("survey_run", survey_run, nb::arg("model"), nb::arg("args"));
+  m.def("survey_run", survey_run, nb::arg("model"), nb::arg("args"), nb::arg("more_sites") = 0);
   m.def("survey_model", survey_model);
   m.def("survey_graph", survey_graph);
 }

@@ -161,15 +161,25 @@ class Rehearsal final : public Run {
   void needs_world(std::string_view feature) override {
     fail(Cause::Recording, world_reason(feature));
   }
+  void vet_gap(const Address& address, const Location& location, bool signed_nan) override {
+    if (!gaps.contains(signed_nan)) {
+      gaps[nb::bool_(signed_nan)] = describe(address, location);
+    }
+  }
+
+  nb::dict gaps;  ///< For each sign of NaN, the first site that observed one.
 
  private:
   Interpreter& interpreter_;
 };
 
-void check(const SharedGraph& self, nb::handle function) {
+nb::dict check(const SharedGraph& self, nb::handle function) {
+  nb::dict gaps;
   check_agreement(*self.graph, [&](Interpreter& interpreter) -> Ending {
     try {
-      return {to_exprs(Rehearsal(interpreter).call(function, nb::tuple()))};
+      Rehearsal run(interpreter);
+      run.gaps = gaps;
+      return {to_exprs(run.call(function, nb::tuple()))};
     } catch (const nb::python_error& error) {
       if (!error.matches(PyExc_Exception)) throw;
       return {.error = nb::repr(error.value()).c_str()};
@@ -177,6 +187,7 @@ void check(const SharedGraph& self, nb::handle function) {
       return {.error = error.what()};
     }
   });
+  return gaps;
 }
 
 Recording& current_recording(const Expr& value) {
@@ -245,7 +256,9 @@ std::string at_model_line(std::string_view reason) {
 
 void bind_recording(nb::module_& m) {
   nb::class_<SharedGraph>(m, "Graph")
-      .def("check", check, "Compare with concrete runs of a function that gives the returns.")
+      .def("check", check, nb::sig("def check(self, run: object, /) -> dict[bool, str]"),
+           "Compare with concrete runs of a function that gives the returns. For each sign of "
+           "NaN that they observe, it gives the first site.")
       .def("explain", [](const SharedGraph& self) { return explain_graph(*self.graph); })
       .def_prop_ro(
           "movable",
@@ -275,7 +288,10 @@ void bind_recording(nb::module_& m) {
       .def("loop", &Recording::loop)
       .def("placeholder",
            [](Recording& self, nb::handle value) {
-             return from_expr(placeholder(self.recorder.tape(), to_expr(value)));
+             const Expr start = to_expr(value);
+             const Expr stand_in = placeholder(self.recorder.tape(), start);
+             refuse_rounded(std::array{&start, &stand_in});
+             return from_expr(stand_in);
            })
       .def("bounds",
            [](const Recording& self, nb::handle value) {

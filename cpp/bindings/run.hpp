@@ -70,6 +70,10 @@ class Run : public Interpreter {
 
   /// Hears that the model uses "effect", "rng" or "slot", before it does. A recorder throws.
   virtual void needs_world(std::string_view /*feature*/) {}
+  /// Hears that a site with no mask observes NaN, and its sign. It fails if the model computed
+  /// that.
+  virtual void vet_gap(const Address& /*address*/, const Location& /*location*/,
+                       bool /*signed_nan*/) {}
   /// The tape that the run is recorded on, or null.
   virtual Tape* recording() { return nullptr; }
   /// The result of `wf.scan`. A null object leaves it to the plain loop.

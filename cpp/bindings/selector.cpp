@@ -69,6 +69,18 @@ void bind_selector(nb::module_& m) {
       .def_static("kind", &Selector::kind)
       .def_static("where", &predicate)
       .def(
+          "_unchecked",
+          [](const Selector& self) {
+            return self.mentioned().empty() ? self : Selector::where(self);
+          },
+          "The same sites, but it is no error if no run reaches one that it names.")
+      .def("_mentioned",
+           [](const Selector& self) {
+             nb::list names;
+             for (const Address& name : self.mentioned()) names.append(from_address(name));
+             return names;
+           })
+      .def(
           "__call__",
           [](const Selector& self, nb::handle name, SiteKind kind) {
             return self(to_address(name), kind);

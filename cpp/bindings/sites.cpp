@@ -10,9 +10,11 @@
 #include "bindings/law.hpp"
 #include "bindings/run.hpp"
 #include "bindings/tap.hpp"
+#include "trace/gaps.hpp"
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/trace/values.hpp"
 
 namespace worldfork::bindings {
 namespace {
@@ -128,8 +130,13 @@ nb::object observe(nb::handle name, nb::handle d, nb::handle value, nb::handle m
     Place at(run, name, parents);
     Law law = at.read(to_law, d);
     const Expr datum = at.read(to_expr, value);
-    const auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
-    if (scored) note_mask(run, at.address);
+    auto scored = mask.is_none() ? std::nullopt : std::optional(at.read(to_expr, mask));
+    if (scored) {
+      note_mask(run, at.address);
+    } else if (count_missing(datum) > 0) {
+      if (!value.is_none()) run.vet_gap(at.address, at.location, has_computed_nan(datum));
+      scored = as_given(datum);
+    }
     if (run.tap != nullptr) run.tap->note_observed(value);
     visit(run,
           observe_site(std::move(at.address), at.location, std::move(law), datum, scored, barrier));

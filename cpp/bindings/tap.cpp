@@ -3,11 +3,13 @@
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
+#include <map>
 
 #include "bindings/convert.hpp"
 #include "bindings/expr.hpp"
 #include "graph/lanes/steps.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/expr/arrays.hpp"
 
 namespace worldfork::bindings {
 
@@ -46,6 +48,34 @@ struct Tap::Shared {
     site.address = std::move(address);
   }
 
+  /// NumPy computes with an entry of a narrow array in that type, until it meets a latent. So each
+  /// such result is assumed to be one that a double gives too, and none is kept for the next push.
+  void check_narrow(const nb::list& kept) {
+    const auto end = static_cast<NodeId>(tape->size());
+    for (NodeId id = narrow.empty() ? end : narrow.begin()->first; id < end; ++id) {
+      const auto operands = tape->operands(id);
+      const auto source =
+          std::ranges::find_if(operands, [&](NodeId x) { return narrow.contains(x); });
+      const Expr result(tape, id, {(*tape)[id].size});
+      if (source == operands.end() || !covers(result)) continue;
+      const Op op = (*tape)[id].op;
+      const Interval exact = narrow[id] = narrow.at(*source);
+      if (op == Op::Gather) continue;
+      const Expr fits = all(result >= exact.low && result <= exact.high);
+      if (values(fits).item() == 0) refuse_narrow();
+      uses.assumptions.emplace_back(fits, 1);
+    }
+    for (const nb::handle leaf : kept) {
+      if (nb::isinstance<Expr>(leaf) && narrow.contains(nb::cast<const Expr&>(leaf).node())) {
+        refuse_narrow();
+      }
+    }
+  }
+  [[noreturn]] void refuse_narrow() const {
+    tape->refuse("the model computes with an entry of an array in fewer than 64 bits");
+  }
+
+  std::map<NodeId, Interval> narrow;  // with the results that their type holds exactly
   std::shared_ptr<Tape> tape;
   Substitution values;
   std::vector<bool> covered;  // by node
@@ -168,6 +198,10 @@ void bind_tap(nb::module_& m) {
              if (!self.shared) self.shared = std::make_unique<Tap::Shared>(input.tape());
              self.shared->add(input, to_array(value));
            })
+      .def("check_narrow",
+           [](Tap& self, const nb::list& kept) {
+             if (self.shared) self.shared->check_narrow(kept);
+           })
       .def("__enter__", [](Tap& self) { Run::current_or_forward("online").tap = &self; })
       .def(
           "__exit__",
@@ -184,6 +218,10 @@ void bind_tap(nb::module_& m) {
     nb::list names;
     for (const Rule& rule : policy.rules) add_families(names, rule.where);
     return names;
+  });
+  m.def("note_narrow", [](const Expr& entries, double low, double high) {
+    Tap::Shared* shared = shared_inputs();
+    if (shared != nullptr && shared->covers(entries)) shared->narrow[entries.node()] = {low, high};
   });
   m.def("name_part", [](nb::handle index) { return to_address(index).parts().at(0).number(); });
 }

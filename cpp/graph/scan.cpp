@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/closure.hpp"
+#include "trace/gaps.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/expr/substitution.hpp"
@@ -99,8 +100,9 @@ class Step {
         !pattern.value.is_concrete() || (pattern.present && !pattern.present->is_concrete());
     if (site.kind != SiteKind::Observe || !new_data) return site;
     // Only now can missing and invalid data be seen.
-    Site checked = observe_site(std::move(site.address), site.location, std::move(site.law),
-                                site.value, site.present, site.barrier);
+    Site checked =
+        observe_site(std::move(site.address), site.location, std::move(site.law), site.value,
+                     site.present ? site.present : as_given(site.value), site.barrier);
     checked.reached = site.reached;
     return checked;
   }

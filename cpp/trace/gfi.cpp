@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "trace/gaps.hpp"
 #include "trace/worlds/retracer.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -116,8 +117,8 @@ class Pass final : public worlds::Director {
   static std::optional<Expr> value_in(Values& values, const Site& site) {
     const std::optional<Expr> value = values.take(site.address, site.shape, site.location);
     if (!value || (value->size() != 0 && count_missing(*value) == value->size())) return {};
-    const Site datum =
-        observe_site(site.address, site.location, site.law, broadcast_to(*value, site.shape));
+    const Site datum = observe_site(site.address, site.location, site.law,
+                                    broadcast_to(*value, site.shape), as_given(*value));
     if (datum.missing != 0) {
       fail(Cause::Data, describe(site.address, site.location), ": ", datum.missing,
            " of the entries given for it are missing; give all, or none, or use condition");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "trace/gaps.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/guard.hpp"
@@ -153,6 +154,10 @@ Site observe_site(Address address, Location location, Law law, const Expr& value
   return named(SiteKind::Observe, std::move(address), location, [&](Site& site) {
     site.barrier = barrier;
     site.law = std::move(law);
+    if (!mask && has_computed_nan(value)) {
+      fail(Cause::Data, "the observed value is a NaN that arithmetic made, as 0/0 and log(-1) do; ",
+           "if it stands for missing data, put wf::kNaN or np.nan in its place");
+    }
     // One missing value stands for a whole missing array.
     const bool absent =
         value.shape().rank() == 0 && value.is_concrete() && std::isnan(value.item());
@@ -178,6 +183,21 @@ Site deterministic_site(Address address, Location location, const Expr& value) {
           .location = location,
           .shape = value.shape(),
           .value = value};
+}
+
+std::size_t incomplete_events(const Site& site) {
+  std::size_t count = site.missing;
+  if (site.kind != SiteKind::Observe || !site.value.is_concrete() || scores_nothing(site)) {
+    return count;
+  }
+  const std::size_t width = site.law.event_shape().size();
+  const bool known = site.present && site.present->is_concrete();
+  for (std::size_t i = 0; width > 1 && i * width < site.value.size(); ++i) {
+    if (known && site.present->array()[i] == 0) continue;
+    const auto event = site.value.array().elements().subspan(i * width, width);
+    count += std::ranges::any_of(event, [](double x) { return std::isnan(x); }) ? 1 : 0;
+  }
+  return count;
 }
 
 Expr log_density(const Site& site, const Expr& value) {

@@ -1,82 +1,77 @@
-"""Refuses an index that has missing groups, which NumPy would take for real ones."""
+"""Refuses an index that has missing groups, which NumPy would take for real ones.
 
+A missing category has the code -1, which Python takes for the last entry. The two are told apart by
+where the number comes from: a -1 that the model writes or computes, as in `x[t - 1]`, means the
+last entry, and one that it reads from its data means no group. So if the data hold a -1 or a null,
+the model is simulated once with its subscripts checked.
+"""
+
+import ast
 import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from worldfork import _core
 from worldfork._changed import Changed
-from worldfork._guard import Guard
+from worldfork._guard import Guard, is_table
+from worldfork._held import held
+from worldfork._reach import is_library, running_line
+from worldfork._scan import scan
 from worldfork.errors import ModelError
+from worldfork.rewrite import NotRewritable, Rewriter
+from worldfork.rewrite.syntax import SUPPORT, support
 
 _CURE = "drop those rows, or give them a category"
-_DEPTH = 2  # of the containers in which codes are looked for
+_SITES_PER_ROW = 10
 
 
 class MissingGroupError(ModelError):
-    """An index of a latent has an entry that stands for no group."""
+    """An index has an entry that stands for no group."""
 
 
-def check_index(key: Any, shape: tuple[int, ...]) -> None:
-    """`key` is about to index a latent array of this shape.
-
-    A missing category has the code -1. That is told from an index of the last entry by the narrow
-    type that pandas gives codes, or, as after `pd.factorize`, by every group having its own too.
-    """
+def check_index(key: Any) -> None:
+    """`key` is about to index an array, and must have no nulls."""
     for part in key if isinstance(key, tuple) else (key,):
-        if not (isinstance(part, list) or hasattr(part, "__array__")) or type(part) is _core.Expr:
-            continue
         if isinstance(part, list):
-            missing, codes = any(x is None for x in part), np.empty(0)
-        else:
+            missing = any(x is None for x in part)
+        elif hasattr(part, "__array__") and type(part) is not _core.Expr:
             codes = np.asarray(part)
-            missing = np.ma.is_masked(part) or bool(
-                codes.dtype.kind == "f" and np.isnan(codes).any()
-            )
+            missing = np.ma.is_masked(part) or (codes.dtype.kind == "f" and np.isnan(codes).any())
+        else:
+            continue
         if missing:
-            raise MissingGroupError(f"an index has missing values: {_CURE}")
-        if codes.ndim and _has_minus_one(codes):
-            whole = codes.ndim == 1 and (groups := int(codes.max()) + 1) > 1 and groups in shape
-            if codes.itemsize <= 2 or (whole and len(np.unique(codes)) == groups + 1):
-                raise MissingGroupError(
-                    "an index holds -1, the code of a missing category, which would pick the last "
-                    f"entry: {_CURE}; if the last is meant, use index % length"
-                )
+            raise MissingGroupError(f"{running_line()}: an index has missing values: {_CURE}")
 
 
-def _has_minus_one(values: np.ndarray) -> bool:
-    return values.dtype.kind == "i" and values.size > 0 and values.min() == -1
-
-
-class _Checked(np.ndarray):
-    """An array that checks its indices, as do the arrays made from it."""
-
-    def __getitem__(self, key: Any) -> Any:
-        check_index(key, self.shape)
-        return super().__getitem__(key)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function is np.take and len(args) > 1:
-            check_index(args[1], np.shape(args[0]))
-        result = super().__array_function__(function, types, args, options)
-        return result.view(_Checked) if type(result) is np.ndarray else result
+def _check_codes(codes: Any) -> Any:
+    """`codes`, which come from the data and are about to index an array or a list."""
+    check_index(codes)
+    if isinstance(codes, int | list) or hasattr(codes, "__array__"):
+        values = np.asarray(codes)
+        if values.dtype.kind == "i" and (values == -1).any():
+            raise MissingGroupError(
+                f"{running_line()}: an index from the data is -1, the code of a missing category, which "
+                f"would pick the last entry: {_CURE}; if the last is meant, use index % length"
+            )
+    return codes
 
 
 def check_run(model: Callable[..., Any], args: tuple[Any, ...]) -> None:
-    """For the worlds engine, whose latents are plain arrays.
-
-    If the model's data may hold a missing code, one simulated run shows whether it is an index.
-    """
-    if not any(_may_lack_codes(x, _DEPTH) for x in _inputs(model, args)):
+    """If the model's data may hold a missing code, one simulated run shows whether it is an index."""
+    rows = max((np.size(data) for data in held(model, args) if _may_lack_codes(data)), default=0)
+    if not rows:
         return
-    _core.view_samples_as(_Checked)
+    checked = _callee(model)
+    if checked is model:
+        _core.view_samples_as(_Checked)
     try:
         with Guard(model, args), np.errstate(all="ignore"):
-            _core.survey_run(model, args)
+            _core.survey_run(checked, args, _SITES_PER_ROW * rows)
     except MissingGroupError:
         raise
     except Exception:  # the inference will say, if a run with weight meets it too
@@ -85,31 +80,145 @@ def check_run(model: Callable[..., Any], args: tuple[Any, ...]) -> None:
         _core.view_samples_as(None)
 
 
-def _inputs(model: Any, args: Iterable[Any]) -> Iterator[Any]:
-    """The arguments, and the variables that the model's own code names."""
-    yield from args
-    if isinstance(model, Changed):
-        yield from _inputs(model.__wrapped__, ())
-    elif isinstance(model, functools.partial):
-        yield from _inputs(model.func, (*model.args, *model.keywords.values()))
-    elif hasattr(model, "__globals__"):
-        yield from map(model.__globals__.get, model.__code__.co_names)
-        for cell in model.__closure__ or ():
-            with contextlib.suppress(ValueError):  # it is empty
-                yield cell.cell_contents
+def _may_lack_codes(data: Any) -> bool:
+    if isinstance(data, FunctionType):
+        return False
+    values = np.asarray(data)
+    if values.ndim and values.dtype.kind in "if" and (values == -1).any():
+        return True
+    if is_table(data) and hasattr(data, "isna"):  # the model may turn a column into codes
+        return bool(data.isna().any())
+    return values.dtype.kind in "iu" and bool(np.ma.is_masked(data))
 
 
-def _may_lack_codes(data: Any, depth: int) -> bool:
-    if isinstance(data, np.ndarray):
-        return data.dtype.kind in "iu" and (np.ma.is_masked(data) or _has_minus_one(data))
-    if pandas := sys.modules.get("pandas"):
-        if isinstance(data, pandas.DataFrame):
-            return any(_may_lack_codes(column, 0) for _, column in data.items())
-        if isinstance(data, pandas.Series | pandas.Categorical):
-            if data.dtype.kind == "O":  # text or categories, which the model may turn into codes
-                return bool(data.isna().any())
-            return _has_minus_one(np.asarray(data))
-    if depth and isinstance(data, dict | tuple):
-        items = data.values() if isinstance(data, dict) else data
-        return any(_may_lack_codes(item, depth - 1) for item in items)
-    return False
+class _Transform(ast.NodeTransformer):
+    """Checks each index to which no minus sign of the function's own leads."""
+
+    def __init__(self, tree: ast.FunctionDef) -> None:
+        self._sources: dict[str, list[ast.expr]] = defaultdict(list)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.For | ast.comprehension):
+                self._bind(node.target, node.iter)
+            elif isinstance(node, ast.AugAssign):
+                self._bind(node.target, ast.BinOp(node.value, node.op, node.value))
+            elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
+                self._bind(node.target, node.value)
+            elif isinstance(node, ast.Assign):
+                for target in node.targets:
+                    self._bind(target, node.value)
+
+    def _bind(self, target: ast.expr, value: ast.expr) -> None:
+        zipped = isinstance(value, ast.Call) and getattr(value.func, "id", "") == "zip"
+        parts = getattr(value, "args" if zipped else "elts", ())
+        if isinstance(target, ast.Name):
+            self._sources[target.id].append(value)
+        elif isinstance(target, ast.Subscript):
+            self._bind(target.value, value)
+        for i, each in enumerate(targets := getattr(target, "elts", ())):
+            self._bind(each, parts[i] if len(parts) == len(targets) else value)
+
+    def _leading_to(self, node: ast.AST) -> Iterator[ast.AST]:
+        """The nodes whose values may become that of `node`."""
+        if isinstance(node, ast.Name):
+            yield from self._sources.get(node.id, ())
+        elif isinstance(node, ast.Subscript):
+            yield node.value
+        elif isinstance(node, ast.Call):
+            yield node.func
+            yield from () if getattr(node.func, "attr", "") == "reshape" else node.args
+        elif not isinstance(node, ast.Compare):
+            yield from ast.iter_child_nodes(node)
+
+    def _is_own(self, index: ast.expr) -> bool:
+        found: list[ast.AST] = [index]
+        for node in found:  # it grows on the way
+            found += [source for source in self._leading_to(node) if source not in found]
+        return any(isinstance(node, ast.Sub | ast.USub) for node in found)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        read = [i for i, part in enumerate(parts) if not self._is_own(part)]
+        self.generic_visit(node)
+        node.value = support("Indexed", node.value, ast.Constant(tuple(read)))  # type: ignore[arg-type]
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        takes = getattr(node.func, "attr", "") == "take" and node.args
+        read = takes and not self._is_own(node.args[:2][-1])
+        self.generic_visit(node)
+        if read:
+            at = min(len(node.args), 2) - 1
+            node.args[at] = support("codes", node.args[at])
+        if getattr(node.func, "id", "") != "super":
+            node.func = support("callee", node.func)
+        return node
+
+
+class _Indexed:
+    """Stands for `table` in a subscript, of which the parts `read` come from the data."""
+
+    def __init__(self, table: Any, read: tuple[int, ...]) -> None:
+        self._table, self._read = table, read
+
+    def _checked(self, key: Any) -> Any:
+        parts = key if isinstance(key, tuple) else (key,)
+        by_position = isinstance(self._table, np.ndarray | list | tuple)
+        if by_position or type(self._table).__name__ == "_iLocIndexer":
+            for i in self._read:
+                _check_codes(parts[i] if i < len(parts) else None)
+        return key
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._table[self._checked(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._table[self._checked(key)] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._table[key]
+
+
+def _callee(function: Any) -> Any:
+    """What to call in its place: it checks its subscripts, or is `function` itself."""
+    if isinstance(function, Changed):
+        inner = _callee(function.__wrapped__)
+        rebuild, (_, *rest) = function.__reduce__()
+        return function if inner is function.__wrapped__ else rebuild(inner, *rest)
+    if isinstance(function, functools.partial):
+        inner = _callee(function.func)
+        same = inner is function.func
+        return function if same else functools.partial(inner, *function.args, **function.keywords)
+    if function is scan:
+        return lambda step, *args, **options: function(_callee(step), *args, **options)
+    owner = function if isinstance(function, FunctionType | MethodType) else type(function)
+    rewritten = isinstance(function, FunctionType) and SUPPORT in function.__code__.co_freevars
+    if not (rewritten or isinstance(function, type) or is_library(owner.__module__)):
+        with contextlib.suppress(NotRewritable):
+            return _rewriter(function)
+    return function
+
+
+def _transform(tree: ast.FunctionDef, function: FunctionType) -> None:
+    transform = _Transform(tree)
+    tree.body = [transform.visit(statement) for statement in tree.body]
+
+
+_rewriter = Rewriter(
+    _transform, {SUPPORT: SimpleNamespace(Indexed=_Indexed, callee=_callee, codes=_check_codes)}
+)
+
+
+class _Checked(np.ndarray):
+    """For a model with no source: a latent that checks the arrays by which it is indexed."""
+
+    def __getitem__(self, key: Any) -> Any:
+        for part in key if isinstance(key, tuple) else (key,):
+            if type(part) is not int:
+                _check_codes(part)
+        return super().__getitem__(key)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.take and len(args) > 1:
+            _check_codes(args[1])
+        result = super().__array_function__(function, types, args, options)
+        return result.view(_Checked) if type(result) is np.ndarray else result

@@ -6,7 +6,6 @@ from typing import Any, Self, TypedDict
 
 from worldfork import _core
 from worldfork._awaiting import cancellable
-from worldfork._codes import check_run
 from worldfork._options import Engine, Seed, count, native_seed
 from worldfork._progress import Callback, Progress, ProgressBar, Ticker
 from worldfork.compiler import Prepared, prepare
@@ -18,6 +17,8 @@ from worldfork.worlds._canon import Canon, Grant
 
 NATIVE = "_native"
 """The option through which a job of an executor gets its part: fields of the native options."""
+PART = "part"
+"""Among those, it marks an island or a chain: another may reach the sites that it does not."""
 
 
 class Options(TypedDict, total=False):
@@ -75,6 +76,8 @@ class Inference(contextlib.ExitStack):
             keep = list(keep)
         self._kept = keep
         self.keep = None if keep is None else to_selector(keep)
+        if self.keep is not None and PART in options.get(NATIVE, ()):
+            self.keep = self.keep._unchecked()
         if not isinstance(limits, _core.Limits | None):
             raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
         self.limits = limits or _core.Limits()
@@ -100,9 +103,14 @@ class Inference(contextlib.ExitStack):
         """The model on its engine, by default the one that the caller asked for."""
         engine = engine or self.engine
         self.prepared = prepare(self.model, self.args, engine, self.limits, moves=moves)
-        if not (self.prepared.recorded or self.prepared.exported):
-            check_run(self.prepared.model, self.prepared.args)
         return self.prepared
+
+    def check_kept(self, joined: Posterior) -> Posterior:
+        """`joined`, a result of several parts, of which some must have each site in `keep`."""
+        for name in self.keep._mentioned() if self.keep else ():
+            if self.keep and self.keep(name) and name not in joined._draws:
+                raise OptionError(f"keep names {name!r}, but no run reached a site of that name")
+        return joined
 
     def deliver(self, native: _core.Posterior) -> Posterior:
         """The public form of a native result."""

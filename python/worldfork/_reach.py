@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import sys
+import traceback
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -258,3 +259,11 @@ def _is_maker(value: Any) -> bool:
     ):
         return value.__name__ in _GENERATOR_MAKERS and _is_library(value)
     return type(value).__name__ == "SystemRandom"
+
+
+def running_line() -> str:
+    """The file and line of the innermost frame that is no library's, or nothing."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if not is_library(frame.f_globals.get("__name__")):
+            return f"{frame.f_code.co_filename}:{line}"
+    return ""

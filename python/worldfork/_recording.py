@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldfork import _core
+from worldfork._gaps import ComputedGapError, vet
 from worldfork._guard import Guard
 from worldfork._reach import Reach, is_library
 from worldfork._returns import Layout, split
 from worldfork._scan import split_inputs, split_result
 from worldfork._symbolic import views
-from worldfork._symbolic.base import boxed_boolean, ops
+from worldfork._symbolic.base import Deferred, boxed_boolean, ops
 from worldfork._tree import Structure, flatten, unflatten
 from worldfork.errors import LimitError, ModelError, RecordingError
 from worldfork.rewrite import NotRewritable
 
 Model = Callable[..., Any]
 _LIBRARIES = ("worldfork", "numpy", "scipy", "pandas", "polars")
+_EXACT = 2**53
 
 
 class Recorded(NamedTuple):
@@ -112,6 +114,8 @@ def _with_either_scan(
             return attempt(recording)
         except _EndlessError as error:
             raise LimitError(*error.args) from None
+        except ComputedGapError:
+            raise
         except Exception as error:
             failure = _Failure(error, recording.refusal)
         finally:
@@ -182,7 +186,9 @@ def _attempt(
         return leaves
 
     with reach.forbid_unrecordable():
-        graph.check(run)
+        gaps = graph.check(run)
+    for signed, site in gaps.items():
+        vet(model, args, site, signed)
     if recorded is not model and (own := next(filter(_is_deliberate, raised), None)):
         reason = f"the model raises {type(own).__name__} ({own}) in a branch on a latent"
         raise RecordingError(f"{_place(model, own)}: {reason}; to rule a run out, use wf.require")
@@ -202,9 +208,9 @@ def _is_deliberate(error: Exception) -> bool:
 def _scan_once(recording: _core.Recording, step: Model, init: Any, xs: Any) -> Any:
     """`wf.scan`, with one call of `step` for all of `xs`; None leaves it to the plain loop."""
     sequences, x_structure = split_inputs(xs)
-    if len(sequences[0]) == 0:
-        return None
     carry, carry_structure = flatten(init)
+    if len(sequences[0]) == 0 or any(map(_would_round, (*sequences, *carry))):
+        return None
     out_structures: list[Structure] = []
 
     def body(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -221,6 +227,18 @@ def _scan_once(recording: _core.Recording, step: Model, init: Any, xs: Any) -> A
 
     carry, outs = recording.scan(body, carry, sequences)
     return unflatten(carry_structure, carry), unflatten(out_structures[0], outs)
+
+
+def _would_round(data: Any) -> bool:
+    """Whether it holds integers that a double would round."""
+    if isinstance(data, _core.Expr | Deferred):
+        return False
+    if isinstance(data, list | tuple):
+        return any(_would_round(x) for x in data if type(x) is not float)
+    if isinstance(data, int):
+        return abs(data) >= _EXACT
+    values = np.asarray(data[:: max(len(data) - 1, 1)] if isinstance(data, range) else data)
+    return values.dtype.kind in "iu" and bool((np.abs(values, dtype=float) >= _EXACT).any())
 
 
 def _refusal(model: Model, reason: str, failure: Exception) -> RecordingError:

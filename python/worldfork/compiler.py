@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from worldfork import _core, _returns
 from worldfork._advice import advise
+from worldfork._codes import check_run
 from worldfork._frames.outside import Outside
 from worldfork._guard import Guard
 from worldfork._options import Engine
@@ -36,6 +37,8 @@ class Prepared:
         self.exported = exported(model, args)
         """The C++ object, if the model is written in C++."""
         self._asked = engine
+        if not self.exported:
+            check_run(model, args)
         if engine != "worlds":
             try:
                 if self.exported and (reason := _core.exported_refusal(self.exported)):

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from worldfork._inference import Inference
+from worldfork._inference import NATIVE, PART, Inference
 from worldfork._nesting import ALGORITHMS, algorithm
 from worldfork._options import count
 from worldfork._spread.jobs import Call, Outcome, Remote, reissue, run_here, supervised
@@ -85,8 +85,11 @@ def _run_islands(call: Call, islands: int, executor: object, run: Inference) -> 
             "islands are weighted by all of the data, so they give no filtering summaries: "
             "use one island, or wf.replicate"
         )
-    outcomes = _repeat(replace(call, tolerated=(ZeroWeightError,)), islands, executor, run)
+    part = replace(
+        call, options={**call.options, NATIVE: {PART: True}}, tolerated=(ZeroWeightError,)
+    )
+    outcomes = _repeat(part, islands, executor, run)
     if all(outcome.error for outcome in outcomes):
         raise ZeroWeightError(f"on each of the {islands} islands, {outcomes[0].error}")
-    posterior = join_islands([outcome.value for outcome in outcomes])
+    posterior = run.check_kept(join_islands([outcome.value for outcome in outcomes]))
     return replace(posterior, _warnings=reissue(outcomes, "island"))

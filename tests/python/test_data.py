@@ -93,9 +93,116 @@ def test_what_cannot_be_used_is_named(engine, model, column, cause):
     assert type(wf.savepoint.simulate(wf.sample, "a", dist.Normal(Y, 1.0)).value) is np.ndarray
 
 
-def test_minus_one_may_still_mean_the_last(engine):
-    meant = results(grouped, np.array([0, -1, -1, 0]), engine)
-    assert meant == results(grouped, CODES, engine)
+def by_rows(codes):
+    effects = [wf.sample(("a", k), dist.Normal(0.0, 1.0)) for k in range(3)]
+    for t, code in zip(range(len(Y) - 1), codes, strict=False):
+        wf.observe(("y", t), dist.Normal(effects[code], 1.0), Y[t])
+
+
+def into_data(codes):
+    observed(Y[codes])
+
+
+def taken(codes):
+    observed(np.take(Y, codes))
+
+
+def in_a_step(effects, code):
+    wf.observe("y", dist.Normal(effects[int(code)], 1.0), 0.0)
+    return effects, None
+
+
+def scanned_codes(codes):
+    wf.scan(in_a_step, wf.sample("a", dist.Normal(0.0, 1.0), shape=3), codes)
+
+
+@pytest.mark.parametrize("form", [np.array, list, pd.Series])
+@pytest.mark.parametrize("model", [grouped, by_rows, into_data, taken, scanned_codes])
+def test_a_minus_one_from_the_data_is_no_index(engine, model, form):
+    with pytest.raises(wf.ModelError, match=r"test_data.py:\d+: .*missing category"):
+        wf.smc(model, form([0, -1, 0, 0]), engine=engine)
+
+
+def test_nor_is_it_in_a_model_with_no_source(engine):
+    model = eval("lambda codes: wf.sample('a', dist.Normal(Y, 1.0))[codes]")
+    with pytest.raises(wf.ModelError, match="missing category"):
+        wf.smc(model, np.array([0, -1]), engine=engine)
+
+
+def test_a_minus_one_that_the_model_makes_is_the_last(engine):
+    def ring(signs, last):
+        x = wf.sample("x", dist.Normal(0.0, 1.0), shape=3)
+        around = np.array([0, 1, 2, -1]) if last is None else np.array([0, 1, 2, last])
+        wf.observe("y", dist.Normal(signs * x[around] + x[(signs + 1) // 2], 1.0), Y)
+        for t, sign in enumerate(signs[:3]):
+            before = t - 1
+            group = x[sign] if sign != -1 else x[sign % 3]
+            wf.observe(("z", t), dist.Normal(x[before] + group + {-1: 0, 1: 1}[sign], 1.0), 0.0)
+
+    signs = np.array([1, -1, -1, 1])
+    own, spelt = (wf.smc(ring, signs, last, engine=engine, seed=1) for last in (None, 2))
+    assert own.log_evidence == spelt.log_evidence
+
+
+STAMPS = 1_700_000_000_000_000_000 + np.array([0, 3, 4, 9])
+
+
+def gaps_scanned(stamps):
+    def step(before, stamp):
+        wf.observe("y", dist.Normal(0.0, 1.0), stamp - before)
+        return stamp, None
+
+    wf.sample("k", dist.Bernoulli(0.5))
+    wf.scan(step, stamps[0], stamps)
+
+
+def gap_chosen(stamps):
+    k = wf.sample("k", dist.DiscreteUniform(0, 3))
+    wf.observe("y", dist.Normal(stamps[k] - stamps[0], 1.0), 3.0)
+
+
+def rare_shift(stamps):
+    k = wf.sample("k", dist.DiscreteUniform(0, 9999))
+    wf.factor("y", np.where(k == 7, (stamps[1] + k) - stamps[0], 0))
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist])
+@pytest.mark.parametrize("model", [gaps_scanned, gap_chosen, rare_shift])
+def test_nanosecond_stamps_are_subtracted_exactly(engine, model, form):
+    if engine == "graph" and model is not gaps_scanned:
+        with pytest.raises(wf.RecordingError, match=r"test_data.py:\d+: .*2\^53"):
+            wf.compile(model, form(STAMPS), engine=engine)
+    elif model is not rare_shift:
+        huge, small = (
+            wf.importance(model, form(x), particles=9, engine=engine, seed=1)
+            for x in (STAMPS, STAMPS - STAMPS[0])
+        )
+        assert huge.log_evidence == small.log_evidence
+
+
+TABLES = {
+    "stamps": (np.arange(12) * 3 + STAMPS[0], lambda x, before: x - before),
+    "wraps": (np.array([1] * 11 + [2**16], np.int32), lambda x, before: x * x),
+    "rounds": (np.array([0] * 11 + [0.1], np.float32), lambda x, before: x > 0.1),
+    "kept": (np.array([0] * 10 + [1, 0], np.uint8), lambda x, before: -before),
+}
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("case", TABLES)
+def test_an_entry_that_the_time_picks_keeps_its_type(engine, case):
+    def timed(ys, table, compute):
+        before = table[0]
+        for t, y in enumerate(ys):
+            wf.observe(("y", t), dist.Normal(compute(table[t], before), 1.0), y)
+            before = table[t] if case in ("stamps", "kept") else before
+
+    ys = [0.25] * 12
+    cursor = wf.online(timed, wf.feed(), *TABLES[case], particles=2, engine=engine)
+    for y in ys:
+        cursor = cursor.push(y)
+    batch = wf.smc(timed, ys, *TABLES[case], particles=2, engine="worlds")
+    assert cursor.log_evidence == pytest.approx(batch.log_evidence, rel=1e-12)
 
 
 def test_missing_entries_of_a_multivariate_normal_are_marginalised(engine):
@@ -113,8 +220,10 @@ def test_missing_entries_of_a_multivariate_normal_are_marginalised(engine):
         stats.multivariate_normal([0.5, 0.5], cov[np.ix_(seen, seen)]).logpdf(values)
         for seen, values in (([0, 2], [1, 2]), ([0, 1], [0, 1]))
     )
-    assert wf.smc(scanned, rows, particles=2, engine=engine).log_evidence == pytest.approx(exact)
+    post = wf.smc(scanned, rows, particles=2, engine=engine)
+    assert (post.log_evidence, post.stats["missing"]) == (pytest.approx(exact), 3)
     with wf.online(scanned, wf.feed(), particles=2, engine=engine) as cursor:
         for _, row in rows.iterrows():
             cursor = cursor.push(row)
         assert cursor.log_evidence == pytest.approx(exact)
+        assert cursor.posterior.stats["missing"] == 3

@@ -280,3 +280,19 @@ def test_a_dask_cluster_gives_the_local_result_though_a_worker_is_stopped(tmp_pa
         remote = wf.mh(model, LEVELS, executor=stalling, progress=stop_a_busy_worker, **options)
         assert len(stopped) == 1
         assert_same(remote, wf.mh(model, LEVELS, **options))
+
+
+def test_one_island_or_chain_may_lack_a_kept_site():
+    def rare():
+        if wf.sample("k", dist.Bernoulli(0.5)):
+            wf.sample("x", dist.Normal(0.0, 1.0))
+
+    options = {"engine": "worlds", "seed": 1}
+    islands = {"particles": 1, "islands": 12, **options}
+    post = wf.smc(rare, keep=["k", "x"], **islands)
+    assert 0 < post["x"].count() == post["k"].sum() < 12
+    with pytest.raises(wf.OptionError, match="keep names 'z'"):
+        wf.smc(rare, keep=["k", "z"], **islands)
+    with ThreadPoolExecutor(1) as pool:
+        post = wf.mh(rare, keep=["k", "x"], chains=12, draws=1, warmup=0, executor=pool, **options)
+    assert 0 < post["x"].count() < 12

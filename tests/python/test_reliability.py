@@ -27,6 +27,72 @@ def test_a_nan_that_a_latent_made_is_not_missing(method, options, values):
         method(chosen, values, engine="worlds", seed=1, **options)
 
 
+def transformed(change, ys):
+    m = wf.sample("m", dist.Normal(0.0, 1.0))
+    wf.observe("y", dist.Normal(m, 1.0), change(ys, m))
+
+
+def stepped(change, ys):
+    wf.scan(lambda _, y: (transformed(change, y), None), None, ys)
+
+
+GAPPY = np.array([1.0, np.nan, 2.0])
+with np.errstate(invalid="ignore"):
+    RATIOS = np.array([1.0, 0.0, 2.0]) / np.array([1.0, 0.0, 1.0])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("engine", ["auto", "worlds"])
+@pytest.mark.parametrize("model", [transformed, stepped])
+@pytest.mark.parametrize(
+    ("change", "ys"),
+    [
+        (lambda y, m: np.log(y), np.array([1.0, -1.0])),
+        (lambda y, m: np.log(y), np.array([1.0, np.nan, -1.0])),
+        (lambda y, m: -np.log(y), np.array([1.0, -1.0])),
+        (lambda y, m: np.sqrt(-1 - m * m), [1.0]),
+        (lambda y, m: m * 1e308 * 1e308 - m * 1e308 * 1e308, [1.0]),
+    ],
+)
+def test_nor_is_one_that_every_run_computes(change, ys, model, engine):
+    with pytest.raises(wf.DataError, match=r"site .*'y'.*test_reliability.py:\d+.*model computed"):
+        wf.smc(model, change, ys, particles=3, engine=engine)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("engine", ["graph", "worlds"])
+@pytest.mark.parametrize("model", [transformed, stepped])
+@pytest.mark.parametrize(
+    ("change", "ys"),
+    [
+        (lambda y, m: y, RATIOS),
+        (lambda y, m: -y, -RATIOS),
+        (lambda y, m: -np.array(y, float), [-1, None, -2]),
+        (lambda y, m: -y, np.array([-1.0, np.nan, -2.0])),
+        (lambda y, m: np.where(y > 0, y + 0 * np.log(y), np.nan), np.array([1.0, -1.0, 2.0])),
+        (lambda y, m: y + np.nan_to_num(np.log(-1.0)), GAPPY),
+    ],
+)
+def test_a_gap_stays_one_through_arithmetic(change, ys, model, engine):
+    post = wf.smc(model, change, ys, particles=3, engine=engine, seed=1)
+    plain = wf.smc(model, lambda y, m: y, GAPPY, particles=3, engine=engine, seed=1)
+    assert (post.log_evidence, post.stats["missing"]) == (pytest.approx(plain.log_evidence), 1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("engine", ["graph", "worlds"])
+def test_a_pushed_value_that_becomes_nan_is_refused(engine):
+    def logged(ys):
+        for t, y in enumerate(ys):
+            wf.observe(("y", t), dist.Normal(0.0, 1.0), np.log(y))
+            wf.observe(("z", t), dist.Normal(-1.0, 1.0), -y)
+
+    cursor = wf.online(logged, wf.feed(), particles=2, engine=engine).push(1.0).push(RATIOS[1])
+    with pytest.raises(wf.DataError, match="model computed"):
+        cursor.push(-1.0)
+    assert cursor.push(1.0).log_evidence == pytest.approx(-2 * np.log(2 * np.pi))
+
+
 def test_a_mask_says_that_it_is():
     post = wf.exact(chosen, [1.0, np.nan], True, engine="worlds")
     assert post.mean("k") == pytest.approx(1 / (1 + np.exp(dist.Normal(0, 1).log_prob(1.0))))

@@ -11,6 +11,7 @@
 #include "graph/derivative.hpp"
 #include "graph/partial_columns.hpp"
 #include "graph/routine.hpp"
+#include "trace/gaps.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
 #include "worldfork/graph/model.hpp"
@@ -104,7 +105,7 @@ class GraphDensity final : public Density {
   bool concurrent() const override { return gradient_.concurrent(); }
   std::size_t missing() const override {
     std::size_t count = 0;
-    for (const Site& site : graph_->sites) count += site.missing;
+    for (const Site& site : graph_->sites) count += incomplete_events(site);
     return count;
   }
 

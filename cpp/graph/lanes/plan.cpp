@@ -2,6 +2,7 @@
 
 #include <string_view>
 #include "graph/moves/net.hpp"
+#include "trace/gaps.hpp"
 
 namespace worldfork::lanes {
 namespace {
@@ -96,7 +97,7 @@ Plans::Plans(std::shared_ptr<const Graph> graph)
     : graph_(std::move(graph)), nets_(std::make_shared<moves::Nets>(graph_)) {
   for (const Site& site : graph_->sites) {
     stats_.barriers += site.barrier ? 1 : 0;
-    stats_.missing += site.missing;
+    stats_.missing += incomplete_events(site);
   }
 }
 

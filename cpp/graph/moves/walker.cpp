@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/density/point.hpp"
+#include "trace/gaps.hpp"
 #include "trace/given.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/transform.hpp"
@@ -120,7 +121,7 @@ PopulationStats NetWalker::stats() const {
   PopulationStats stats;
   for (const Site& site : net_.graph().sites) {
     stats.barriers += site.barrier ? 1 : 0;
-    stats.missing += site.missing;
+    stats.missing += incomplete_events(site);
   }
   if (!run_.invalid_state().empty()) {
     NetWalker witness(run_.shared_net(), options_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "trace/gaps.hpp"
 #include "trace/lane_decision.hpp"
 #include "trace/stack_room.hpp"
 #include "worldfork/core/error.hpp"
@@ -184,7 +185,7 @@ Decision Worker::decide_site(const Site& site, Seen& seen) {
   add(call.log_prior, lane, decision.log_prior);
   add(call.log_likelihood, lane, decision.log_likelihood);
   add(call.log_proposal, lane, decision.log_proposal);
-  count_missing(site.missing);
+  count_missing(incomplete_events(site));
   if (entry.watched) {
     const Array& shown = decision.shown().array();
     Ledger::Entry& column = entry.describes(site.kind, shown.dtype(), shown.shape())

@@ -1,6 +1,7 @@
 // How the worlds engine decides a site that a run reaches for the first time.
 #include <numeric>
 
+#include "trace/gaps.hpp"
 #include "trace/lane_decision.hpp"
 #include "trace/pilot.hpp"
 #include "trace/worlds/engine.hpp"
@@ -259,7 +260,7 @@ void Engine::decide_site(const Site& site, const Rule* rule) {
   terms_.log_prior += decision.log_prior.item();
   terms_.log_likelihood += decision.log_likelihood.item();
   terms_.log_proposal += decision.log_proposal.item();
-  state.missing += site.missing;
+  state.missing += incomplete_events(site);
   most_missing_ = std::max(most_missing_, state.missing);
   if (log_weight == -kInfinity) {
     zero_weight_site_ = site;

@@ -119,14 +119,15 @@ class StepContext {
     });
   }
 
-  /// Scores data. NaN is missing.
+  /// Scores data. `kNaN` is missing, and a NaN that arithmetic made is an error.
   template <Distribution D, SiteValue V>
   [[gnu::always_inline]] void observe(const Name& name, const D& d, const V& value,
                                       Source source = Source::current()) {
     if constexpr (InlineDistribution<D> && std::is_arithmetic_v<V>) {
       const auto x = static_cast<double>(value);
       if (std::isnan(x)) [[unlikely]] {
-        if (admit<V>(name, SiteKind::Observe)) return engine_.skip_missing();
+        // A computed NaN has its sign set, and the general path refuses it.
+        if (!std::signbit(x) && admit<V>(name, SiteKind::Observe)) return engine_.skip_missing();
       } else if ((!std::integral<typename D::Value> || x == std::floor(x)) && d.valid() &&
                  weigh<V>(name, SiteKind::Observe, d.log_prob(x), source)) {
         return;

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core, dist
+from worldfork._codes import check_run
 from worldfork._live.script import Script, State
 from worldfork._live.state import Form, decode
 from worldfork._reach import Reach
@@ -159,11 +160,14 @@ class Steps:
             if kept := reached.opaque or (reached.streams and "random generator"):
                 raise RecordingError(f"the model keeps a {kept} from one push to the next")
             if isinstance(value, _core.Expr):
+                tap.check_narrow(reached.leaves)
                 recorded.append((tap, reached))
             return tuple(reached.leaves)
 
         self._recordings += 1
         trusted = self._recordings > _CHECKED and not (general and self._refused)
+        if not trusted:
+            check_run(step, (script.model, script.args))
         graph = self._record_unchecked(step) if trusted else None
         graph = (
             graph or record(step, (script.model, script.args), self._limits, rewrite=False).graph

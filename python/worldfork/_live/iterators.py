@@ -148,9 +148,8 @@ def iterate(items: Any) -> Items:
 
 
 def lookup(table: Any, index: Any) -> Any:
-    """`table[index]`. A symbolic time that indexes an array stays symbolic, unless the
-    array's elements are so narrow that their arithmetic wraps."""
+    """`table[index]`. A symbolic time that indexes an array stays symbolic."""
     symbolic = isinstance(index, Expr) and index._kind == "i"  # type: ignore[attr-defined]
-    if symbolic and type(table) is np.ndarray and table.dtype.char in "?ilqfd" and table.ndim:
+    if symbolic and type(table) is np.ndarray and table.dtype.kind in "biuf" and table.ndim:
         return math.take(table, index)
     return found.access.load(table, index) if (found := masks()) else table[index]

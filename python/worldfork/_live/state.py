@@ -260,11 +260,14 @@ class _Encoder:
             return None
         if self._is_item and x.dtype not in _DTYPES:
             x = x.astype(float if x.dtype.kind == "f" else int)
+        if self._is_item and x.dtype.kind == "f":
+            x = np.where(np.isnan(x), np.nan, x)  # a gap, whatever made it
         if (
             x.dtype in _DTYPES
             and x.ndim
             and x.size
             and not (self._is_item and not np.isfinite(x).all())
+            and not (x.dtype.kind == "i" and np.abs(x, dtype=float).max() >= _EXACT)
         ):
             return self._leaf(x.copy(), ARRAY)
         return ("table", x.dtype.str, x.shape, x.tobytes().hex())

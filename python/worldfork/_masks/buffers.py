@@ -170,7 +170,7 @@ def is_latent(value: Any) -> bool:
 
 def look_up(array: Value, key: Any, owner: object) -> Value:
     """`array[key]` for a latent key. Where NumPy would give a view of `owner`, this is a copy."""
-    result = indexing.get(as_array(array), key)
+    result = indexing.picked(array, indexing.get(as_array(array), key))
     if not result.ndim:
         return result
     result = Expr(result)

@@ -9,7 +9,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._chains import starts
-from worldfork._inference import NATIVE, Inference
+from worldfork._inference import NATIVE, PART, Inference
 from worldfork._nesting import ALGORITHMS
 from worldfork._options import count, native_seed
 from worldfork._spread.jobs import Call, Outcome, Remote, reissue, supervised
@@ -59,7 +59,7 @@ def _node_runner(executor: object, call: Call) -> Callable[..., list[_core.Chain
 
 
 def _job(options: Mapping[str, Any], chain: int, chains: int) -> dict[str, Any]:
-    native: dict[str, Any] = {"first_chain": chain, "reports_standing": True}
+    native: dict[str, Any] = {"first_chain": chain, "reports_standing": True, PART: True}
     job = {"chains": 1, NATIVE: native}
     if (earlier := options.get("resume")) is not None:
         native["resume"] = [earlier._chain_states[chain]]
@@ -92,7 +92,7 @@ def _run_chains(executor: object, call: Call, chains: int, run: Inference) -> Po
         return whole
     if len(set(map(len, parts))) > 1:
         raise StateError("a worker was interrupted, so the chains have different lengths")
-    return _with_warnings(join_chains(parts), outcomes)
+    return _with_warnings(run.check_kept(join_chains(parts)), outcomes)
 
 
 def _with_warnings(posterior: Posterior, outcomes: Sequence[Outcome]) -> Posterior:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from worldfork._codes import check_index
-from worldfork._core import Expr
+from worldfork._core import Expr, note_narrow
 from worldfork._symbolic import views
 from worldfork._symbolic.base import (
     UnsupportedError,
@@ -86,7 +86,7 @@ def _positions(x: Value, parts: list[Any]) -> tuple[Value, Value]:
 
 def get(x: Value, key: Any) -> Value:
     """`x[key]`, where either may be concrete."""
-    check_index(key, np.shape(x))
+    check_index(key)
     parts = _parts(key)
     if first_symbolic(parts) is None:
         return views.rearrange(x, lambda positions: positions[key])
@@ -98,7 +98,7 @@ def put(x: Value, key: Any, value: Value) -> None:
     """`x[key] = value`."""
     if x.ndim == 0:
         raise TypeError("a number does not support item assignment")
-    check_index(key, x.shape)
+    check_index(key)
     value = as_array(value)
     if isinstance(key, Expr) and as_array(key).dtype.kind == "b" and value.ndim == 0:
         mask = as_array(key).reshape(key.shape + (1,) * (x.ndim - key.ndim))
@@ -111,14 +111,22 @@ def put(x: Value, key: Any, value: Value) -> None:
 def take(a: Value, indices: Value, axis: int | None = None) -> Value:
     """As `np.take`."""
     a = as_array(a)
-    check_index(indices, a.shape)
+    check_index(indices)
     indices = as_array(indices)
     if axis is None:
         a, axis = np.ravel(a), 0
     if indices.dtype.kind == "b":
         indices = cast(indices, int)
     before = np.lib.array_utils.normalize_axis_index(axis, a.ndim)
-    return ops.gather(*_positions(a, [*[slice(None)] * before, indices]))
+    return picked(a, ops.gather(*_positions(a, [*[slice(None)] * before, indices])))
+
+
+def picked(table: Value, entries: Value) -> Value:
+    """`entries`, of `table`. A live model notes if its own arithmetic on them would round or wrap."""
+    if isinstance(entries, Expr) and table.dtype not in (np.bool_, np.int64, np.float64):
+        whole = np.iinfo(table.dtype) if table.dtype.kind in "iu" else None
+        note_narrow(entries, *((whole.min, whole.max) if whole else (np.inf, -np.inf)))
+    return entries
 
 
 @implements(np.take_along_axis)

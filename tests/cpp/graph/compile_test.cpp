@@ -58,6 +58,18 @@ TEST(Compile, RefusesStateOutsideTheModel) {
   EXPECT_NE(explain([](Context&) {}).find("auto&"), std::string::npos);
 }
 
+TEST(Compile, DoesNotRecordAnEndlessModelUpToTheLimit) {
+  int recorded = 0;
+  const auto endless = [&](auto& c) {
+    for (int t = 0;; ++t) {
+      if constexpr (std::same_as<decltype(c), RecordingContext&>) recorded = t;
+      c.factor({"w", t}, 0.0);
+    }
+  };
+  EXPECT_THROW(compile(endless, {.limits = {.sites = 210'000}}), Error);
+  EXPECT_EQ(recorded, 200'000);
+}
+
 TEST(Compile, SolvesAnEquationInEachLane) {
   const Compiled compiled = compile([](auto& c) {
     const auto rate = c.sample("rate", Uniform{0.5, 2.0});

@@ -53,6 +53,19 @@ class Backwards final : public Executor {
   int calls = 0;
 };
 
+TEST(Filter, ANaNThatArithmeticMadeIsNotMissing) {
+  const auto logged = [](StepContext& c, double& x, double y) {
+    c.observe("y", Normal{x, 1.0}, std::log(y));
+  };
+  const std::vector<double> ys{1, kNaN, -1};
+  const auto model = step_model<double, double>(kStart, logged, ys);
+  for (const Selector& keep : {Selector::all(), Selector::none()}) {
+    expect_error(Cause::Data, {"('y', 2)", "arithmetic"}, [&] { smc(model, {.keep = keep}); });
+  }
+  const auto whole = [&](Context& c) { c.observe("y", Normal{0.0, 1.0}, std::sqrt(ys[2])); };
+  expect_error(Cause::Data, {"'y'", "arithmetic"}, [&] { smc(whole); });
+}
+
 TEST(Filter, GivesTheNumbersOfSmcWhateverTheStateHolds) {
   const std::vector<double> ys{0.3, -2, 4, 1, kNaN, 0, 3};
   for (const double threshold : {0.0, 0.5, 1.0}) {

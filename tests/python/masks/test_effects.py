@@ -280,7 +280,7 @@ def test_nor_does_a_loop_without_a_bound():
     [lambda usual: 3 ** (40 - 38 * usual) % 7, lambda usual: 2**60 * (1 - usual) + 1 == 2**60],
 )
 def test_the_last_digits_of_a_huge_integer_are_not_guessed(body):
-    with pytest.raises((wf.NumericalError, wf.RecordingError), match=r"2\*\*53|too large"):
+    with pytest.raises((wf.NumericalError, wf.RecordingError), match=r"2(\*\*|\^)53|too large"):
         wf.exact(model, body, engine="graph")
 
 
