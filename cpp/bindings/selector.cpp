@@ -69,18 +69,6 @@ void bind_selector(nb::module_& m) {
       .def_static("kind", &Selector::kind)
       .def_static("where", &predicate)
       .def(
-          "_unchecked",
-          [](const Selector& self) {
-            return self.mentioned().empty() ? self : Selector::where(self);
-          },
-          "The same sites, but it is no error if no run reaches one that it names.")
-      .def("_mentioned",
-           [](const Selector& self) {
-             nb::list names;
-             for (const Address& name : self.mentioned()) names.append(from_address(name));
-             return names;
-           })
-      .def(
           "__call__",
           [](const Selector& self, nb::handle name, SiteKind kind) {
             return self(to_address(name), kind);
@@ -97,6 +85,18 @@ void bind_selector(nb::module_& m) {
       .def(
           "__invert__", [](const Selector& a) { return combined(~a, "invert", a); },
           nb::sig("def __invert__(self) -> Selector"));
+
+  m.def(
+      "unchecked",
+      [](const Selector& sites) {
+        return sites.mentioned().empty() ? sites : Selector::where(sites);
+      },
+      "The same sites, but it is no error if no run reaches one that they name.");
+  m.def("mentioned", [](const Selector& sites) {
+    nb::list names;
+    for (const Address& name : sites.mentioned()) names.append(from_address(name));
+    return names;
+  });
 }
 
 }  // namespace worldfork::bindings

@@ -55,14 +55,15 @@ def _check_codes(codes: Any) -> Any:
         values = np.asarray(codes)
         if values.dtype.kind == "i" and (values == -1).any():
             raise MissingGroupError(
-                f"{running_line()}: an index from the data is -1, the code of a missing category, which "
-                f"would pick the last entry: {_CURE}; if the last is meant, use index % length"
+                f"{running_line()}: an index from the data is -1, the code of a missing category, "
+                f"which would pick the last entry: {_CURE}; if the last is meant, use "
+                "index % length"
             )
     return codes
 
 
 def check_run(model: Callable[..., Any], args: tuple[Any, ...]) -> None:
-    """If the model's data may hold a missing code, one simulated run shows whether it is an index."""
+    """If the data may hold a missing code, one simulated run shows whether it is an index."""
     rows = max((np.size(data) for data in held(model, args) if _may_lack_codes(data)), default=0)
     if not rows:
         return

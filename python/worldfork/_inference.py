@@ -77,7 +77,7 @@ class Inference(contextlib.ExitStack):
         self._kept = keep
         self.keep = None if keep is None else to_selector(keep)
         if self.keep is not None and PART in options.get(NATIVE, ()):
-            self.keep = self.keep._unchecked()
+            self.keep = _core.unchecked(self.keep)
         if not isinstance(limits, _core.Limits | None):
             raise OptionError(f"limits must be a wf.Limits, not {limits!r}")
         self.limits = limits or _core.Limits()
@@ -107,7 +107,7 @@ class Inference(contextlib.ExitStack):
 
     def check_kept(self, joined: Posterior) -> Posterior:
         """`joined`, a result of several parts, of which some must have each site in `keep`."""
-        for name in self.keep._mentioned() if self.keep else ():
+        for name in _core.mentioned(self.keep) if self.keep else ():
             if self.keep and self.keep(name) and name not in joined._draws:
                 raise OptionError(f"keep names {name!r}, but no run reached a site of that name")
         return joined

@@ -122,7 +122,7 @@ def take(a: Value, indices: Value, axis: int | None = None) -> Value:
 
 
 def picked(table: Value, entries: Value) -> Value:
-    """`entries`, of `table`. A live model notes if its own arithmetic on them would round or wrap."""
+    """`entries`, of `table`. A live model notes if arithmetic on them would round or wrap."""
     if isinstance(entries, Expr) and table.dtype not in (np.bool_, np.int64, np.float64):
         whole = np.iinfo(table.dtype) if table.dtype.kind in "iu" else None
         note_narrow(entries, *((whole.min, whole.max) if whole else (np.inf, -np.inf)))
