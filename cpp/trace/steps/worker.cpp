@@ -64,6 +64,22 @@ void Worker::work(std::size_t first, std::size_t last, Task<> runs) {
     }
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
+  if (named && most_missing > 0) check_gaps();
+}
+
+/// Data have the same gaps in every run. To skip one that a latent chose would favour its runs.
+void Worker::check_gaps() const {
+  for (const auto& [fingerprint, seen] : seen_) {
+    if (seen.gaps % std::max<std::size_t>(seen.visits, 1) == 0) continue;
+    fail(Cause::Data, describe(seen.entry->address, {}),
+         ": the observed value has NaN in some runs only, so a latent made it; if that does mean "
+         "missing, skip the site");
+  }
+}
+
+void Worker::skip_missing() {
+  count_missing(1);
+  if (named) ++last_->gaps;
 }
 
 void Worker::follow_lane() {
@@ -83,6 +99,7 @@ Worker::Seen& Worker::find(std::uint64_t fingerprint) {
 
 void Worker::pass(Seen& seen) {
   seen.lane = lane;
+  ++seen.visits;
   last_ = &seen;
   ++sites_;
 }
@@ -140,6 +157,7 @@ Expr Worker::visit(const Name& name, Source source, MakeSite make) {
         name.parts().empty() ? fingerprint(0, address.parts()) : fingerprint(0, name.parts());
     make(address, Channel::locate(source), site);
     Decision decision = decide_site(site, find(digest));
+    if (!name.parts().empty()) last_->gaps += site.missing;
     if (decision.log_weight.item() == -kInfinity) lose_weight(name, source);
     log_weight += decision.log_weight.item();
     return std::move(decision.value);

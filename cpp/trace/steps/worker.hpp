@@ -35,7 +35,7 @@ class alignas(64) Worker final : public detail::StepEngine, private Enclosure {
   void take_given() override;
   Expr visit(const Name& name, Source source, MakeSite make) override;
   void lose_weight(const Name& name, Source source) override;
-  void skip_missing() override { count_missing(1); }
+  void skip_missing() override;
   void lend_rng() override {}
 
   // Of this step.
@@ -54,6 +54,7 @@ class alignas(64) Worker final : public detail::StepEngine, private Enclosure {
     Ledger::Entry* entry = nullptr;
     Seen* next = nullptr;  ///< What last came after it.
     std::size_t lane = kNoLane;
+    std::size_t visits = 0, gaps = 0;  ///< Gaps count only where the model names the site.
     std::string law{};  ///< At the last general visit, if every lane is given its value.
   };
 
@@ -80,6 +81,7 @@ class alignas(64) Worker final : public detail::StepEngine, private Enclosure {
   void pass(Seen& seen);
   bool takes_pin(const Ledger::Entry& entry) const;
   void count_missing(std::size_t count);
+  void check_gaps() const;
   void note_error();
 
   Ledger* ledger_ = nullptr;

@@ -234,9 +234,14 @@ TEST(Context, AnEndlessLoopIsFoundByOneRun) {
 TEST(Context, ANanThatALatentMadeIsNotMissing) {
   for (const double p : {0.02, 0.98}) {
     const auto model = [p](Context& c) {
-      c.observe("y", Normal{0.0, 1.0}, std::sqrt(c.sample("u", Uniform{0.0, 1.0}) - p));
+      c.observe("y", Normal{0.0, 1.0}, c.sample("k", Bernoulli{p}) != 0 ? kNaN : 1.0);
     };
     expect_error(Cause::Data, {"'y'", "some runs"}, [&] { smc(model, {.seed = 1}); });
+    const auto step = [p](StepContext& c, double& x, double y) {
+      c.observe("y", Normal{x, 1.0}, c.sample("k", Bernoulli{p}) != 0 ? kNaN : y);
+    };
+    expect_error(Cause::Data, {"('y', 0)", "some runs"},
+                 [&] { smc(step_model<double, double>(kStart, step, kData), {.seed = 1}); });
   }
 }
 
