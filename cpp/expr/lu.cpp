@@ -1,9 +1,9 @@
-// The adjoints are those of Giles (2008), "Collected matrix derivative results". A small system is
-// recorded as the steps of its elimination, which run on many particles at once.
+// A small system is recorded as the steps of its elimination, which run on many particles at once.
 #include "worldfork/expr/lu.hpp"
 
 #include <Eigen/LU>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "worldfork/core/error.hpp"
@@ -13,80 +13,56 @@ namespace worldfork {
 namespace {
 
 using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using Factors = Eigen::PartialPivLU<Matrix>;
 
 /// Matrix `index` of a batch.
-Eigen::Map<const Matrix> at(std::span<const double> batch, std::size_t index, int rows,
-                            int columns) {
+Eigen::Map<const Matrix> at(std::span<const double> batch, std::size_t index, Eigen::Index rows,
+                            Eigen::Index columns) {
   return {batch.data() + index * rows * columns, rows, columns};
 }
-Eigen::Map<Matrix> at(std::span<double> batch, std::size_t index, int rows, int columns) {
+Eigen::Map<Matrix> at(std::span<double> batch, std::size_t index, Eigen::Index rows,
+                      Eigen::Index columns) {
   return {batch.data() + index * rows * columns, rows, columns};
 }
 
-Matrix solved(const Matrix& a, const Matrix& b) { return Factors(a).solve(b); }
-
-class Solve final : public Function {
- public:
-  Solve(int n, int m) : n_(n), m_(m) {}
-  std::string_view name() const override { return "solve"; }
-
-  void evaluate(Operands operands, std::span<double> result) const override {
-    for (std::size_t i = 0; i * n_ * m_ < result.size(); ++i) {
-      at(result, i, n_, m_) = solved(at(operands[0], i, n_, n_), at(operands[1], i, n_, m_));
-    }
+void factorise(const Eigen::Map<const Matrix>& a, Eigen::Map<Matrix> factors) {
+  const Eigen::Index n = a.rows();
+  const Eigen::PartialPivLU<Matrix> lu(a);
+  factors.topRows(n) = lu.matrixLU();
+  Eigen::VectorXi destinations = lu.permutationP().indices();
+  for (Eigen::Index k = 0; k < n; ++k) {
+    Eigen::Index row = k;
+    while (destinations[row] != k) ++row;
+    std::swap(destinations[k], destinations[row]);
+    factors(n, k) = static_cast<double>(row);
   }
+}
 
-  void pull_back(Operands operands, std::span<const double> result,
-                 std::span<const double> result_adjoint,
-                 std::span<const std::span<double>> adjoints) const override {
-    for (std::size_t i = 0; i * n_ * m_ < result.size(); ++i) {
-      const Matrix seed = at(result_adjoint, i, n_, m_);
-      if (seed.isZero(0)) continue;
-      const Matrix back = solved(at(operands[0], i, n_, n_).transpose(), seed);
-      if (!adjoints[0].empty()) {
-        at(adjoints[0], i, n_, n_).noalias() -= back * at(result, i, n_, m_).transpose();
-      }
-      if (!adjoints[1].empty()) at(adjoints[1], i, n_, m_) += back;
-    }
+/// Turns the right side into the solution.
+void substitute(const Eigen::Map<const Matrix>& factors, bool transposed, Eigen::Map<Matrix> x) {
+  const Eigen::Index n = x.rows();
+  const auto exchange = [&](Eigen::Index k) {
+    x.row(k).swap(x.row(static_cast<Eigen::Index>(factors(n, k))));
+  };
+  if (transposed) {
+    factors.topRows(n).transpose().triangularView<Eigen::Lower>().solveInPlace(x);
+    factors.topRows(n).transpose().triangularView<Eigen::UnitUpper>().solveInPlace(x);
+    for (Eigen::Index k = n; k-- > 0;) exchange(k);
+  } else {
+    for (Eigen::Index k = 0; k < n; ++k) exchange(k);
+    factors.topRows(n).triangularView<Eigen::UnitLower>().solveInPlace(x);
+    factors.topRows(n).triangularView<Eigen::Upper>().solveInPlace(x);
   }
+}
 
- private:
-  int n_;
-  int m_;
-};
-
-class SignedLogDeterminant final : public Function {
- public:
-  explicit SignedLogDeterminant(int n) : n_(n) {}
-  std::string_view name() const override { return "slogdet"; }
-
-  void evaluate(Operands operands, std::span<double> result) const override {
-    for (std::size_t i = 0; 2 * i < result.size(); ++i) {
-      const Factors factors(Matrix(at(operands[0], i, n_, n_)));
-      result[2 * i] = static_cast<double>(factors.permutationP().determinant());
-      result[2 * i + 1] = 0;
-      for (int k = 0; k < n_; ++k) {
-        result[2 * i] *= sign(factors.matrixLU()(k, k));
-        result[2 * i + 1] += log(abs(factors.matrixLU()(k, k)));
-      }
-    }
+void determinant(const Eigen::Map<const Matrix>& factors, std::span<double> result) {
+  const Eigen::Index n = factors.cols();
+  result[0] = 1;
+  result[1] = 0;
+  for (Eigen::Index k = 0; k < n; ++k) {
+    result[0] *= sign(factors(k, k)) * (factors(n, k) == static_cast<double>(k) ? 1 : -1);
+    result[1] += log(abs(factors(k, k)));
   }
-
-  void pull_back(Operands operands, std::span<const double> result,
-                 std::span<const double> result_adjoint,
-                 std::span<const std::span<double>> adjoints) const override {
-    for (std::size_t i = 0; !adjoints[0].empty() && 2 * i < result.size(); ++i) {
-      const double seed = result_adjoint[2 * i + 1];
-      if (seed == 0) continue;
-      at(adjoints[0], i, n_, n_) +=
-          seed * solved(at(operands[0], i, n_, n_).transpose(), Matrix::Identity(n_, n_));
-    }
-  }
-
- private:
-  int n_;
-};
+}
 
 /// The axes before the matrix.
 Shape batch_of(const Expr& x) { return x.shape().slice(0, x.shape().rank() - 2); }
@@ -96,6 +72,10 @@ int order(const Expr& a) {
     fail(Cause::Data, "an array of shape ", a.shape(), " is not of square matrices");
   }
   return static_cast<int>(a.shape()[-1]);
+}
+
+Expr factors_of(const Expr& a) {
+  return Lu::record(Lu::Part::Factors, {&a, 1}, batch_of(a) + Shape{order(a) + 1, order(a)});
 }
 
 constexpr int kLargestUnrolled = 4;
@@ -151,6 +131,41 @@ Expr unrolled_determinant(const Expr& a) {
 
 }  // namespace
 
+Expr Lu::record(Part part, std::span<const Expr> operands, const Shape& shape) {
+  static const std::array kParts{std::make_shared<const Lu>(Part::Factors),
+                                 std::make_shared<const Lu>(Part::Solve),
+                                 std::make_shared<const Lu>(Part::SolveTransposed),
+                                 std::make_shared<const Lu>(Part::Determinant)};
+  return call(kParts.at(static_cast<std::size_t>(part)), operands, shape);
+}
+
+std::string_view Lu::name() const {
+  return part_ == Part::Factors ? "lu" : part_ == Part::Determinant ? "slogdet" : "solve";
+}
+
+void Lu::evaluate(Operands operands, std::span<double> result) const {
+  const std::size_t entries = operands[0].size();
+  const auto n = static_cast<Eigen::Index>(
+      order(entries, part_ == Part::Factors ? result.size() : operands[1].size()));
+  const std::size_t count = n == 0 ? result.size() / 2 : entries / (n * n);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (part_ == Part::Factors) {
+      factorise(at(operands[0], i, n, n), at(result, i, n + 1, n));
+    } else if (part_ == Part::Determinant) {
+      determinant(at(operands[1], i, n + 1, n), result.subspan(2 * i, 2));
+    } else {
+      const auto m = static_cast<Eigen::Index>(result.size() / count) / n;
+      at(result, i, n, m) = at(operands[2], i, n, m);
+      substitute(at(operands[1], i, n + 1, n), part_ == Part::SolveTransposed, at(result, i, n, m));
+    }
+  }
+}
+
+void Lu::pull_back(Operands, std::span<const double>, std::span<const double>,
+                   std::span<const std::span<double>>) const {
+  fail(Cause::State, "the derivative of '", name(), "' is recorded, not computed");
+}
+
 Expr solve(const Expr& a, const Expr& b) {
   const int n = order(a);
   if (b.shape().rank() < 2 || b.shape()[-2] != n) {
@@ -162,13 +177,14 @@ Expr solve(const Expr& a, const Expr& b) {
                             broadcast_to(b, batch + Shape{n, m})};
   if (n > 0 && n <= kLargestUnrolled && m > 0 && !(a.is_concrete() && b.is_concrete()))
     return unrolled_solve(operands[0], operands[1]);
-  return call(std::make_shared<Solve>(n, m), operands, batch + Shape{n, m});
+  return Lu::record(Lu::Part::Solve, std::array{operands[0], factors_of(operands[0]), operands[1]},
+                    batch + Shape{n, m});
 }
 
 Expr signed_log_determinant(const Expr& a) {
   const int n = order(a);
   if (n > 0 && n <= kLargestUnrolled && !a.is_concrete()) return unrolled_determinant(a);
-  return call(std::make_shared<SignedLogDeterminant>(n), std::span(&a, 1), batch_of(a) + Shape{2});
+  return Lu::record(Lu::Part::Determinant, std::array{a, factors_of(a)}, batch_of(a) + Shape{2});
 }
 
 }  // namespace worldfork

@@ -135,9 +135,18 @@ WORLDFORK_INLINE Batch expm1(Batch x) {
                    x);
   return xsimd::select(abs(x) < Batch(0.34), series, exp(x) - Batch(1.));
 }
+/// 2|x| = k log 2 + r, and exp r = (even + odd) / (even - odd) by Padé's approximant of order 6.
 WORLDFORK_INLINE Batch tanh(Batch x) {
-  const Batch e = expm1(abs(x) * Batch(-2.));
-  return from_bits(bits_of(abs(e / (e + Batch(2.)))) | (bits_of(x) & (1ULL << 63)));
+  const Batch y = xsimd::select(abs(x) > Batch(20.), Batch(20.), abs(x));
+  const Batch rounded = multiply_add(y, Batch(2 / M_LN2), Batch(kRounder + 1023));
+  const Batch half = multiply_add(rounded - Batch(kRounder + 1023), Batch(-M_LN2 / 2), y);
+  const Batch square = half * half, power = from_bits(bits_of(rounded) << 52);
+  const Batch even = polynomial(square, 1., 5. / 11, 2. / 99, 1. / 10395);
+  const Batch odd = half * polynomial(square, 1., 4. / 33, 1. / 495);
+  const Batch below = power - Batch(1.), above = power + Batch(1.);
+  const Batch ratio =
+      multiply_add(below, even, above * odd) / multiply_add(above, even, below * odd);
+  return from_bits(bits_of(ratio) | (bits_of(x) & (1ULL << 63)));
 }
 WORLDFORK_INLINE Batch expit(Batch x) { return Batch(1.) / (Batch(1.) + exp(negate(x))); }
 WORLDFORK_INLINE Batch softplus(Batch x) {

@@ -138,7 +138,9 @@ std::optional<Formula> split_columns(const Formula& formula) {
     if (uses[id] == 0 || (*tape)[id].size < kLongColumn || (*tape)[id].operand_count == 0) continue;
     const NodeId source = tape->operands(id)[0];
     const Op op = (*tape)[source].op;
-    if ((!is_elementwise(op) && op != Op::MatMul) || uses[source] > kMostColumns) continue;
+    const bool divisible = is_elementwise(op) || op == Op::MatMul ||
+                           (op == Op::Sum && intrinsic<LogSumExp>(*tape, id));
+    if (!divisible || uses[source] > kMostColumns) continue;
     const Expr entries = value_of(tape, source);
     if (op == Op::MatMul && !as_data_matrix_product(entries)) continue;
     const std::size_t rows = (*tape)[id].size;

@@ -16,6 +16,7 @@ using namespace flat;
 
 /// How many operations are followed down from an array in search of its data.
 constexpr std::size_t kMostOperations = 256;
+constexpr std::size_t kMostAddends = 16;
 
 /// X B[:, k], if `x` is X B and `rows` are its column k.
 std::optional<Expr> column_of_product(const Expr& x, const Indices& rows) {
@@ -25,6 +26,22 @@ std::optional<Expr> column_of_product(const Expr& x, const Indices& rows) {
   const std::size_t width = weights.shape()[1];
   if (rows[0] >= width || rows != positions(rows[0], data.shape()[0], width)) return {};
   return flatten(matmul(data, slice(weights, rows[0], rows[0] + 1)));
+}
+
+/// The sum of columns, if `rows` are a column of `x` and `x` sums a short axis.
+std::optional<Expr> column_of_sum(const Expr& x, const Indices& rows) {
+  if (op_of(x) != Op::Sum || rows.size() < kManyRows) return {};
+  const std::size_t width = (*x.tape())[x.node()].dims[0], stride = x.size() / rows.size();
+  if (width == 0 || width > kMostAddends || stride < 2 ||
+      rows != positions(rows[0], rows.size(), stride))
+    return {};
+  const Expr addends = operands_of(x.tape(), x.node())[0];
+  Expr total = 0.0;
+  for (std::size_t k = 0; k < width; ++k) {
+    total = plus(total, joint::take_rows(
+                            addends, positions(rows[0] * width + k, rows.size(), stride * width)));
+  }
+  return total;
 }
 
 Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Expr>& done) {
@@ -48,6 +65,8 @@ Expr take_rows(const Expr& x, const Indices& rows, std::unordered_map<NodeId, Ex
     result = flatten(matmul(matrix, product->vector.reshaped({columns})));
   } else if (const auto column = column_of_product(x, rows)) {
     result = *column;
+  } else if (const auto total = column_of_sum(x, rows)) {
+    result = *total;
   } else {
     result = take(x, rows);
   }

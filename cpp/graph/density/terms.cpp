@@ -99,6 +99,7 @@ class Terms {
         first += part.size();
       }
     } else if (op == Op::Sum) {
+      if (weight.weights.size() > 1 && is_product_of_latents(parts[0])) return false;
       Indices rows(weight.weights.size() == 1 ? 1 : parts[0].size());
       for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = i * size / rows.size();
       add(parts[0], {take(weight.weights, rows), weight.factor});
@@ -173,6 +174,14 @@ class Terms {
       default:
         return false;
     }
+  }
+
+  /// Such a product cannot be taken further apart, so each of its terms would need a weight.
+  bool is_product_of_latents(const Expr& x) const {
+    if (op_of(x) != Op::Multiply) return false;
+    const std::vector<Expr> parts = operands(x);
+    const auto is_long = [](const Expr& part) { return !part.is_concrete() && part.size() > 1; };
+    return std::ranges::all_of(parts, is_long) && parts[0].node() != parts[1].node();
   }
 
   /// Whether `x` is a long quotient of exp(u), perhaps times positive data.

@@ -9,6 +9,7 @@
 #include "graph/flat.hpp"
 #include "graph/intrinsics.hpp"
 #include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/lu.hpp"
 
 namespace worldfork::derivative {
 namespace {
@@ -160,6 +161,33 @@ std::vector<std::optional<Expr>> recurrence_adjoints(const Recurrence& recurrenc
   return adjoints;
 }
 
+/// `x` is the matrices, their factors, and for a solve its right side.
+std::vector<std::optional<Expr>> lu_adjoints(Lu::Part part, std::span<const Expr> x, const Expr& y,
+                                             const Expr& g, bool masked) {
+  if (x[0].size() == 0) return std::vector<std::optional<Expr>>(x.size());
+  const auto n = static_cast<std::int64_t>(Lu::order(x[0].size(), x[1].size()));
+  const std::int64_t count = static_cast<std::int64_t>(x[0].size()) / (n * n);
+  const auto solved = [&](Lu::Part how, const Expr& b) {
+    return Lu::record(how, std::array{x[0], x[1], b}, b.shape());
+  };
+  if (part == Lu::Part::Determinant) {
+    const Expr identity = Expr(Array::range(n)) == unsqueeze(Array::range(n));
+    const Expr inverse = solved(Lu::Part::Solve, broadcast_to(identity, {count, n, n}));
+    const Expr seed = repeat(take(g, positions(1, count, 2)), n * n);
+    return {where(seed == 0.0, 0.0, seed * flatten(transpose(inverse))), std::nullopt};
+  }
+  const std::int64_t m = static_cast<std::int64_t>(y.size()) / (count * n);
+  const auto cleaned = [&](const Expr& value) {
+    return matrices(masked ? finite_part(value) : value, n, m);
+  };
+  const bool plain = part == Lu::Part::Solve;
+  const Expr back =
+      cleaned(solved(plain ? Lu::Part::SolveTransposed : Lu::Part::Solve, spread(g, y.size())));
+  return {
+      flatten(plain ? matmul(-back, transpose(cleaned(y))) : matmul(cleaned(y), transpose(-back))),
+      std::nullopt, flatten(back)};
+}
+
 }  // namespace
 
 Expr array_adjoint(const Node& node, std::size_t k, std::span<const Expr> x, const Expr& y,
@@ -207,6 +235,8 @@ std::vector<std::optional<Expr>> call_adjoints(const std::shared_ptr<const Funct
   if (dynamic_cast<const LogSumExp*>(function.get())) {
     return {call(std::make_shared<Shares>(), std::array{x[0], y, g}, x[0].shape())};
   }
+  if (const auto* lu = dynamic_cast<const Lu*>(function.get()))
+    return lu_adjoints(lu->part(), x, y, g, masked);
   if (const auto* dots = dynamic_cast<const RowDots*>(function.get())) {
     Pairs pairs = dots->pairs();
     for (std::size_t k = 0; k < 2; ++k, std::swap(pairs.first, pairs.second)) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -105,7 +106,16 @@ struct Adjoint {
 
  private:
   static Expr scattered(const Expr& values, const Indices& positions, std::size_t size) {
-    return scatter(values, from_indices(positions), size);
+    // Positions that go round and round, as a broadcast row's do, are first summed in whole blocks.
+    const auto again = std::find(positions.begin() + 1, positions.end(), positions[0]);
+    const std::size_t turn = again - positions.begin(), period = std::lcm(turn, kLongGather);
+    if (turn == 1 || positions.size() < 4 * period ||
+        !std::equal(again, positions.end(), positions.begin()))
+      return scatter(values, from_indices(positions), size);
+    Indices phases(positions.size());
+    for (std::size_t i = 0; i < phases.size(); ++i) phases[i] = i % period;
+    return scatter(scatter(values, from_indices(phases), period),
+                   from_indices(std::span(positions).first(period)), size);
   }
 
   struct Bundle {

@@ -31,6 +31,8 @@ struct Step {
 
   /// For a gather or a scatter: how often its positions neither repeat nor follow on.
   std::uint32_t jumps = 0;
+  /// For a product or a triangular solve: where the matrices lie in the operands.
+  Strides left = {}, right = {};
 
   bool is_tiled(std::size_t lanes) const { return rows * lanes > kTile; }
   /// Whether it reads an operand of that size in step with its sweep.
@@ -39,6 +41,9 @@ struct Step {
   }
 };
 
+/// Moves a formula of one input to a new tape, if a matrix that many products share gains by a
+/// copy.
+void align_matrices(std::shared_ptr<Tape>& tape, std::span<NodeId> roots);
 /// The steps that `roots` need, operands first.
 std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const NodeId> roots);
 /// Roughly the nanoseconds that they take.

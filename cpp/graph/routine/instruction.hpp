@@ -37,6 +37,13 @@ struct Pattern {
   std::uint32_t kind;   ///< One of the above, or where `Details::offsets` lists them all.
 };
 
+/// Where a matrix lies in a value: its first entry, and the elements from one to the next.
+struct Strides {
+  std::uint32_t first = 0;
+  std::int32_t row = 0;
+  std::int32_t column = 0;
+};
+
 /// What only some kernels need.
 struct Details {
   std::size_t size = 0;      ///< Elements in the result.
@@ -49,6 +56,7 @@ struct Details {
   const std::uint32_t* paired[2] = {};  ///< For `count` pairs of rows: which they are.
   const Place* places = nullptr;
   const double* matrix = nullptr;
+  Strides left = {}, right = {};  ///< Of the operands of a product or a triangular solve.
 };
 
 struct Instruction;
@@ -71,6 +79,7 @@ enum class Form : std::uint8_t {
   Total,
   Dot,
   TotalLog,
+  TotalLog1p,
   TotalSoftplus,  ///< With expit(a) in `c`.
   TotalSoftplusAlone,
   Within,
@@ -90,6 +99,9 @@ enum class Form : std::uint8_t {
   MatMul,
   Cholesky,
   SolveLower,
+  Factorise,
+  Solve,
+  SolveTransposed,
   Recurrence,
   TransposedRecurrence,
   Plain,  ///< The operation's plain definition, lane by lane.
@@ -98,7 +110,7 @@ enum class Form : std::uint8_t {
 
 /// Each gives null for a form that another serves.
 struct ElementwiseKernels {
-  Kernel (*find)(Form form, Op op);
+  Kernel (*find)(Form form, Op op, const Instruction& instruction);
 };
 struct LaneKernels {
   Kernel (*find)(Form form, std::size_t lanes);
@@ -109,5 +121,7 @@ struct LaneKernels {
 namespace worldfork {
 WORLDFORK_DISPATCH(routine::ElementwiseKernels, routine_elementwise)
 WORLDFORK_DISPATCH(routine::LaneKernels, routine_sweeps)
-WORLDFORK_DISPATCH(routine::LaneKernels, routine_arrays)
+WORLDFORK_DISPATCH(routine::LaneKernels, routine_rows)
+WORLDFORK_DISPATCH(routine::LaneKernels, routine_products)
+WORLDFORK_DISPATCH(routine::LaneKernels, routine_factors)
 }  // namespace worldfork

@@ -52,6 +52,13 @@ WORLDFORK_INLINE void unrolled(const Body& body) {
   }(std::make_index_sequence<Count>());
 }
 
+/// Calls `body.operator()<Rows>(first)` on groups of `Most` rows, and then of fewer.
+template <std::size_t Most, class Body>
+WORLDFORK_INLINE void in_groups(std::size_t rows, const Body& body, std::size_t first = 0) {
+  for (; first + Most <= rows; first += Most) body.template operator()<Most>(first);
+  if constexpr (Most > 1) in_groups<(Most > 4 ? 4 : Most / 2)>(rows, body, first);
+}
+
 /// The batch whose double `j` is `element(j)`, built in registers.
 template <class Element>
 WORLDFORK_INLINE Batch assembled(const Element& element) {
@@ -111,5 +118,26 @@ WORLDFORK_INLINE Lanes<L> block_total(const double* block) {
     return half;
   }
 }
+
+/// The batch whose double `j` is the sum of the doubles of `batches[j]`.
+WORLDFORK_INLINE Batch totals(const Batch* batches) { return xsimd::haddp(batches); }
+
+/// The operands and the result of one call, which it leaves as instruction.hpp asks.
+template <std::size_t L>
+struct Frame {
+  WORLDFORK_INLINE Frame(const routine::Instruction& instruction, double* memory)
+      : details(*instruction.details),
+        out(memory + instruction.out.offset),
+        a(memory + instruction.a.offset),
+        b(memory + instruction.b.offset) {}
+  WORLDFORK_INLINE ~Frame() {
+    if (details.size == 1) fill_block<L>(out, get<L>(out));
+  }
+
+  const routine::Details& details;
+  double* out;
+  const double* a;
+  const double* b;
+};
 
 }  // namespace worldfork::WORLDFORK_ISA

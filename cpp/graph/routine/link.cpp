@@ -11,6 +11,7 @@
 #include "graph/intrinsics.hpp"
 #include "graph/routine/compiler.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/expr/lu.hpp"
 
 namespace worldfork::routine {
 namespace {
@@ -159,10 +160,11 @@ class Linker {
     if (step.form == Form::Plain) return plain(step, result);
     if (step.form >= Form::Collect) result.details = &keep(details(step, result));
 
-    result.kernel = routine_elementwise().find(step.form, node.op);
-    if (!result.kernel) result.kernel = routine_sweeps().find(step.form, lanes_);
-    if (!result.kernel) result.kernel = routine_arrays().find(step.form, lanes_);
-    return result;
+    result.kernel = routine_elementwise().find(step.form, node.op, result);
+    for (const LaneKernels* kernels : families_) {
+      if (!result.kernel) result.kernel = kernels->find(step.form, lanes_);
+    }
+    return result.kernel ? result : plain(step, result);
   }
 
   Instruction plain(const Step& step, Instruction result) {
@@ -199,6 +201,16 @@ class Linker {
     } else if (step.form == Form::LogSumExp || step.form == Form::Shares) {
       details.dims[1] = step.form == Form::Shares ? tape_[step.operands[1]].size : node.size;
       details.dims[0] = tape_[step.operands[0]].size / details.dims[1];
+    } else if (step.form == Form::MatMul || step.form == Form::SolveLower) {
+      details.left = step.left;
+      details.right = step.right;
+      instruction.a.offset += step.left.first * lanes_;
+      instruction.b.offset += step.right.first * lanes_;
+    } else if (step.form >= Form::Factorise && step.form <= Form::SolveTransposed) {
+      const std::size_t entries = tape_[step.operands[0]].size;
+      const NodeId factors = step.form == Form::Factorise ? step.node : step.operands[1];
+      details.dims[0] = Lu::order(entries, tape_[factors].size);
+      details.dims[1] = node.size * details.dims[0] / entries;
     } else if (step.matrix != kNoNode) {
       details.count = tape_[step.matrix].size / step.rows;
       details.matrix = chunked(step, details.count);
@@ -282,6 +294,8 @@ class Linker {
   std::vector<std::size_t> ends_;  // the last step of each step's sweep
   std::unordered_map<std::size_t, std::vector<std::uint32_t>> free_;  // by room; tiles under 0
   std::map<std::tuple<NodeId, std::size_t, bool>, const double*> matrices_;
+  std::array<const LaneKernels*, 4> families_{&routine_sweeps(), &routine_rows(),
+                                              &routine_products(), &routine_factors()};
   Code code_;
 };
 

@@ -1,17 +1,20 @@
 // Chooses a kernel for each node, fusing it with operands that nothing else needs.
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 
 #include "graph/flat.hpp"
 #include "graph/intrinsics.hpp"
 #include "graph/routine/compiler.hpp"
 #include "worldfork/core/error.hpp"
+#include "worldfork/expr/lu.hpp"
 
 namespace worldfork::routine {
 namespace {
 
 /// From this many elements on, a fused reduction or a stored matrix repays its fixed cost.
 constexpr std::size_t kWorthFusing = 8;
+constexpr std::size_t kWorthCompounding = 32;
 
 bool follows(Element a, Element b) { return a.node == b.node && b.position == a.position + 1; }
 
@@ -71,7 +74,7 @@ class Lowering {
       case Op::Cholesky:
         return whole(Form::Cholesky, id);
       case Op::SolveLower:
-        return whole(Form::SolveLower, id);
+        return on_matrices(Form::SolveLower, id, {node.dims[0], node.dims[0], node.dims[1]});
       default:
         return call(id);
     }
@@ -119,6 +122,8 @@ class Lowering {
       step.form = Form::Dot;
     } else if (absorbs(x, Op::Log) && step.rows >= kWorthFusing) {
       step.form = Form::TotalLog;
+    } else if (absorbs(x, Op::Log1p) && step.rows >= kWorthCompounding) {
+      step.form = Form::TotalLog1p;
     } else if (slopes_.contains(id)) {
       step.form = Form::TotalSoftplus;
       step.swept = slopes_[id];
@@ -150,12 +155,51 @@ class Lowering {
       if (step.form == Form::ColumnDots || size >= kWorthFusing || inner < kChunk) return step;
       return {Form::ColumnDots, id, step.operands, inner, kNoNode, step.matrix};
     }
-    return whole(Form::MatMul, id);
+    return on_matrices(Form::MatMul, id, tape_[id].dims);
+  }
+
+  /// Reads a transposed, reversed or sliced operand in place. The right one's rows must be runs.
+  Step on_matrices(Form form, NodeId id, const Dims& dims) const {
+    const auto [m, k, n] = dims;
+    Step step = whole(form, id);
+    step.left = {0, k, 1};
+    step.right = {0, n, 1};
+    if (tape_[id].size != static_cast<std::size_t>(m) * n) return step;
+    const auto left = strides_of(step.operands[0], k), right = strides_of(step.operands[1], n);
+    if (left) std::tie(step.operands[0], step.left) = *left;
+    if (right && right->second.column == 1 && (n > 1 || form == Form::SolveLower))
+      std::tie(step.operands[1], step.right) = *right;
+    return step;
+  }
+
+  /// The node in which a view, taken as a matrix, lies evenly spaced.
+  std::optional<std::pair<NodeId, Strides>> strides_of(NodeId id, std::uint32_t columns) const {
+    if (!views_.is_view(id)) return {};
+    const std::uint32_t rows = tape_[id].size / columns;
+    const Element first = views_.source({id, 0});
+    const auto distance = [&](std::uint32_t position) {
+      return static_cast<std::int32_t>(views_.source({id, position}).position - first.position);
+    };
+    const Strides strides{first.position, rows > 1 ? distance(columns) : 0,
+                          columns > 1 ? distance(1) : 1};
+    for (std::uint32_t i = 0; i < rows; ++i) {
+      for (std::uint32_t j = 0; j < columns; ++j) {
+        const Element expected{first.node, first.position + i * strides.row + j * strides.column};
+        if (views_.source({id, i * columns + j}) != expected) return {};
+      }
+    }
+    return std::pair(first.node, strides);
   }
 
   Step call(NodeId id) const {
     if (const auto* recurrence = intrinsic<Recurrence>(tape_, id)) {
       return whole(recurrence->transposed() ? Form::TransposedRecurrence : Form::Recurrence, id);
+    }
+    if (const Lu* lu = intrinsic<Lu>(tape_, id); lu && lu->part() != Lu::Part::Determinant) {
+      return whole(lu->part() == Lu::Part::Factors ? Form::Factorise
+                   : lu->part() == Lu::Part::Solve ? Form::Solve
+                                                   : Form::SolveTransposed,
+                   id);
     }
     if (intrinsic<LogSumExp>(tape_, id)) return whole(Form::LogSumExp, id);
     if (intrinsic<Shares>(tape_, id)) return whole(Form::Shares, id);
@@ -201,26 +245,6 @@ class Lowering {
   std::unordered_map<NodeId, NodeId> slopes_;           // the expit that each of those makes
 };
 
-/// Nanoseconds for a block of an elementwise operation.
-double block_cost(Op op) {
-  switch (op) {
-    case Op::Divide:
-    case Op::Sqrt:
-      return 1.5;
-    case Op::Exp:
-    case Op::Log:
-    case Op::Expit:
-      return 3;
-    case Op::Pow:
-    case Op::LogAddExp:
-    case Op::Xlogy:
-    case Op::Xlog1py:
-      return 6;
-    default:
-      return op > Op::Sqrt && op < Op::Not ? 10 : 0.4;
-  }
-}
-
 }  // namespace
 
 std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const NodeId> roots) {
@@ -228,85 +252,6 @@ std::vector<Step> lower(const Tape& tape, const Views& views, std::span<const No
   std::erase_if(steps,
                 [](const Step& step) { return step.form == Form::Alias && step.operands.empty(); });
   return steps;
-}
-
-double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes) {
-  constexpr double kDispatch = 2;
-  constexpr double kForeignCall = 5000;
-  const auto width = static_cast<double>(lanes);
-  double total = 0;
-  for (const Step& step : steps) {
-    const Node& node = tape[step.node];
-    const double size = node.size;
-    const double blocks = step.rows * width / kBlock;
-    const double first = step.operands.empty() ? 0 : tape[step.operands[0]].size;
-    total += kDispatch;
-    switch (step.form) {
-      case Form::Elementwise:
-        total += std::max(blocks, 1.0) * block_cost(node.op);
-        break;
-      case Form::TotalLog:
-        total += blocks;
-        break;
-      case Form::TotalSoftplus:
-      case Form::TotalSoftplusAlone:
-        total += 4 * blocks;
-        break;
-      case Form::Collect:
-      case Form::Scatter: {
-        const double irregular = std::min<double>(step.rows, step.jumps * (kBlock / width));
-        total += (step.form == Form::Scatter ? 2 : 1) * (0.5 * blocks + 0.2 * irregular);
-        break;
-      }
-      case Form::LogSumExp:
-      case Form::Shares:
-        total += 10 + std::max(first, size) * (0.3 + 0.4 * width);
-        break;
-      case Form::Columns:
-      case Form::ColumnDots:
-        total += 0.3 * tape[step.matrix].size * width / kBlock;
-        break;
-
-      case Form::RowSum:
-      case Form::RowProduct:
-      case Form::RowMax:
-      case Form::Cumsum:
-        total += 0.6 * first;
-        break;
-      case Form::RowDots:
-      case Form::RowUpdates: {
-        const Pairs& pairs = *pairs_of(tape, step.node);
-        total += static_cast<double>(pairs.first.size()) *
-                 (1 + 0.06 * static_cast<double>(pairs.width) * width);
-        break;
-      }
-      case Form::MatMul: {
-        // A product with a vector loads each entry for a single use.
-        const bool by_vector = node.dims[0] == 1 || node.dims[2] == 1;
-        total += size * (0.5 + (by_vector ? 0.05 : 0.025) * node.dims[1] * width);
-        break;
-      }
-      case Form::Cholesky:
-      case Form::SolveLower:
-        total += size * (1.5 + 0.015 * node.dims[0] * width);
-        break;
-      case Form::Recurrence:
-      case Form::TransposedRecurrence:
-        total += 1.2 * size * static_cast<double>(step.operands.size() - 1);
-        break;
-      case Form::Plain:
-        total += width *
-                 (10 + 5 * size +
-                  (node.op == Op::Call && !intrinsic<Scatter>(tape, step.node) ? kForeignCall : 0));
-        break;
-      case Form::Alias:
-        total -= kDispatch;
-        break;
-      default:
-        total += 0.4 * blocks;
-    }
-  }
-  return total;
 }
 
 }  // namespace worldfork::routine

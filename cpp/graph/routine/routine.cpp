@@ -38,7 +38,8 @@ Simplified extract(std::span<const Expr> inputs, std::span<const Expr> outputs, 
   return simplify(*copy.tape(), roots, std::array{finite ? Range::real() : Range{}});
 }
 
-Code compile(const Simplified& formula, Routine::Batching batching) {
+Code compile(Simplified formula, Routine::Batching batching) {
+  align_matrices(formula.tape, formula.roots);
   const Tape& tape = *formula.tape;
   const Views views(tape);
   std::vector<Step> steps = lower(tape, views, formula.roots);

@@ -134,12 +134,35 @@ WORLDFORK_KERNEL void sum_softplus(const Instruction& instruction, double* memor
   conclude<L>(instruction, memory, sums, begin, end);
 }
 
-/// Any value may be such a sum, so the product is held less one, where tiny terms keep their
-/// digits.
+/// (1 + p)(1 + q) - 1. In a product that is held less one, tiny terms keep their digits.
+Batch compound(Batch p, Batch q) { return multiply_add(p, Batch(1.) + q, q); }
+
+template <std::size_t L>
+WORLDFORK_KERNEL void sum_log1p(const Instruction& instruction, double* memory, std::size_t begin,
+                                std::size_t end) {
+  constexpr double kLargestTerm = 1e4;  // to the power of a tile's blocks, it is finite
+  static_assert(kTile / kBlock <= 64);
+  const Cursor a(memory, instruction.a);
+  Strands excesses(0), sums(0);
+  sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+    Batch x = padded(a[i], 0);
+    const Mask ordinary = (x >= Batch(0.)) & (x <= Batch(kLargestTerm));
+    if (!xsimd::all(ordinary)) [[unlikely]] {
+      sums.of[s] += xsimd::select(ordinary, Batch(0.), log1p(x));
+      x = xsimd::select(ordinary, x, Batch(0.));
+    }
+    excesses.of[s] = compound(excesses.of[s], x);
+  });
+  excesses.merge(compound);
+  sums.merge(add);
+  unrolled<kParts>([&](std::size_t s) { sums.of[s] += log1p(excesses.of[s]); });
+  conclude<L>(instruction, memory, sums, begin, end);
+}
+
+/// Any value may be such a sum, so tiny terms must keep their digits.
 template <std::size_t L>
 WORLDFORK_KERNEL void sum_softplus_alone(const Instruction& instruction, double* memory,
                                          std::size_t begin, std::size_t end) {
-  const auto compound = [](Batch p, Batch q) { return multiply_add(p, Batch(1.) + q, q); };
   const Cursor a(memory, instruction.a);
   Strands excesses(0), sums(0);
   sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
@@ -237,20 +260,34 @@ WORLDFORK_KERNEL void column_dots(const Instruction& instruction, double* memory
   const Cursor a(memory, instruction.a);
   const std::size_t count = instruction.details->count;
   double* out = memory + instruction.out.offset;
-  for (std::size_t k = 0; k < count; ++k) {
-    const double* column = instruction.details->matrix + k * kChunk;
-    Strands sums(0);
-    sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
-      const std::size_t first = i - s * kWidth;
-      const double* entries = column + (first - first % kChunk) * count + first % kChunk;
-      sums.of[s] = multiply_add(load(entries + s * kWidth),
-                                padded(load(a.at(first) + s * kWidth), 0), sums.of[s]);
+  in_groups<kWidth>(count, [&]<std::size_t Columns>(std::size_t first) {
+    Batch sums[Columns][kParts];
+    double* blocks = memory + instruction.c.offset + first * kBlock;
+    unrolled<Columns * kParts>([&](std::size_t s) {
+      sums[s / kParts][s % kParts] = begin == 0 ? Batch(0.) : load(blocks + s * kWidth);
     });
-    sums.merge(add);
-    double* block = memory + instruction.c.offset + k * kBlock;
-    deposit(block, sums, begin);
-    if (end == instruction.length) put(out + k * L, block_total<L>(block));
-  }
+    const auto add_block = [&](std::size_t i, const auto& padded) {
+      const double* entries =
+          instruction.details->matrix + (i - i % kChunk) * count + first * kChunk + i % kChunk;
+      unrolled<kParts>([&](std::size_t s) {
+        const Batch x = padded(load(a.at(i) + s * kWidth), i + s * kWidth);
+        unrolled<Columns>([&](std::size_t k) {
+          sums[k][s] = multiply_add(load(entries + k * kChunk + s * kWidth), x, sums[k][s]);
+        });
+      });
+    };
+    std::size_t i = begin;
+    for (; i + kBlock <= end; i += kBlock) add_block(i, [](Batch x, std::size_t) { return x; });
+    if (i < end) {
+      add_block(i, [end](Batch x, std::size_t at) {
+        return xsimd::select(first_few(end > at ? end - at : 0), x, Batch(0.));
+      });
+    }
+    unrolled<Columns * kParts>(
+        [&](std::size_t s) { store(blocks + s * kWidth, sums[s / kParts][s % kParts]); });
+    for (std::size_t k = 0; end == instruction.length && k < Columns; ++k)
+      put(out + (first + k) * L, block_total<L>(blocks + k * kBlock));
+  });
 }
 
 template <std::size_t L>
@@ -262,6 +299,8 @@ Kernel find_for(Form form) {
       return dot<L>;
     case Form::TotalLog:
       return sum_log<L>;
+    case Form::TotalLog1p:
+      return sum_log1p<L>;
     case Form::TotalSoftplus:
       return sum_softplus<L>;
     case Form::TotalSoftplusAlone:

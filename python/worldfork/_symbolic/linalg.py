@@ -106,6 +106,27 @@ def _aligned(x: Value, term: str, letters: str) -> Value:
     return ops.gather(x, np.expand_dims(positions, absent))
 
 
+def _contracted(a: Value, b: Value, kept: int) -> Value:
+    """The sum of `a * b` over all but the first `kept` axes: a matrix product, where it is one."""
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    inner = list(range(kept, len(shape)))
+    rows = [i for i in range(kept) if a.shape[i] > b.shape[i]]
+    columns = [i for i in range(kept) if a.shape[i] < b.shape[i]]
+    if not (inner and rows + columns) or a.shape[kept:] != b.shape[kept:] or 0 in shape:
+        return np.sum(a * b, tuple(inner)) if inner else a * b
+    batch = [i for i in range(kept) if a.shape[i] == b.shape[i]]
+
+    def grouped(x: Value, *groups: list[int]) -> Value:
+        sizes = [math.prod(x.shape[i] for i in group) for group in groups]
+        return np.transpose(x, [i for group in groups for i in group]).reshape(sizes)
+
+    left, right = grouped(a, batch, rows, columns + inner), grouped(b, batch, rows + inner, columns)
+    order = batch + rows + columns
+    return np.transpose(
+        matmul(left, right).reshape([shape[i] for i in order]), np.argsort(order).tolist()
+    )
+
+
 @implements(np.einsum)
 def _einsum(subscripts: Any, *arrays: Value, optimize: Any = False) -> Value:
     """Multiplies from left to right, and sums over each letter after its last use."""
@@ -118,11 +139,13 @@ def _einsum(subscripts: Any, *arrays: Value, optimize: Any = False) -> Value:
     for i, (term, x) in enumerate(zip(terms, operands, strict=True)):
         needed = result + "".join(terms[i + 1 :])
         letters = "".join(sorted(dict.fromkeys(held + term), key=lambda c: c not in needed))
+        kept = "".join(letter for letter in letters if letter in needed)
         x = _aligned(x, term, letters)
-        total = x if total is None else _aligned(total, held, letters) * x
-        held = "".join(letter for letter in letters if letter in needed)
-        if held != letters:
-            total = np.sum(total, tuple(range(len(held), len(letters))))
+        if total is None:
+            total = np.sum(x, tuple(range(len(kept), len(letters)))) if kept != letters else x
+        else:
+            total = _contracted(_aligned(total, held, letters), x, len(kept))
+        held = kept
     return _aligned(total, held, result)
 
 

@@ -344,8 +344,18 @@ def test_a_matrix_that_each_step_multiplies_by(size):
         there = wf.sample("there", dist.Normal(0, 1), shape=(size, 6)) / size
         square = wf.sample("square", dist.Normal(0, 1), shape=(size, size)) / size
         state = np.ones(size)
-        for t in range(6):
+        for t in range(9):
             state = np.tanh(square @ state + state @ square + there @ np.sin(state @ there) + Y[t])
             wf.factor(("f", t), np.where(state[0] > 0, (state @ square)[1], state.sum()))
 
     assert_passes_agree(model)
+
+
+def test_a_mixture_in_several_dimensions():
+    def model():
+        centres = wf.sample("centres", dist.Normal(0, 1), shape=(4, 3))
+        scales = wf.sample("scales", dist.LogNormal(0, 1), shape=(4, 3))
+        terms = dist.Normal(centres, scales).log_prob(X[:, None, :]).sum(axis=-1)
+        wf.factor("x", wf.math.logsumexp(terms, axis=1).sum())
+
+    assert assert_passes_agree(model).cost < 0.7 * both_densities(model)[1].cost

@@ -114,6 +114,13 @@ ARRAYS = {
     "latent index": (lambda x: M.take(x**2, (x[:4] > 0).astype(int)), 5),
     "sum of logs": (lambda x: np.log(3 + np.sin(x[0] * DATA.flat[:1203]) + x[1]).sum(), 2),
     "sum of softplus": (lambda x: M.softplus(x[0] * 300 * DATA.flat[:1203] + x[1]).sum(), 2),
+    "sum of log1p": (
+        lambda x: np.log1p(np.exp(x[0] + 9 * DATA.flat[:1203]) - DATA[0, 0] ** 2).sum(),
+        1,
+    ),
+    "sum of tiny log1p": (lambda x: 1e18 * np.log1p((1e-10 * (x + DATA[0, :99])) ** 2).sum(), 1),
+    "broadcast row": (lambda x: np.sin(DATA[:650, :6] + x), 6),
+    "many data columns": (lambda x: np.tanh(DATA[:603, :15] @ x), 15),
     "two sweeps": (lambda x: np.sin(x - np.tanh(x).mean()) * np.cos(x), 1500),
     "tall data": (lambda x: np.tanh(DATA[:601, :5] @ x), 5),
     "wide data": (lambda x: np.tanh(DATA[:3] @ x / 20), 700),
@@ -139,6 +146,83 @@ def test_arrays(name):
     check(*ARRAYS[name])
 
 
+def matrix(x, rows, columns, turn=0):
+    """One of any size, from three numbers."""
+    parts = DATA.ravel()[turn : turn + 3 * rows * columns].reshape(3, rows, columns)
+    return np.sin(x[0] * parts[0] + x[1] * parts[1] + parts[2]) * (1 + x[2] / 2)
+
+
+LAYOUTS = [
+    lambda x, m, n, turn: matrix(x, m, n, turn),
+    lambda x, m, n, turn: matrix(x, n, m, turn).T,
+    lambda x, m, n, turn: matrix(x, m + 2, n + 3, turn)[1:-1, 3:],
+    lambda x, m, n, turn: matrix(x, 2 * m, n, turn)[::-2],
+    lambda x, m, n, turn: matrix(x, n, m, turn).T[::-1, ::-1],
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_products_of_any_shape_and_layout(seed):
+    rng = np.random.default_rng(seed)
+    m, n = rng.choice([1, 1, 2, 3, 7, 8, 14, 21, 35, 70], 2)
+    k = rng.choice([1, 2, 3, 9, 17, 230])
+    left, right = rng.choice(LAYOUTS, 2)
+    check(lambda x: np.sin(left(x, m, k, 0) @ right(x, k, n, 1) / k), 3)
+
+
+@pytest.mark.parametrize(("n", "m"), [(5, 1), (8, 3), (13, 1), (21, 9), (35, 1), (35, 35)])
+def test_solves_and_determinants(n, m):
+    order = np.random.default_rng(n).permutation(n)  # so that rows must be exchanged
+
+    def results(x):
+        square, b = matrix(x, n, n) / n + np.eye(n), matrix(x, n, m, 1)
+        both = np.stack([square[order], -square.T[order[::-1]]])
+        parts = [np.linalg.solve(both, b), np.linalg.inv(both[0]), *np.linalg.slogdet(both)]
+        parts += [M.solve_triangular(square, b, lower=lower) for lower in (True, False)]
+        parts += [np.linalg.cholesky(square @ square.T)]
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    check(results, 3)
+
+
+def test_a_small_solve_in_a_long_loop():
+    def results(x):
+        state = x[0]
+        for _ in range(4000):  # enough for the rows to share lanes, which pivot one by one
+            state = np.sin(state) + x[1] / 9
+        return np.linalg.solve(matrix(x, 5, 5) + 4 * np.eye(5)[::-1], state + np.arange(5))
+
+    check(results, 3)
+
+
+@pytest.mark.parametrize(
+    "subscripts",
+    ["ik,jk->ij", "ir,jr,kr->kij", "bij,bkj->kbi", "ijk,kj->i", "ij,ij->i", "iij,jkl->li", "j,ijk"],
+)
+def test_einsum(subscripts):
+    terms = subscripts.partition("->")[0].split(",")
+    shapes = [["bijklr".index(letter) + 2 for letter in term] for term in terms]
+
+    def contracted(x):
+        parts = [matrix(x, 1, np.prod(shape), i).reshape(shape) for i, shape in enumerate(shapes)]
+        return np.einsum(subscripts, *parts)
+
+    check(contracted, 3)
+
+
+def test_tanh_keeps_its_digits():
+    x = np.concatenate([np.linspace(-25, 25, 4001), 10.0 ** np.arange(-300, 301, 7)])
+
+    def model():
+        wf.factor(
+            "f",
+            np.tanh(x * wf.sample("one", dist.Flat())) @ wf.sample("w", dist.Flat(), shape=len(x)),
+        )
+
+    gradient = both_densities(model)[1].gradient(np.ones(1 + len(x)))[1]
+    np.testing.assert_allclose(gradient[1:], np.tanh(x), rtol=1e-15, atol=0)
+
+
 UNSELECTED = {
     "where": lambda x: np.where(x > 0, np.sqrt(x) * x[0], x),
     "scalar factor": lambda x: np.where(x[0] > 9, np.log(x[0] - 9) * x, x),
@@ -149,6 +233,12 @@ UNSELECTED = {
     ),
     "impossible row": lambda x: M.logsumexp(
         M.logsumexp(x.reshape(2, 2) + np.array([[0], [-np.inf]]), axis=1)
+    ),
+    "singular": lambda x: np.where(
+        x[0] > 9,
+        np.linalg.inv(np.ones((5, 5)) * x[1]).sum()
+        + np.linalg.slogdet(np.eye(5) * (x[0] - 0.3))[1],
+        x,
     ),
     "recurrence": unselected_recurrence,
     "zero probability": lambda x: np.logaddexp(np.log(np.exp(x) * [1, 0, 1, 0]), x),
