@@ -3,7 +3,7 @@
 from harness import Ratio, Table, duration, number, pinned
 
 CASES = [("rw", 300, n) for n in (100, 1000, 10_000)]
-CASES += [("rw", 50, 100_000), ("rw", 30_000, 1000), ("sv", 300, 1000), ("branch", 300, 1000)]
+CASES += [("rw", 50, 100_000), ("rw", 10_000, 1000), ("sv", 300, 1000), ("branch", 300, 1000)]
 WAYS = {
     "compiled": "`wf::compile`",
     "compiled_anew": "with compiling",

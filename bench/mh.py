@@ -51,6 +51,7 @@ def local_move(size, moves=500_000):
     for sites in ([("x", size // 2 + t) for t in range(-FEW // 2, FEW // 2)], "x"):
         kernel = kernels.random_walk(sites, scale=1, scan="random")
         options = {"kernel": kernel, "draws": 1, "warmup": 0, "keep": (), "seed": 0}
+        options["init"] = {("x", t): 0.0 for t in range(size)}
         _, short, long = (
             timed(wf.mcmc, model, thin=n, **options)[0] for n in (1, moves, 3 * moves)
         )

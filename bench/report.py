@@ -88,7 +88,7 @@ def succeeds(name: str, args: argparse.Namespace) -> bool:
             build(args.build, section.programs)
         subprocess.run([PIN] * section.one_core + command, env=environment(), check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        print(f"== {name} FAILED: {error}", flush=True)
+        print(f"== {name} FAILED", error if isinstance(error, OSError) else "", flush=True)
         return False
     print(f"== {name} took {time.monotonic() - start:.0f} s", flush=True)
     return True

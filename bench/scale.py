@@ -38,7 +38,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "laplace": {"draws": 20},
     "exact": {},
 }
-USUAL = ("smc, auto", "mh, worlds", "nuts, auto")
+USUAL = ("smc, auto", "mh, worlds")
 NEED_GRADIENTS = ("nuts", "laplace", "parallel_tempering")
 
 

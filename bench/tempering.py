@@ -7,7 +7,7 @@ from smc_common import WORKLOADS, log_evidence
 
 MOVES = {
     "logistic": ["walk 10", "independent 2", "independent 4"],
-    "logistic25": ["independent 4", "independent 10", "hmc 2"],
+    "logistic25": ["independent 10", "hmc 2"],
 }
 SECONDS = 1
 

@@ -8,9 +8,9 @@
 #include <x86intrin.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
 #include <cstring>
+#include <ctime>
 #include <functional>
 #include <iostream>
 #include <memory>
@@ -43,16 +43,22 @@ class Doubles {
   std::vector<double> storage_;
 };
 
-/// The best of nine rounds of about four million elements.
+double cpu_nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return 1e9 * static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec);
+}
+
+/// For each element, in the best of nine rounds of about four million.
 double nanoseconds(std::size_t elements, const std::function<void()>& run) {
   const std::size_t calls = 4'000'000 / elements + 1;
-  std::chrono::duration<double, std::nano> best = std::chrono::hours(1);
-  for (int round = 0; round < 9; ++round) {
-    const auto start = std::chrono::steady_clock::now();
+  double times[9];
+  for (double& time : times) {
+    const double start = cpu_nanoseconds();
     for (std::size_t call = 0; call < calls; ++call) run();
-    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
+    time = cpu_nanoseconds() - start;
   }
-  return best.count() / static_cast<double>(calls * elements);
+  return std::ranges::min(times) / static_cast<double>(calls * elements);
 }
 
 // The processor's peak rates.
@@ -162,7 +168,8 @@ std::function<void()> call(wf::lanes::Kernel kernel, double* to, const double* f
 }
 
 wf::lanes::Kernel kernel_of(wf::Op op) {
-  const auto index = static_cast<std::size_t>(op), noise = static_cast<std::size_t>(wf::Op::Uniform);
+  const auto index = static_cast<std::size_t>(op),
+             noise = static_cast<std::size_t>(wf::Op::Uniform);
   return index >= noise ? wf::lane_noise_kernels().draw[index - noise]
                         : wf::lane_elementwise_kernels().plain[index];
 }
@@ -182,7 +189,8 @@ int main(int count, char** sizes) try {
                                  {"log", wf::Op::Log}}) {
     Doubles from(kTile), to(kTile);
     const auto run = call(kernel_of(op), to.data(), from.data(), kTile);
-    const double time = nanoseconds(kTile, run), vectors = 1.0 * kTile / static_cast<double>(width());
+    const double time = nanoseconds(kTile, run),
+                 vectors = 1.0 * kTile / static_cast<double>(width());
     const auto [all, products, quotients] = instructions(run);
     const double bound = std::max({all * simple, products * multiply_add, quotients * divide});
     std::cout << R"(, ")" << name << R"(": {"time": )" << time << R"(, "instructions": )"
