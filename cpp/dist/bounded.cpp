@@ -1,5 +1,4 @@
-// Truncated and Censored. Both work with the logarithms of the base law's tails, so they stay
-// accurate where the probabilities underflow.
+// Truncated and Censored as families.
 #include "dist/array_family.hpp"
 #include "dist/moments.hpp"
 #include "worldfork/core/error.hpp"
@@ -10,49 +9,11 @@ namespace {
 
 using namespace formula;
 
-/// A scalar law and two bounds, both included.
-class Window {
- public:
-  explicit Window(const Law& law)
-      : base(law.parts()[0]),
-        discrete(base.dtype() != DType::Real),
-        low(discrete ? ceil(law.parameters()[0]) : law.parameters()[0]),
-        high(discrete ? floor(law.parameters()[1]) : law.parameters()[1]) {}
-
-  const Law& base;
-  bool discrete;
-  Expr low;
-  Expr high;
-
-  bool has_low() const { return settled(low > -kInfinity) != false; }
-  bool has_high() const { return settled(high < kInfinity) != false; }
-  Expr excludes(const Expr& x) const {
-    return !has_high() ? x < low : !has_low() ? x > high : x < low || x > high;
-  }
+struct LawWindow : formula::Window<Law, Expr> {
+  explicit LawWindow(const Law& law)
+      : formula::Window<Law, Expr>(law.parts()[0], law.parts()[0].dtype() != DType::Real,
+                                   law.parameters()[0], law.parameters()[1]) {}
   Expr clamped(const Expr& x) const { return lowest(highest(x, low), high); }
-  /// The point whose lower tail is the probability of less than `x`.
-  Expr before(const Expr& x) const { return discrete ? x - 1.0 : x; }
-
-  /// log P(`from` < X <= `to`), by whichever tail is smaller there.
-  Expr log_between(const Expr& from, const Expr& to) const {
-    if (settled(to < kInfinity) == false) {
-      // As in a count that cannot be zero: one term is far cheaper than a tail.
-      if (discrete && settled(from > -kInfinity && from == base.support().low) == true)
-        return log1mexp(base.log_prob(from));
-      return base.log_tail(from, Tail::Upper);
-    }
-    if (settled(from > -kInfinity) == false) return base.log_tail(to, Tail::Lower);
-    const auto difference = [](const Expr& whole, const Expr& part) {
-      return where(part >= whole, -kInfinity, whole + log1mexp(part - whole));
-    };
-    const Expr below = base.log_tail(from, Tail::Lower);
-    return choose(
-        below < -kLog2, [&] { return difference(base.log_tail(to, Tail::Lower), below); },
-        [&] {
-          return difference(base.log_tail(from, Tail::Upper), base.log_tail(to, Tail::Upper));
-        });
-  }
-  Expr log_mass() const { return log_between(before(low), high); }
 };
 
 class Bounded : public ArrayFamily {
@@ -69,7 +30,7 @@ class Bounded : public ArrayFamily {
   }
   DType dtype(const Law& law) const override { return law.parts()[0].dtype(); }
   Support support(const Law& law) const override {
-    const Window window(law);
+    const LawWindow window(law);
     const Support base = window.base.support();
     return {base.kind, highest(base.low, window.low), lowest(base.high, window.high)};
   }
@@ -84,14 +45,9 @@ class TruncatedFamily final : public Bounded {
       : Bounded({"Truncated", "low, high",
                  "the base distribution must be valid and have some mass from low to high"}) {}
 
-  Expr valid(const Law& law) const override {
-    const Window window(law);
-    const Expr ordered = window.base.valid() && window.before(window.low) < window.high;
-    return ordered && window.log_mass() > -kInfinity;
-  }
+  Expr valid(const Law& law) const override { return LawWindow(law).can_truncate(); }
   Expr log_prob(const Law& law, const Expr& x) const override {
-    const Window window(law);
-    return unless(window.excludes(x), window.base.log_prob(x) - window.log_mass());
+    return LawWindow(law).truncated_log_prob(x);
   }
   Expr draw(const Law& law, const Noise& noise) const override {
     return tail_quantile(law, log(noise.uniform()), Tail::Lower);
@@ -103,7 +59,7 @@ class TruncatedFamily final : public Bounded {
     return unless_heavy(law, law.parts()[0].variance(), numerical_variance(law), false);
   }
   Expr log_tail(const Law& law, const Expr& x, Tail tail) const override {
-    const Window window(law);
+    const LawWindow window(law);
     const Expr from = window.before(window.low);
     const Expr split = clamp(x, from, window.high);
     const Expr part = tail == Tail::Lower ? window.log_between(from, split)
@@ -111,22 +67,8 @@ class TruncatedFamily final : public Bounded {
     return minimum(part - window.log_mass(), 0.0);
   }
   Expr tail_quantile(const Law& law, const Expr& log_p, Tail tail) const override {
-    const Window window(law);
-    const Expr log_mass = window.log_mass();
-    const auto base_tail = [&](Tail side, const Expr& bound) {
-      const Expr inside = as_tail(log_p, tail, side) + log_mass;
-      return minimum(logaddexp(window.base.log_tail(bound, side), inside), 0.0);
-    };
-    const Expr lower = base_tail(Tail::Lower, window.before(window.low));
-    const Expr upper = base_tail(Tail::Upper, window.high);
-    // An element that one search does not serve gets NaN there, which costs nothing.
-    const auto invert = [&](const Expr& wanted, const Expr& target, Tail side) {
-      return window.base.tail_quantile(where(wanted, target, kNaN), side);
-    };
-    const Expr in_lower = lower < upper;
-    return window.clamped(choose(
-        in_lower, [&] { return invert(in_lower, lower, Tail::Lower); },
-        [&] { return invert(!in_lower, upper, Tail::Upper); }));
+    const LawWindow window(law);
+    return window.clamped(window.truncated_quantile(log_p, tail));
   }
 
  private:
@@ -147,34 +89,19 @@ class CensoredFamily final : public Bounded {
                  "it is discrete)"}) {}
 
   Support support(const Law& law) const override {
-    const Window window(law);
+    const LawWindow window(law);
     const Support base = window.base.support();
     return {window.discrete ? base.kind : Support::Kind::Mixed, window.clamped(base.low),
             window.clamped(base.high)};
   }
   Expr valid(const Law& law) const override {
-    const Window window(law);
-    Expr ordered = window.base.valid() && window.low < window.high;
-    if (!window.discrete) return ordered;
-    return ordered && (window.low == parameter(law, 0) && window.high == parameter(law, 1));
+    return LawWindow(law).can_censor(parameter(law, 0), parameter(law, 1));
   }
   Expr log_prob(const Law& law, const Expr& x) const override {
-    const Window window(law);
-    // A tail is taken at its bound, which many rows may share.
-    const auto at_bound = [&](bool bounded, const Expr& bound, const Expr& point, Tail tail,
-                              const Expr& otherwise) {
-      if (!bounded) return otherwise;
-      return choose(
-          x == bound, [&] { return window.base.log_tail(point, tail); }, [&] { return otherwise; });
-    };
-    const Expr up_to_high =
-        at_bound(window.has_low(), window.low, window.low, Tail::Lower, window.base.log_prob(x));
-    return unless(window.excludes(x),
-                  at_bound(window.has_high(), window.high, window.before(window.high), Tail::Upper,
-                           up_to_high));
+    return LawWindow(law).censored_log_prob(x);
   }
   Expr draw(const Law& law, const Noise& noise) const override {
-    const Window window(law);
+    const LawWindow window(law);
     return window.clamped(window.base.draw(noise));
   }
   Expr mean(const Law& law) const override {
@@ -188,13 +115,13 @@ class CensoredFamily final : public Bounded {
         middle.variance() + square(middle.mean() - centre));
   }
   Expr log_tail(const Law& law, const Expr& x, Tail tail) const override {
-    const Window window(law);
+    const LawWindow window(law);
     const bool lower = tail == Tail::Lower;
     return where(x < window.low, lower ? -kInfinity : 0.0,
                  where(x >= window.high, lower ? 0.0 : -kInfinity, window.base.log_tail(x, tail)));
   }
   Expr tail_quantile(const Law& law, const Expr& log_p, Tail tail) const override {
-    const Window window(law);
+    const LawWindow window(law);
     return window.clamped(window.base.tail_quantile(log_p, tail));
   }
 
@@ -203,7 +130,7 @@ class CensoredFamily final : public Bounded {
 
   /// The expectation of a function, from its values at the bounds and its expectation inside.
   static Expr blend(const Law& law, const auto& at_bound, const Expr& within) {
-    const Window window(law);
+    const LawWindow window(law);
     const auto share = [](const Expr& log_weight, const Expr& value) {
       return where(log_weight > -kInfinity, exp(log_weight) * value, 0.0);
     };

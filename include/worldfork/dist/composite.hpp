@@ -3,7 +3,9 @@
 
 #include <tuple>
 
+#include "worldfork/dist/categorical.hpp"
 #include "worldfork/dist/operand.hpp"
+#include "worldfork/dist/window.hpp"
 
 namespace worldfork {
 
@@ -49,6 +51,11 @@ template <bool kPlain, class... Parts>
 using CompositeValue =
     std::conditional_t<kPlain, std::common_type_t<typename ValueOf<Parts>::Type...>, Expr>;
 
+/// A distribution with a formula over numbers. Composites of these need no `Law`, which allocates.
+template <class D>
+concept PlainScalar = requires { D::kName; } && std::is_arithmetic_v<typename D::Value> &&
+                      !requires { D::kImproper; };
+
 /// All the mass at one value.
 template <class V>
 class Delta : public ThroughLaw<Delta<V>, V> {
@@ -71,7 +78,38 @@ class Truncated
       : base_(std::move(base)), low_(std::move(low)), high_(std::move(high)) {}
   Law law() const { return {truncated_family(), expressions(low_, high_), laws_of(base_)}; }
 
+  auto valid() const {
+    if constexpr (kQuick) {
+      return window().can_truncate();
+    } else {
+      return Erased::valid();
+    }
+  }
+  auto log_prob(const auto& x) const {
+    if constexpr (kQuick && std::convertible_to<decltype(x), double>) {
+      return window().truncated_log_prob(x);
+    } else {
+      return Erased::log_prob(x);
+    }
+  }
+  auto draw(auto&& noise) const {
+    if constexpr (kQuick && std::same_as<decltype(noise), Rng&> &&
+                  requires { base_.tail_quantile(0.0, Tail::Lower); }) {
+      const auto bounds = window();
+      return formula::clamp(bounds.truncated_quantile(log(noise.uniform()), Tail::Lower),
+                            bounds.low, bounds.high);
+    } else {
+      return Erased::draw(noise);
+    }
+  }
+
  private:
+  using Erased = typename Truncated::ThroughLaw;
+  static constexpr bool kQuick = PlainScalar<Base> && std::same_as<T, double>;
+  formula::Window<Base, double> window() const {
+    return {base_, std::integral<typename Base::Value>, low_, high_};
+  }
+
   Base base_;
   Parameter<T> low_, high_;
 };
@@ -87,7 +125,36 @@ class Censored
       : base_(std::move(base)), low_(std::move(low)), high_(std::move(high)) {}
   Law law() const { return {censored_family(), expressions(low_, high_), laws_of(base_)}; }
 
+  auto valid() const {
+    if constexpr (kQuick) {
+      return window().can_censor(low_, high_);
+    } else {
+      return Erased::valid();
+    }
+  }
+  auto log_prob(const auto& x) const {
+    if constexpr (kQuick && std::convertible_to<decltype(x), double>) {
+      return window().censored_log_prob(x);
+    } else {
+      return Erased::log_prob(x);
+    }
+  }
+  auto draw(auto&& noise) const {
+    if constexpr (kQuick && std::same_as<decltype(noise), Rng&>) {
+      const auto bounds = window();
+      return formula::clamp(base_.draw(noise), bounds.low, bounds.high);
+    } else {
+      return Erased::draw(noise);
+    }
+  }
+
  private:
+  using Erased = typename Censored::ThroughLaw;
+  static constexpr bool kQuick = PlainScalar<Base> && std::same_as<T, double>;
+  formula::Window<Base, double> window() const {
+    return {base_, std::integral<typename Base::Value>, low_, high_};
+  }
+
   Base base_;
   Parameter<T> low_, high_;
 };
@@ -115,7 +182,55 @@ class Mixture : public ThroughLaw<Mixture<Storage, Components...>,
             std::apply(laws_of<Components...>, components_)};
   }
 
+  auto valid() const {
+    if constexpr (kQuick) {
+      if (std::size(weights_) == sizeof...(Components)) {
+        return CategoryWeights{weights_, false}.valid() &&
+               std::apply([](const auto&... each) { return (each.valid() && ...); }, components_);
+      }
+    }
+    return Erased::valid();
+  }
+  auto log_prob(const auto& x) const {
+    if constexpr (kQuick && std::convertible_to<decltype(x), double>) {
+      if (std::size(weights_) == sizeof...(Components)) {
+        double total = -kInfinity;
+        for_each([&](double k, const auto& part) {
+          total = logaddexp(total, CategoryWeights{weights_, false}.log_prob(k) +
+                                       part.log_prob(static_cast<double>(x)));
+        });
+        return total;
+      }
+    }
+    return Erased::log_prob(x);
+  }
+  auto draw(auto&& noise) const {
+    if constexpr (kQuick && std::same_as<decltype(noise), Rng&>) {
+      if (std::size(weights_) == sizeof...(Components)) {
+        const double chosen = CategoryWeights{weights_, false}.draw(noise);
+        double value = 0;  // every component is drawn, as by the law
+        for_each([&](double k, const auto& part) {
+          value = where(k == chosen, part.draw(noise), value);
+        });
+        return value;
+      }
+    }
+    return Erased::draw(noise);
+  }
+
  private:
+  using Erased = typename Mixture::ThroughLaw;
+  /// Whole numbers beside real ones are atoms, which only the law accounts for.
+  static constexpr bool kQuick = std::convertible_to<const Storage&, std::span<const double>> &&
+                                 (PlainScalar<Components> && ...) &&
+                                 ((std::integral<typename ValueOf<Components>::Type> && ...) ||
+                                  (std::floating_point<typename ValueOf<Components>::Type> && ...));
+
+  void for_each(const auto& visit) const {
+    double k = 0;
+    std::apply([&](const auto&... each) { (visit(k++, each), ...); }, components_);
+  }
+
   Storage weights_;
   std::tuple<Components...> components_;
 };

@@ -45,6 +45,39 @@ TEST(Distributions, OfNumbersAreFlatAndMatchTheirLaws) {
   expect_flat<double>(Mixture{probs, Normal{0, 1}, Gamma{2, 3}});
 }
 
+template <class D>
+void expect_as_its_law(const D& d) {
+  const Law law = d.law();
+  ASSERT_EQ(d.valid(), law.valid().item() != 0) << law;
+  if (!d.valid()) return;
+  for (std::uint64_t i = 0; i < 20; ++i) {
+    Rng own(Key{i}), other(Key{i});
+    const double drawn = d.draw(own);
+    EXPECT_DOUBLE_EQ(drawn, law.draw(Noise(other)).item()) << law;
+    EXPECT_EQ(own(), other());
+    for (const double x : {drawn, static_cast<double>(i) / 2 - 3}) {
+      const double expected = law.log_prob(x).item();
+      EXPECT_TRUE(d.log_prob(x) == expected || abs(d.log_prob(x) - expected) < 1e-12) << law << x;
+    }
+  }
+}
+
+TEST(Distributions, CompositesOfNumbersMatchTheirLaws) {
+  for (const double low : {-kInfinity, -1.0, 0.5, 1.0, 40.0}) {
+    for (const double high : {1.0, 3.0, 41.0, kInfinity}) {
+      expect_as_its_law(Truncated{Normal{0.5, 1}, low, high});
+      expect_as_its_law(Truncated{Poisson{2}, low, high});
+      expect_as_its_law(Censored{Normal{0.5, 1}, low, high});
+      expect_as_its_law(Censored{Poisson{2}, low, high});
+    }
+  }
+  for (const double p : {0.0, 0.3, 1.2}) {
+    const std::array weights{p, 1 - p};
+    expect_as_its_law(Mixture{weights, Normal{0, p + 1}, Gamma{2, 3}});
+    expect_as_its_law(Mixture{weights, Bernoulli{0.5}, Poisson{p - 0.1}});
+  }
+}
+
 TEST(Distributions, RecordWhenAParameterIsSymbolic) {
   const auto tape = std::make_shared<Tape>();
   const Expr p = Expr::input(tape, {}, DType::Real);

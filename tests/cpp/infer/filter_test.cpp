@@ -116,6 +116,9 @@ TEST(Filter, AllocatesNothingInAPush) {
   const auto step = [](StepContext& c, State& state, double y) {
     kWalk(c, state[0], y);
     c.require(c.sample("alive", Bernoulli{0.9}) == 1);
+    c.sample("cut", Truncated{Normal{state[0], 1.0}, -1.0, 9.0});
+    c.observe("blend", Mixture{std::array{0.3, 0.7}, Normal{state[0], 1.0}, Cauchy{0.0, 1.0}}, y);
+    c.observe("dial", Censored{Normal{state[0], 3.0}, 0.0, 3.0}, y);
     return c.sample("kind", Categorical{{0.5, 0.5}}) * c.rng().uniform();
   };
   for (const auto scheme : {Resampling::Systematic, Resampling::Stratified, Resampling::Multinomial,
