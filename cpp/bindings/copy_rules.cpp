@@ -107,6 +107,16 @@ bool CopyRules::is_sealed(nb::handle object, int depth) {
 
 void bind_copier(nb::module_& m) {
   using namespace nb::literals;
+  nb::class_<CopyRules>(m, "CopyRules")
+      .def(nb::init<nb::handle>())
+      .def(
+          "copy",
+          [](CopyRules& rules, nb::handle object) {
+            Copier copier(rules);
+            nb::object copy = copier(object);
+            return copier.refusal.is_valid() ? nb::none() : copy;
+          },
+          nb::sig("def copy(self, obj: object, /) -> typing.Any"), "None if something is refused.");
   nb::class_<Copier>(m, "Copier")
       .def("__call__", &Copier::operator(), "obj"_a.none(),
            nb::sig("def __call__(self, obj: object) -> typing.Any"))

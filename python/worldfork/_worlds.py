@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import numbers
 from collections import deque
 from collections.abc import Callable
@@ -31,6 +32,14 @@ def explain_forks(model: Callable[..., Any], args: tuple[Any, ...]) -> str:
     return "by copying the model's frames, so nothing runs twice."
 
 
+class Summarised(abc.ABC):
+    """A return value that is compared with its replay's by `summary()`."""
+
+    @abc.abstractmethod
+    def summary(self) -> object:
+        """What the two must agree in."""
+
+
 def alike(a: Any, b: Any) -> bool:
     """Whether two return values could be those of a run and of its replay.
 
@@ -54,6 +63,10 @@ def _paired_parts(a: Any, b: Any) -> list[tuple[Any, Any]] | None:
     """The pairs that remain to be compared, or None if `a` and `b` differ already."""
     if type(a).__qualname__ != type(b).__qualname__:  # a model may define a class in each run
         return None
+    if isinstance(a, float) and a == b:
+        return []
+    if isinstance(a, Summarised):
+        return [(a.summary(), b.summary())]
     if isinstance(a, str | bytes | numbers.Rational):
         return [] if a == b else None
     if isinstance(a, float | complex | np.generic | np.ndarray):

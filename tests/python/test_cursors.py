@@ -21,6 +21,8 @@ from live_models import (
 )
 from worldfork import dist
 from worldfork._live.graph import Steps
+from worldfork._live.held import Holder
+from worldfork._live.script import Held, State
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -154,7 +156,7 @@ def test_a_seeded_generator_goes_on_until_its_run_is_copied(make, tmp_path):
     parents = len(set(cursor.posterior[("x", 0)]))
     drawn = cursor.forecast(1)[("z", 1)]
     assert len(set(drawn)) == 20
-    states = cursor._lease.resource.states
+    states = cursor._lease.resource.each_state()
     assert sum(state.form == state.forked().form for state in states) == 20 - parents > 0
 
 
@@ -201,6 +203,34 @@ def test_a_refusal_after_resampling_changes_nothing(engine):
     assert np.array_equal(
         cursor.push((1.0, 2)).posterior["x"], start().push((1.0, 2)).posterior["x"]
     )
+
+
+def test_held_runs_go_on_as_those_rebuilt_from_their_forms(monkeypatch):
+    class Tally:
+        def __init__(self):
+            self.seen, self.sums = [], np.zeros(2)
+
+    def model(ys):
+        tally = Tally()
+        alias = {"seen": tally.seen}
+        for t, y in enumerate(ys):
+            with wf.scope(t):
+                tally.seen.append(wf.sample("x", dist.Normal(tally.sums[0] / 9, 1)))
+                tally.sums += len(alias["seen"]) * tally.seen[-1] / 9
+                wf.observe("y", dist.Poisson(np.exp(tally.sums[1])), y)
+
+    def evidence(kind):
+        cursor = wf.online(model, wf.feed(), particles=20, engine="worlds", seed=2)
+        for y in (1, 3, 0, 2):
+            with pytest.raises(wf.DataError):
+                cursor.push(0.5)
+            cursor = cursor.push(y)
+        assert {type(state) for state in cursor._lease.resource.states} == {kind}
+        return cursor.log_evidence
+
+    held = evidence(Held)
+    monkeypatch.setattr(Holder, "hold", lambda *_: None)
+    assert evidence(State) == held
 
 
 def test_an_error_of_the_model_disables_the_cursor():

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from worldfork import _core, _returns, dist
 from worldfork._frames import replay_only
 from worldfork._live.graph import Item, Steps, signature
-from worldfork._live.script import START, Script, State, result_of
+from worldfork._live.held import Holder
+from worldfork._live.script import START, Held, Script, State, result_of
 from worldfork._live.state import NUMBER, SCALAR, Form, decode, encode
 from worldfork._live.turn import NotResumable
 from worldfork._options import Engine
 from worldfork._state import Fixed
+from worldfork._worlds import Summarised
 from worldfork.errors import RecordingError, UnsupportedError
 from worldfork.particles import _set_moves
 from worldfork.posterior import Posterior, deliver
 
+S = TypeVar("S", bound=State | Held)
 _LANE = dist.Delta(0)
 Carried = list[tuple[Any, bool]]
 """Each value of a state on the graph engine, and whether all lanes share it."""
@@ -114,7 +117,7 @@ class Filter:
         self.live: Any = live or _core.Live(settings.options(), settings.lag)
         self.pushes: int = self.live.legs - 1  # -1 until the first wait
         self.steps: Steps | None = None
-        self.states: list[State | None] = []
+        self.states: Sequence[State | Held | None] = []
         """On the worlds engine; None for a run that has no weight."""
         self._forks = 0  # since the last push
 
@@ -137,7 +140,7 @@ class Filter:
 
     def runs(self) -> Runs:
         if not self.steps:
-            return Runs(None, [], self.states)
+            return Runs(None, [], self.each_state())
         return Runs(State(self.steps.node.form, [], self.done, streams=False), self._carried(), [])
 
     def adopt(self, runs: Runs, recorded: Steps | None = None) -> Filter:
@@ -194,7 +197,7 @@ class Filter:
             except RecordingError:
                 if self.settings.engine == "graph":
                     raise
-        self._run_worlds(self.each_state(), item, number)
+        self._run_worlds(self.each_state() if self.steps else self.states, item, number)
 
     def _settle(self) -> None:
         """Catch up with the native filter, if that has run a leg."""
@@ -205,7 +208,7 @@ class Filter:
             self.steps.arrive()
         else:
             outcomes = self.live.outcomes.objects
-            self.states = _descendants([(o._state, o.lane) if o else (None, -1) for o in outcomes])
+            self.states = _descendants([(o.state, o.lane) if o else (None, -1) for o in outcomes])
             self.steps = None
             self.live.assign([])
         self.pushes, self._forks = pushes, 0
@@ -224,12 +227,14 @@ class Filter:
 
     def each_state(self) -> list[State | None]:
         if not self.steps:
-            return self.states
+            return [state and state.encoded() for state in self.states]
         alive = self.live.log_weights > -np.inf
         return [state if alive[i] else None for i, state in enumerate(self.runs().each(len(alive)))]
 
-    def _run_worlds(self, states: list[State | None], item: Item, number: int) -> None:
+    def _run_worlds(self, states: Sequence[State | Held | None], item: Item, number: int) -> None:
         script, barrier_due = self.script, False
+        holder = Holder(script.outside)
+        number_alone = item[0] in _SCALAR_ITEMS.values() and type(item[1][0]) is item[3]
 
         def step(model: object, args: object) -> _Outcome:
             nonlocal barrier_due
@@ -238,8 +243,13 @@ class Filter:
                 return _Outcome(state, lane)
             tap = _core.Tap()
             tap.defers = True
-            items = decode(item[0], item[1])
-            state = script.advance(tap, decode(state.form, state.leaves), items, number, slots=True)
+            items = item[1] if number_alone else decode(item[0], item[1])
+            place = (
+                holder.copy(state.value)
+                if isinstance(state, Held)
+                else decode(state.form, state.leaves)
+            )
+            state = script.advance_held(tap, place, items, number, True, holder)
             barrier_due |= tap.barrier_due
             return _Outcome(state, lane)
 
@@ -269,8 +279,10 @@ class Filter:
         )
 
     def copy_runs(self, source: Filter) -> Filter:
-        states = [state and state.forked() for state in source.states]
-        return self.adopt(source.runs()._replace(states=states))
+        if source.steps:
+            return self.adopt(source.runs())
+        self.states = [state and state.forked() for state in source.states]
+        return self
 
     def fork(self, seed: int | None) -> Filter:
         """An independent copy."""
@@ -323,7 +335,7 @@ def _chosen(parts: Sequence[tuple[Any, bool]], lanes: Any) -> tuple[Any, bool]:
     return np.concatenate(rows)[lanes], False
 
 
-def _descendants(children: list[tuple[State | None, int]]) -> list[State | None]:
+def _descendants(children: list[tuple[S | None, int]]) -> list[S | None]:
     """Each comes with its parent, in order. The first child goes on with the parent's streams."""
     return [
         state.forked() if state and i and parent == children[i - 1][1] else state
@@ -331,9 +343,11 @@ def _descendants(children: list[tuple[State | None, int]]) -> list[State | None]
     ]
 
 
-class _Outcome(Fixed):
+class _Outcome(Fixed, Summarised):
     """A replay of a run compares the numbers that it reached, and not the objects."""
 
-    def __init__(self, state: State | None, lane: int) -> None:
-        self._state, self.lane = state, lane
-        self.leaves = state and state.leaves
+    def __init__(self, state: State | Held | None, lane: int) -> None:
+        self.state, self.lane = state, lane
+
+    def summary(self) -> object:
+        return self.lane, self.state and self.state.encoded().leaves

@@ -31,6 +31,7 @@ from worldfork.rewrite.build import Template
 from worldfork.rewrite.source import CodeTable, Source, remember, source_of
 
 _stops: CodeTable[list[Stop]] = CodeTable()  # by body, then by point
+_idle_cells: CodeTable[list[list[int]]] = CodeTable()
 
 
 class Frames(Turn):
@@ -117,7 +118,8 @@ class Frames(Turn):
 
     def _stop(self, operation: str, args: tuple[Any, ...]) -> NoReturn:
         for body, point in self.stack:
-            _empty(body, _idle(body.__code__, point))
+            for cell in _idle(body.__code__, point):
+                body.__closure__[cell].cell_contents = None
         masked.check_variables()
         self.keep((tuple((body, str(point)) for body, point in self.stack), (operation, args)))
         raise Wait
@@ -173,10 +175,13 @@ def stops_of(body: CodeType) -> list[Stop]:
     return _stops.get(body) or []
 
 
-def _idle(body: CodeType, point: int) -> list[str]:
-    """The hidden variables that are not in use at a point."""
-    held = stops_of(body)[point - 1].held
-    return [v for v in body.co_freevars if v[0] == "." and v != HELPERS and not held.get(v)]
+def _idle(body: CodeType, point: int) -> list[int]:
+    """The cells of the hidden variables that are not in use at a point."""
+    if (cells := _idle_cells.get(body)) is None:
+        hidden = [(i, v) for i, v in enumerate(body.co_freevars) if v[0] == "." and v != HELPERS]
+        idle = [[i for i, v in hidden if not stop.held.get(v)] for stop in stops_of(body)]
+        cells = _idle_cells.put(body, idle)
+    return cells[point - 1]
 
 
 def _empty(body: Any, names: list[str], make: Callable[[], Any] | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from worldfork import _core
 from worldfork._live.catalogue import Catalogue
 from worldfork._live.frames import Frames, support
+from worldfork._live.held import Holder
 from worldfork._live.state import Form, decode, encode, reseeded
 from worldfork._live.turn import Turn, Wait, current
 from worldfork.errors import ModelError, UnsupportedError
@@ -27,6 +28,24 @@ class State(NamedTuple):
     def forked(self) -> State:
         """For a copy of the run, whose generators go on with new numbers."""
         return self._replace(form=reseeded(self.form)) if self.streams else self
+
+    def encoded(self) -> State:
+        return self
+
+
+class Held(NamedTuple):
+    """Stands for the `State` of a waiting run that has no generator. Nothing changes `value`."""
+
+    value: Any
+    outside: dict[int, Any]
+    done: bool = False
+
+    def forked(self) -> Held:
+        return self
+
+    def encoded(self) -> State:
+        form, leaves, opaque, streams = encode(self.value, self.outside)
+        return State(form, leaves, False, opaque, streams)
 
 
 START = State(("constant", None), [], False)
@@ -62,11 +81,26 @@ class Script:
         self, tap: _core.Tap, state: Any, items: list[Any], number: Any, *, slots: bool
     ) -> State:
         """Run from a decoded state to the next wait. `number` counts the pushes."""
-        reached: list[State] = []
+        return self.advance_held(tap, state, items, number, slots, None).encoded()
+
+    def advance_held(
+        self,
+        tap: _core.Tap,
+        state: Any,
+        items: list[Any],
+        number: Any,
+        slots: bool,
+        holder: Holder | None,
+    ) -> State | Held:
+        """As `advance`, but `holder` keeps the new state if it can."""
+        reached: list[State | Held] = []
 
         def keep(place: Any, done: bool = False) -> None:
             values = _core.slot_values() if slots and not (self.from_top or done) else None
-            own = {slot: value for slot, value in (values or {}).items() if slot is not None}
+            own = values and {slot: value for slot, value in values.items() if slot is not None}
+            if holder and not done and (value := holder.hold((place, own or None))):
+                reached.append(Held(value, self.outside))
+                return
             form, leaves, opaque, streams = encode((place, own or None), self.outside)
             if streams and self.moves:
                 raise UnsupportedError(

@@ -38,7 +38,7 @@ _NULLS = ("NAType", "MaskedConstant")
 _OWN_SLOTS: dict[type, tuple[str, ...]] = {
     kind: kind.__slots__ for kind in iterators.CLASSES
 }  # a quicker way for the commonest
-_rule_for = functools.lru_cache(256)(rule_for)
+known_rule = functools.lru_cache(256)(rule_for)
 
 
 class Ref:
@@ -167,7 +167,9 @@ class _Encoder:
             return ("law", law.name, self.form(tuple(law.parameters)), self.form(tuple(law.parts)))
         if isinstance(x, Expr | Native | random.Random | np.random.Generator):
             return None
-        shared = isinstance(x, type | BuiltinMethodType) or is_shared(x) or _rule_for(kind) is SHARE
+        shared = (
+            isinstance(x, type | BuiltinMethodType) or is_shared(x) or known_rule(kind) is SHARE
+        )
         return ("ref", Ref(x)) if shared else None
 
     def _object(self, x: Any, kind: type) -> Form:
@@ -192,7 +194,7 @@ class _Encoder:
         self.streams |= isinstance(x, random.Random | np.random.RandomState)
         if kind is Entered and not isinstance(x.manager, Scope):
             raise NotResumable(f"it waits inside a `with` on a {type(x.manager).__qualname__}")
-        if isinstance(_rule_for(kind), tuple) and not isinstance(x, Native):
+        if isinstance(known_rule(kind), tuple) and not isinstance(x, Native):
             fields = attributes(x).items()
             return ("object", Ref(kind), *(f for k, v in fields for f in (k, self.form(v))))
         self.opaque = kind.__qualname__
