@@ -1,5 +1,6 @@
 #include "bindings/copier.hpp"
 
+#include <algorithm>
 #include <new>
 #include <utility>
 
@@ -11,6 +12,19 @@ constexpr int kDeepest = 5000;
 
 void check(int status) {
   if (status < 0) throw nb::python_error();
+}
+
+constexpr Py_ssize_t kBlock = 32;
+
+/// How many items two lists begin with that are the same objects, in whole blocks.
+Py_ssize_t common_start(nb::handle a, nb::handle b) {
+  const Py_ssize_t size = std::min(PyList_GET_SIZE(a.ptr()), PyList_GET_SIZE(b.ptr()));
+  PyObject* const* first = PySequence_Fast_ITEMS(a.ptr());
+  PyObject* const* second = PySequence_Fast_ITEMS(b.ptr());
+  Py_ssize_t at = 0;
+  while (at + kBlock <= size && std::equal(first + at, first + at + kBlock, second + at))
+    at += kBlock;
+  return at;
 }
 
 /// Unlike `set.copy`, it keeps the order in which members are visited and popped.
@@ -114,10 +128,26 @@ nb::object Copier::by_rule(nb::handle object, const CopyRules::Rule& rule) {
   return in_python(object, rule.detail);
 }
 
+// Resampling ends a world for each fork, and the two mostly have the same past. Worlds share only
+// what a fork need not copy, so the items that the ended world's list has in common can stay.
+std::pair<nb::object, Py_ssize_t> Copier::same_items(nb::handle object) {
+  for (nb::object& spare : rules_.spare_lists) {
+    const Py_ssize_t common =
+        spare.is_valid() && Py_REFCNT(spare.ptr()) == 1 ? common_start(object, spare) : 0;
+    if (common == 0) continue;
+    nb::object copy = std::move(spare);
+    const nb::object rest = checked(PyList_GetSlice(object.ptr(), common, PY_SSIZE_T_MAX));
+    check(PyList_SetSlice(copy.ptr(), common, PY_SSIZE_T_MAX, rest.ptr()));
+    return {std::move(copy), common};
+  }
+  return {checked(PyList_GetSlice(object.ptr(), 0, PY_SSIZE_T_MAX)), 0};
+}
+
 nb::object Copier::list(nb::handle object) {
-  nb::object copy = checked(PyList_GetSlice(object.ptr(), 0, PY_SSIZE_T_MAX));
+  auto [copy, settled] = same_items(object);
   remember(object, copy);
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(copy.ptr()); ++i) {
+  if (PyList_GET_SIZE(copy.ptr()) >= 2 * kBlock) long_lists.push_back(copy);
+  for (Py_ssize_t i = settled; i < PyList_GET_SIZE(copy.ptr()); ++i) {
     const nb::handle item = PyList_GET_ITEM(copy.ptr(), i);
     if (!is_atom(item)) check(PyList_SetItem(copy.ptr(), i, (*this)(item).release().ptr()));
   }

@@ -9,6 +9,7 @@
 #include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "bindings/bindings.hpp"
@@ -51,6 +52,9 @@ class CopyRules {
   /// Whether all that a fork would copy of `object` is reached through one reference to it alone.
   bool is_sealed(nb::handle object, int depth = 0);
 
+  /// The `Copier::long_lists` of the world that ended last.
+  std::vector<nb::object> spare_lists;
+
  private:
   Rule find_rule(nb::handle type) const;
 
@@ -83,10 +87,13 @@ class Copier {
   nb::object refusal;  ///< The exception of the first object that could not be copied.
   std::vector<Stream> original_streams;
   std::vector<Stream> copied_streams;
+  std::vector<nb::object> long_lists;  ///< Among the copies.
 
  private:
   nb::object by_rule(nb::handle object, const CopyRules::Rule& rule);
   nb::object list(nb::handle object);
+  /// A list with the items of `object`, and how many at its start need no copy.
+  std::pair<nb::object, Py_ssize_t> same_items(nb::handle object);
   nb::object tuple(nb::handle object);
   nb::object dict(nb::handle object);
   nb::object set(nb::handle object);

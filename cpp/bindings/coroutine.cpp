@@ -122,6 +122,7 @@ class PythonCoroutine final : public Coroutine {
   }
 
   void release() {
+    if (inference_->plan) inference_->plan->rules.spare_lists.swap(execution_->long_lists);
     // Python frames that cannot be unwound point into their stack for as long as the process lives.
     if (execution_->parked()) std::ignore = execution_.release();
     execution_.reset();

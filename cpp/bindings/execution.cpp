@@ -101,6 +101,7 @@ Execution::Execution(Execution& parent, Copier& copier)
     inference_.obstacle = nb::str(describe(copier.refusal, nb::none(), 0)).c_str();
   }
   streams = std::move(copier.copied_streams);
+  long_lists = std::move(copier.long_lists);
   if (!streams->empty()) inference_.has_streams = inference_.plan->replays_fail = true;
 }
 

@@ -107,6 +107,7 @@ class Execution final : public Run {
   std::exception_ptr error;  ///< Set before its end, it says that the run cannot be ended.
   /// The random generators that a copy holds, until its first turn.
   std::optional<std::vector<Stream>> streams;
+  std::vector<nb::object> long_lists;  ///< Those that a copy began with.
 
  private:
   static constexpr const char* kEffect = "wf.effect";

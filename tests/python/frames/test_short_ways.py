@@ -120,3 +120,21 @@ def test_a_constructor_does_what_its_init_would(kind):
             keywords = {name: values[i] for i, name in enumerate(names) if chosen >> i & 1}
             quick = outcome(lambda: kind(*args, **keywords))  # noqa: B023
             assert quick == outcome(lambda: through_init(args, keywords))  # noqa: B023
+
+
+@pytest.mark.parametrize("wrap", [lambda x: (x,), lambda x: [x]])
+def test_a_fork_may_take_over_the_list_of_an_ended_run(wrap):
+    def model():
+        state = {"path": [wrap(0.0) for _ in range(70)]}
+        for t in range(40):
+            x = wf.sample(("x", t), dist.Normal(state["path"][-1][0], 1))
+            state["path"].append(wrap(x))
+            if type(state["path"][0]) is list:
+                state["path"][t][0] += x
+            elif x > 1:
+                state["path"][t * 2] = wrap(x)
+            wf.observe(("y", t), dist.Normal(sum(item[0] for item in state["path"]) / 9, 1), 0)
+        return len(state["path"])
+
+    quick, plain = both_ways(wf.smc, model, resample_threshold=1)
+    assert quick.log_evidence == plain.log_evidence
