@@ -18,9 +18,11 @@
 #include "bindings/recording.hpp"
 #include "bindings/run.hpp"
 #include "bindings/tap.hpp"
+#include "dist/law_call.hpp"
 #include "graph/closure.hpp"
 #include "graph/density/data.hpp"
 #include "graph/density/density.hpp"
+#include "graph/moves/net.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/agreement.hpp"
 #include "worldfork/graph/branches.hpp"
@@ -49,11 +51,6 @@ std::string world_reason(std::string_view feature) {
                             feature, feature == "slot" ? " or wf.worlds" : "",
                             ", which each particle does for itself; draw ",
                             "with wf.sample and keep state in local variables instead"));
-}
-
-/// Such a law would be called for runs that do not reach it, with whatever parameters they have.
-bool has_own_code(const Law& law) {
-  return law.family().use_count() != 0 || std::ranges::any_of(law.parts(), has_own_code);
 }
 
 /// For each node, whether it reaches an operation that turns NaN or an infinity into a plain
@@ -262,8 +259,8 @@ void bind_recording(nb::module_& m) {
       .def("explain", [](const SharedGraph& self) { return explain_graph(*self.graph); })
       .def_prop_ro(
           "movable",
-          [](const SharedGraph& self) { return find_occasional(self.graph->sites) == nullptr; },
-          "Whether every run has the same latents and deterministics, as Markov moves need.")
+          [](const SharedGraph& self) { return moves::find_unmovable(*self.graph) == nullptr; },
+          "Whether Markov moves can run on it.")
       .def("step", [](const SharedGraph& self, const Tap& tap) { return tap.compile(self.graph); })
       .def("plain_density",
            [](const SharedGraph& self) { return joint::plain_density(self.graph); })

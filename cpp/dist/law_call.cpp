@@ -37,6 +37,10 @@ class LawFunction final : public Function {
 
 }  // namespace
 
+bool has_own_code(const Law& law) {
+  return law.family().use_count() != 0 || std::ranges::any_of(law.parts(), has_own_code);
+}
+
 bool is_concurrent(const Law& law) {
   return law.family()->concurrent() && std::ranges::all_of(law.parts(), is_concurrent);
 }

@@ -22,5 +22,7 @@ struct LawCall {
 /// `compute(law, argument)`, which has `shape`: at once if both are concrete, otherwise in each
 /// lane.
 Expr call_on_law(LawCall what, const Law& law, const Expr& argument, const Shape& shape);
+/// Whether it, or a part, has a family with state of its own, such as a user's.
+bool has_own_code(const Law& law);
 
 }  // namespace worldfork

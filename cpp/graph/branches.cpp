@@ -156,9 +156,8 @@ std::optional<std::vector<Site>> join_arms(const Expr& condition, std::vector<Si
 }
 
 const Site* find_occasional(std::span<const Site> sites) {
-  const auto found = std::ranges::find_if(sites, [](const Site& site) {
-    return site.reached && (site.kind == SiteKind::Sample || site.kind == SiteKind::Deterministic);
-  });
+  const auto found = std::ranges::find_if(
+      sites, [](const Site& site) { return site.reached && site.kind == SiteKind::Sample; });
   return found == sites.end() ? nullptr : &*found;
 }
 

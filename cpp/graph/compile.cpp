@@ -106,7 +106,7 @@ Compiled::Compiled(const Execution& symbolic, const Execution& concrete,
 }
 
 std::unique_ptr<Density> Compiled::density() const {
-  if (!graph_) fail(Cause::Recording, "gradients need a recorded model, but ", refusal_);
+  if (!graph_) fail(Cause::Unsupported, "gradients need a recorded model, but ", refusal_);
   return model_->density();
 }
 

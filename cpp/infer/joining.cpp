@@ -52,19 +52,21 @@ void add_columns(std::span<const Generation* const> parts, Ancestry& joined) {
   }
 }
 
-Ancestry join_trees(std::span<const Draws* const> parts) {
+}  // namespace
+
+Ancestry join_trees(std::span<const Ancestry* const> parts) {
   std::size_t roots = 0, depth = 0;
-  for (const Draws* part : parts) {
-    roots += part->ancestry().generations().front().rows;
-    depth = std::max(depth, part->ancestry().generations().size());
+  for (const Ancestry* part : parts) {
+    roots += part->generations().front().rows;
+    depth = std::max(depth, part->generations().size());
   }
   Ancestry joined(roots, std::numeric_limits<std::size_t>::max());
   for (std::size_t g = 0; g < depth; ++g) {
     std::deque<Generation> waiting;
     std::vector<const Generation*> now;
     std::vector<Lane> parents;
-    for (std::size_t first = 0; const Draws* part : parts) {
-      const std::deque<Generation>& own = part->ancestry().generations();
+    for (std::size_t first = 0; const Ancestry* part : parts) {
+      const std::deque<Generation>& own = part->generations();
       const std::size_t wait = depth - own.size();
       now.push_back(g < wait ? &waiting.emplace_back(Generation{own[0].rows}) : &own[g - wait]);
       for (std::size_t row = 0; row < now.back()->rows; ++row)
@@ -77,14 +79,14 @@ Ancestry join_trees(std::span<const Draws* const> parts) {
   return joined;
 }
 
-}  // namespace
-
 Draws join(std::span<const Draws* const> parts, std::span<const double> shares) {
   std::vector<double> weights;
   for (std::size_t k = 0; k < shares.size(); ++k) {
     for (const double weight : parts[k]->weights()) weights.push_back(weight * shares[k]);
   }
-  return Draws(join_trees(parts), std::move(weights));
+  std::vector<const Ancestry*> trees(parts.size());
+  std::ranges::transform(parts, trees.begin(), [](const Draws* part) { return &part->ancestry(); });
+  return Draws(join_trees(trees), std::move(weights));
 }
 
 std::vector<std::string> disagreement_of(const Draws& draws, std::size_t chains) {

@@ -5,6 +5,9 @@
 
 namespace worldfork {
 
+/// The lanes of each part in turn.
+Ancestry join_trees(std::span<const Ancestry* const> parts);
+
 /// The runs of each part in turn, which together weigh its share. With no shares, all runs are
 /// equally weighted.
 Draws join(std::span<const Draws* const> parts, std::span<const double> shares);

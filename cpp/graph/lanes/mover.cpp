@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "graph/moves/walker.hpp"
@@ -46,8 +47,10 @@ class Cargo {
     return slot_of_input_[(*value.tape())[value.node()].dims[0]];
   }
   void load(std::size_t lane, moves::Run& run) const {
-    for (auto to = run.rewrite().begin(); const Source& row : rows_)
-      *to++ = row.data[lane * row.stride];
+    for (auto to = run.rewrite().begin(); const Source& row : rows_) {
+      const double x = row.data[lane * row.stride];
+      *to++ = std::isfinite(x) ? x : 0;  // as a latent in an arm that was not taken may be
+    }
   }
 
   std::size_t end;
@@ -141,8 +144,14 @@ void Mover::move(const Plan& plan, Cohort& cohort, const Revision& revision,
   moves::Run& run = walker_->run();
   const moves::Net& net = run.net();
   const Cargo cargo(plan, net, cohort);
-  const std::vector<LatentId> ids = movable_latents(net, launch_, cargo);
-  walker_->confine(cargo.end, ids);
+  const std::vector<LatentId> movable = movable_latents(net, launch_, cargo);
+  walker_->confine(cargo.end, movable);
+  // A move may draw any later latent afresh.
+  std::vector<LatentId> ids;
+  for (LatentId id = movable.empty() ? net.latents() : movable[0];
+       id < net.latents() && net.index_of(net.variable(id).site) < cargo.end; ++id) {
+    ids.push_back(id);
+  }
 
   Amendment amendment(cohort.columns);
   for (const LatentId id : ids)
@@ -160,6 +169,7 @@ void Mover::move(const Plan& plan, Cohort& cohort, const Revision& revision,
     const Lane lane = cohort.members.empty() ? i : cohort.members[i];
     if (!chosen[lane]) continue;
     cargo.load(i, run);
+    walker_->relist();
     revision.move(lane, *walker_);
     std::size_t element = 0;
     for (const LatentId id : ids) {

@@ -4,6 +4,8 @@
 #include <iterator>
 #include <utility>
 
+#include "graph/partial_columns.hpp"
+
 namespace worldfork::moves {
 namespace {
 
@@ -27,6 +29,9 @@ DrawLog::DrawLog(const Run& run, const Selector& watch) {
       if (!sample) values.push_back(site.value);
     }
     variable += sample ? 1 : 0;
+  }
+  for (const Site* site : sites_) {
+    if (site->reached) values.push_back(*site->reached);
   }
   if (run.end() == graph.sites.size()) returns_ = graph.returns;
   values.insert(values.end(), returns_.begin(), returns_.end());
@@ -54,15 +59,23 @@ Returns DrawLog::write_back(std::span<DrawLog* const> chains, std::size_t draws,
   const std::size_t lanes = chains.size() * draws;
   // Where each number of a draw goes, and how far apart the lanes are there.
   using Targets = std::vector<std::pair<double*, std::size_t>>;
-  Targets targets, computed;
+  Targets targets, computed, masks;
+  PartialColumns partial;
   for (const Site* site : any.sites_) {
-    double* column =
-        sink.column(site->address, site->kind, site->shape, site->value.dtype()).data();
+    double* column = nullptr;
+    if (site->reached) {
+      auto& [values, reached] = partial.add(*site, lanes);
+      column = values.data();
+      masks.emplace_back(reached.data(), 1);
+    } else {
+      column = sink.column(site->address, site->kind, site->shape, site->value.dtype()).data();
+    }
     for (std::size_t i = 0; i < site->shape.size(); ++i) {
       (site->kind == SiteKind::Sample ? targets : computed).emplace_back(column + i * lanes, 1);
     }
   }
   targets.insert(targets.end(), computed.begin(), computed.end());
+  targets.insert(targets.end(), masks.begin(), masks.end());
   Returns returns;
   returns.leaves.reserve(any.returns_.size());
   for (const Expr& value : any.returns_) {
@@ -83,6 +96,7 @@ Returns DrawLog::write_back(std::span<DrawLog* const> chains, std::size_t draws,
       left -= count;
     }
   }
+  partial.deliver(sink);
   return returns;
 }
 

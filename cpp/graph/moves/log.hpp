@@ -23,7 +23,8 @@ class DrawLog {
  private:
   std::vector<const Site*> sites_;  // the watched ones
   std::span<const Expr> returns_;
-  // A draw has these places of the state, and then the computed values.
+  // A draw has these places of the state, and then the computed values: the deterministic sites,
+  // the masks of those in branches, and the returns.
   Indices places_;
   std::optional<Extract> computed_;
   std::size_t width_ = 0;

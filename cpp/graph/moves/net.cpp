@@ -6,6 +6,7 @@
 #include <cmath>
 #include <iterator>
 #include <numeric>
+#include <unordered_set>
 #include <utility>
 
 #include "dist/atoms.hpp"
@@ -28,6 +29,22 @@ std::vector<Role> roles_under(const Graph& graph, const Policy* policy) {
     roles[i] = rule->action == Action::Constrain ? Role::Constrained : Role::Unscored;
   }
   return roles;
+}
+
+const Site* find_unmovable(const Graph& graph) {
+  if (find_occasional(graph.sites) == nullptr) return nullptr;
+  Copier copy(graph.tape);
+  std::unordered_set<Address> addresses;
+  for (const Site& site : graph.sites) {
+    if (site.kind != SiteKind::Sample) continue;
+    if (site.reached && (!addresses.insert(site.address).second ||
+                         !(site.proposal ? site.proposal : site.law).is_proper() ||
+                         site.law.map(std::ref(copy)).support().kind == Support::Kind::Mixed)) {
+      return &site;
+    }
+    copy.input(site.value);
+  }
+  return nullptr;
 }
 
 bool Variable::admits(std::span<const double> elements) const {
@@ -92,12 +109,14 @@ struct Net::Builder {
       if (bound.is_concrete() || role != Role::Plain) continue;
       std::ranges::copy(positions(add_operand(bound), bound.size()), std::back_inserter(bounds));
     }
+    if (site.reached) variable.reached = add_operand(copy(*site.reached));
     variable.guide = operand_count;
     if (site.proposal) site.proposal.map([&](const Expr& x) { return add_operand(copy(x)); });
     copy.bind(site.value.node(), variable.seen(take(state, positions(first, variable.size))));
 
     variable_of_site[net.index_of(&site)] = net.variables_.size();
     if (role == Role::Plain) {
+      if (site.reached) net.occasional_.push_back(net.latents_.size());
       net.ids_.emplace(site.address, net.latents_.size());
       net.variable_of_.push_back(net.variables_.size());
       net.latents_.push_back({site.address, site.location, site.batch_shape(),
@@ -113,7 +132,8 @@ struct Net::Builder {
     if (sites.empty()) return;
     const auto number = static_cast<std::uint32_t>(net.blocks_.size());
     Block block{.first_term = static_cast<std::uint32_t>(net.terms_.size())};
-    const Site site = joint::merged(sites, copy);
+    Site site = joint::merged(sites, copy);
+    if (site.kind == SiteKind::Sample) site.present = site.reached;
     terms.push_back(terms_of_site(site));
     if (site.law) {
       block.law = site.law;
@@ -145,10 +165,10 @@ struct Net::Builder {
 
 Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
     : graph_(std::move(graph)), roles_(std::move(roles)) {
-  if (const Site* site = find_occasional(graph_->sites)) {
+  if (const Site* site = find_unmovable(*graph_)) {
     fail(Cause::Unsupported, describe(site->address, site->location),
-         " is inside a branch on a latent, and moves on a graph need the same values in every run: "
-         "use the worlds engine");
+         " is inside a branch on a latent, where moves on a graph need a proper distribution with "
+         "no atoms, and one for each address: use the worlds engine");
   }
   for (const Site& site : graph_->sites)
     state_size_ += site.kind == SiteKind::Sample ? site.shape.size() : 0;
@@ -162,10 +182,11 @@ Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
 
   // The passes that fuse chains and rows into calls are left for later: they hide dependencies.
   const joint::Formula formula = joint::simplified(
-      joint::pack({builder.state, {join(builder.terms), join(builder.operands)}}));
+      joint::pack(by_columns({builder.state, {join(builder.terms), join(builder.operands)}})));
   Tape& tape = *formula.tape();
   const NodeId all_terms = formula.outputs[0].node_on(tape);
   operands_ = formula.outputs[1].node_on(tape);
+  all_terms_ = {formula.theta, {formula.outputs[0]}};
   wiring_.emplace(formula.tape());
   for (std::uint32_t i = 0; i < terms_.size(); ++i)
     terms_[i].element = wiring_->views().source({all_terms, i});
@@ -202,6 +223,14 @@ void Net::connect(const Indices& bounds) {
   for (const Set set : search(sets.sets(), of_bounds, [&](Set of) { return sets.parts(of); })) {
     if (set != 0 && set <= latents()) bounding_[set - 1] = true;
   }
+}
+
+const Routine& Net::scorer() const {
+  std::call_once(compiled_, [this] {
+    scorer_.emplace(std::span(&all_terms_.theta, 1), all_terms_.outputs, Routine::Batching::Single,
+                    true);
+  });
+  return *scorer_;
 }
 
 const Variable& Net::variable_at(std::uint32_t place) const {

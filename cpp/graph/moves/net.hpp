@@ -23,6 +23,9 @@ enum class Role : std::uint8_t {
 };
 std::vector<Role> roles_under(const Graph& graph, const Policy* policy);
 
+/// The first sample in a branch that moves cannot add to a run and drop from it, or null.
+const Site* find_unmovable(const Graph& graph);
+
 /// A sample, whose elements lie in the state from `first` on.
 struct Variable {
   const Site* site;
@@ -37,6 +40,9 @@ struct Variable {
   std::uint32_t block = 0;
   std::uint32_t member = 0;  ///< Among the sites of its block.
   std::uint32_t guide = 0;   ///< Where its proposal's parameters start among the operands.
+  /// For one in a branch, the operand that tells whether the run has it. If not, its elements are
+  /// any finite numbers, and no term reads them.
+  std::optional<std::uint32_t> reached{};
 
   bool is_whole() const { return kind == Support::Kind::Integer || kind == Support::Kind::Counts; }
   /// Whether formulas see these elements as they are. No others are in the support.
@@ -103,6 +109,8 @@ class Net {
   std::optional<LatentId> id_of(const Address& address) const;
   /// Those that have both atoms and a density, with atoms that depend on other latents.
   std::span<const LatentId> with_moving_atoms() const { return with_moving_atoms_; }
+  /// Those that only some runs have.
+  std::span<const LatentId> occasional() const { return occasional_; }
   /// Whether the bounds of some sample's support, or its atoms, depend on it.
   bool bounds_another(LatentId id) const { return bounding_[id]; }
 
@@ -118,6 +126,9 @@ class Net {
     return wiring_->views().source({operands_, static_cast<std::uint32_t>(position)});
   }
   Element input(std::uint32_t place) const { return {wiring_->tape()->inputs()[0], place}; }
+
+  /// Its input is the state, and its output every term. It is compiled when first asked for.
+  const Routine& scorer() const;
 
   /// Latent `id` has the label `id + 1`.
   const Dependence& dependence() const { return *dependence_; }
@@ -140,10 +151,13 @@ class Net {
   std::vector<Latent> latents_;
   std::unordered_map<Address, LatentId> ids_;
   std::vector<bool> bounding_;
-  std::vector<LatentId> with_moving_atoms_;
+  std::vector<LatentId> with_moving_atoms_, occasional_;
   std::vector<Block> blocks_;
   std::vector<Term> terms_;
   NodeId operands_ = 0;
+  joint::Formula all_terms_;
+  mutable std::once_flag compiled_;
+  mutable std::optional<Routine> scorer_;
   std::optional<Wiring> wiring_;
   std::optional<Dependence> dependence_;
   Lists unions_, terms_of_;

@@ -1,4 +1,6 @@
-// Only the terms that depend on an edited latent differ between the two runs (Pearl 1987).
+// Only the terms that depend on an edited latent differ between the two runs (Pearl 1987). A
+// latent that the new run comes to is drawn, and one that it no longer has is dropped, as on the
+// worlds engine.
 #include "graph/moves/proposal.hpp"
 
 #include <algorithm>
@@ -24,6 +26,7 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     if (const std::uint32_t site = net_.index_of(variable.site); site < run_.end())
       atoms_[site] = {id, atoms_at(id, Array(run_.values(variable), variable.site->shape))};
   }
+  for (const LatentId id : net_.occasional()) had_[id] = run_.reaches(id);
   for (const Change& change : changes) order_.push_back(&change);
   std::ranges::sort(order_, {}, &Change::latent);
   if (!std::ranges::all_of(order_, [this](const Change* change) { return apply(*change); }))
@@ -33,14 +36,15 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     after_ = run_.total(ids_);
     return std::isfinite(after_.tempered(run_.temperature));
   };
-  const bool unsettled = !is_possible() || std::ranges::any_of(atoms_, [this](const auto& entry) {
-    return shifted(entry.first);
-  });
-  if (unsettled && !(settle(run_.end()) && is_possible())) return outcome_;
+  const bool unsettled =
+      std::ranges::any_of(net_.occasional(), [this](LatentId id) { return is_new(id); }) ||
+      !is_possible() ||
+      std::ranges::any_of(atoms_, [this](const auto& entry) { return shifted(entry.first); });
+  if ((unsettled && !(settle(run_.end()) && is_possible())) || !find_dropped()) return outcome_;
 
   const bool known = untouched && ids_ == last_ids_;
   bool reversible = true;
-  if (!known || std::ranges::any_of(edits_, &Edit::drawn)) {
+  if (!known || !dropped_.empty() || std::ranges::any_of(edits_, &Edit::drawn)) {
     exchange();
     if (!known) before_ = run_.total(ids_);
     reversible = count_reverse();
@@ -68,9 +72,10 @@ void Proposal::reject() {
 bool Proposal::apply(const Change& change) {
   const Site* site = change.latent < net_.latents() ? net_.variable(change.latent).site : nullptr;
   const bool reached = site != nullptr && net_.index_of(site) < run_.end();
-  if (change.kind == Change::Kind::Release && !reached) return true;
+  if (change.kind == Change::Kind::Release && (!reached || site->reached)) return true;
   if (change.kind == Change::Kind::Redraw && reached)
-    return settle(net_.index_of(site)) && draw(change.latent, false);
+    return settle(net_.index_of(site)) &&
+           (!run_.reaches(change.latent) || draw(change.latent, false));
   if (change.kind == Change::Kind::Set && reached && change.value.shape() == site->shape) {
     return edit(change.latent, change.value, false, false);
   }
@@ -93,6 +98,7 @@ bool Proposal::draw(LatentId id, bool stranded) {
   const Law guide = run_.guide(id);
   if (!edits_.empty() && (all(guide.valid()) && all(run_.law(id).valid())).item() == 0) {
     outcome_.invalid = true;
+    run_.note_invalid();
     return false;
   }
   const Array value = chance_->draw(guide, net_.latent(id).batch);
@@ -105,6 +111,12 @@ bool Proposal::draw(LatentId id, bool stranded) {
 
 bool Proposal::settle(std::size_t end) {
   const auto site_of = [this](std::uint32_t term) { return net_.terms()[term].site; };
+  const auto new_latent = [&](std::uint32_t term) -> std::optional<LatentId> {
+    const Site& site = net_.graph().sites[site_of(term)];
+    if (!site.reached || site.kind != SiteKind::Sample) return {};
+    const std::optional<LatentId> id = net_.id_of(site.address);
+    return id && is_new(*id) ? id : std::nullopt;
+  };
   // Those of the first edit come first, and are the likeliest to be at fault.
   const auto first_fault = [&](std::size_t from) -> std::optional<std::uint32_t> {
     terms_ = run_.blanket(ids_);
@@ -113,7 +125,8 @@ bool Proposal::settle(std::size_t end) {
     for (const std::uint32_t term : terms_) {
       if (site_of(term) >= end || (fault && site_of(term) > site_of(*fault))) break;
       if (site_of(term) < from) continue;
-      const double x = run_.read(net_.terms()[term].element);
+      if (new_latent(term)) return term;
+      const double x = run_.term(term);
       if (!(x < kInfinity)) return term;
       if (x == -kInfinity && (run_.temperature != 0 || !net_.is_likelihood(term))) fault = term;
       if (!fault && shifted(site_of(term))) fault = term;
@@ -121,15 +134,20 @@ bool Proposal::settle(std::size_t end) {
     return fault;
   };
   for (std::size_t from = 0; const std::optional<std::uint32_t> fault = first_fault(from);) {
-    const Site& site = net_.graph().sites[site_of(*fault)];
-    outcome_.invalid = !(run_.read(net_.terms()[*fault].element) < kInfinity);
+    from = site_of(*fault);
+    if (const std::optional<LatentId> id = new_latent(*fault)) {
+      outcome_.restructured = true;
+      if (!draw(*id, false)) return false;
+      continue;
+    }
+    const Site& site = net_.graph().sites[from];
+    outcome_.invalid = !(run_.term(*fault) < kInfinity);
     if (outcome_.invalid) run_.note_invalid();
     if (outcome_.invalid || stranded_ == Stranded::Reject || site.kind != SiteKind::Sample)
       return false;
     const std::optional<LatentId> id = net_.id_of(site.address);
-    if (!id || std::ranges::find(ids_, *id) != ids_.end()) return false;
+    if (!id || is_edited(*id)) return false;
     if (!(site.proposal || site.law.is_proper()) || !draw(*id, true)) return false;
-    from = site_of(*fault);
   }
   return true;
 }
@@ -140,9 +158,31 @@ bool Proposal::shifted(std::uint32_t site) {
   const auto found = atoms_.find(site);
   if (found == atoms_.end()) return false;
   const auto& [id, atoms] = found->second;
-  if (std::ranges::find(ids_, id) != ids_.end()) return false;
+  if (is_edited(id)) return false;
   const Variable& variable = net_.variable(id);
   return all(atoms_at(id, Array(run_.values(variable), variable.site->shape)) == atoms).item() == 0;
+}
+
+bool Proposal::is_new(LatentId id) {
+  return !had(id) && net_.index_of(net_.variable(id).site) < run_.end() && run_.reaches(id) &&
+         !is_edited(id);
+}
+
+bool Proposal::find_dropped() {
+  dropped_.clear();
+  for (const LatentId id : net_.occasional()) {
+    if (had_[id] && net_.index_of(net_.variable(id).site) < run_.end() && !run_.reaches(id))
+      dropped_.push_back(id);
+  }
+  for (const Change* change : order_) {
+    const LatentId id = change->latent;
+    if (change->kind == Change::Kind::Redraw || id >= net_.latents()) continue;
+    const bool kept = net_.index_of(net_.variable(id).site) < run_.end() && run_.reaches(id);
+    if (kept != (change->kind == Change::Kind::Set)) outcome_.unmet = id;
+    std::erase(dropped_, id);
+  }
+  outcome_.restructured |= !dropped_.empty();
+  return !outcome_.unmet;
 }
 
 void Proposal::exchange() {
@@ -156,12 +196,17 @@ void Proposal::exchange() {
 }
 
 bool Proposal::count_reverse() {
-  return std::ranges::all_of(edits_, [this](const Edit& edit) {
-    if (!edit.drawn) return true;
+  const auto count = [this](LatentId id) {
+    const Variable& variable = net_.variable(id);
+    outcome_.log_reverse +=
+        sum(run_.guide(id).log_prob(Array(run_.values(variable), variable.site->shape))).item();
+  };
+  std::ranges::for_each(dropped_, count);
+  return std::ranges::all_of(edits_, [&](const Edit& edit) {
+    if (!edit.drawn || !had(edit.latent)) return true;
+    count(edit.latent);
     const Variable& variable = net_.variable(edit.latent);
     const Shape& shape = variable.site->shape;
-    outcome_.log_reverse +=
-        sum(run_.guide(edit.latent).log_prob(Array(run_.values(variable), shape))).item();
     if (!edit.stranded) return true;
     const Array replacement({others_.data() + edit.other, variable.size}, shape);
     if (sum(run_.law(edit.latent).log_prob(replacement)).item() == -kInfinity) return true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <span>
 #include <vector>
@@ -11,7 +12,7 @@ namespace worldfork::moves {
 /// The general move on a run, as `Walker::propose` describes it.
 class Proposal {
  public:
-  explicit Proposal(Run& run) : run_(run), net_(run.net()) {}
+  explicit Proposal(Run& run) : run_(run), net_(run.net()), had_(net_.latents()) {}
 
   Outcome make(std::span<const Change> changes, Stranded stranded, Chance& chance);
   void accept();
@@ -33,6 +34,13 @@ class Proposal {
   Expr atoms_at(LatentId id, const Expr& value);
   /// Whether the site's kept value has passed between an atom and a density, which strands it.
   bool shifted(std::uint32_t site);
+  /// Whether the old run has this latent.
+  bool had(LatentId id) const { return !net_.variable(id).reached || had_[id]; }
+  bool is_edited(LatentId id) const { return std::ranges::find(ids_, id) != ids_.end(); }
+  /// Whether the run has come to a latent that has no value yet.
+  bool is_new(LatentId id);
+  /// Lists what the new run drops. False if a change does not fit it.
+  bool find_dropped();
   void exchange();
   /// Adds the way back, while the run has its old values.
   bool count_reverse();
@@ -45,6 +53,8 @@ class Proposal {
   std::vector<const Change*> order_;
   std::vector<Edit> edits_;
   std::vector<LatentId> ids_;  // of the edits
+  std::vector<bool> had_;      // by latent, of the occasional ones
+  std::vector<LatentId> dropped_;
   std::vector<double> others_, spare_;
   Indices terms_;
   /// By site, of `Net::with_moving_atoms`: whether its latest value was at an atom when it got it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <new>
 #include <utility>
 
 #include "worldfork/expr/arrays.hpp"
@@ -14,6 +15,13 @@ namespace {
 /// taken `kWorthCompiling` in all.
 constexpr std::size_t kLarge = 40;
 constexpr std::size_t kWorthCompiling = 8000;
+/// And as much as it takes to compile, in evaluations by the interpreter.
+constexpr std::size_t kCompilingWork = 8;
+/// Roughly the elements in a term, and the nanoseconds in which one is computed.
+constexpr std::size_t kTermWork = 8;
+constexpr double kElementCost = 40;
+/// Less work than this is not worth compiling the scorer for.
+constexpr std::size_t kWide = 200;
 constexpr std::size_t kMostHabits = 1024;
 /// After this many writes with no read, it is quicker to forget everything.
 constexpr std::size_t kMostWritten = 64;
@@ -47,8 +55,11 @@ Run::Run(std::shared_ptr<const Net> net)
       wiring_(net_->wiring()),
       end_(net_->graph().sites.size()),
       state_(net_->state_size()),
-      cells_(wiring_.slots()),
-      changed_(net_->dependence().sets()) {}
+      // Pages of cells that are never read then take no memory.
+      cells_(static_cast<Cell*>(std::calloc(wiring_.slots() + 1, sizeof(Cell))), &std::free),
+      changed_(net_->dependence().sets()) {
+  if (!cells_) throw std::bad_alloc();
+}
 
 void Run::set_end(std::size_t end) {
   if (std::exchange(end_, end) == end) return;
@@ -213,12 +224,24 @@ const Indices& Run::blanket(std::span<const LatentId> ids) {
   return blanket_;
 }
 
-Total Run::interpret(const Indices& terms) {
+bool Run::score_all(std::size_t instead_of) {
+  // Past the end the state means nothing, and the model's own functions are spared it.
+  if (instead_of < kWide || !(net_->concurrent() || end_ == net_->graph().sites.size()))
+    return false;
+  const double work = net_->scorer().cost() / kElementCost;
+  if (work >= static_cast<double>(instead_of)) return false;
+  if (!scorer_) scorer_ = net_->scorer();
+  if (std::exchange(scored_, version_) != version_) scorer_->evaluate(state_.data(), 1);
+  work_ += static_cast<std::size_t>(work);
+  return true;
+}
+
+void Run::expect(std::size_t terms) { score_all(kTermWork * terms); }
+
+Total Run::add_up(const Indices& terms) {
   Total total;
-  for (const std::uint32_t term : terms) {
-    (net_->is_likelihood(term) ? total.likelihood : total.prior) +=
-        read(net_->terms()[term].element);
-  }
+  for (const std::uint32_t number : terms)
+    (net_->is_likelihood(number) ? total.likelihood : total.prior) += term(number);
   return total;
 }
 
@@ -233,14 +256,20 @@ Total Run::total(std::span<const LatentId> ids) {
   const auto found = habits_.find(key_);
   if (found != habits_.end() && found->second.compiled) return evaluate(*found->second.compiled);
   work_ = 0;
-  const Total total = interpret(blanket(ids));
-  if (work_ < kLarge) return total;
+  const std::size_t terms = blanket(ids).size();
+  std::size_t size = found != habits_.end() ? found->second.size : kTermWork * terms;
+  const bool scored = score_all(size);
+  const Total total = add_up(blanket_);
+  if (scored) work_ += terms / kTermWork;
+  if (!scored) size = work_;
+  if (size < kLarge) return total;
   if (found == habits_.end() && habits_.size() == kMostHabits) {
     std::erase_if(habits_, [](const auto& entry) { return !entry.second.compiled; });
     if (2 * habits_.size() > kMostHabits) habits_.clear();
   }
   Habit& habit = habits_[key_];
-  if ((habit.work += work_) >= std::max(kWorthCompiling, 4 * work_))
+  habit.size = std::max(habit.size, size);
+  if ((habit.work += work_) >= std::max(kWorthCompiling, kCompilingWork * habit.size))
     habit.compiled = compile_totals(*net_, blanket_);
   return total;
 }

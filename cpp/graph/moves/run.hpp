@@ -1,6 +1,7 @@
 // The values of one run of a net, and what follows from them.
 #pragma once
 
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <optional>
@@ -22,7 +23,8 @@ struct Total {
 
 /// Elements are computed when asked for, and kept until a latent that they depend on changes. That
 /// needs no compiling, so a local move costs the same on its first visit in a model of any size.
-/// Blankets that are large and often asked for are compiled.
+/// A blanket that is much of the model is read from the net's `scorer`, and one that is large and
+/// often asked for is compiled.
 class Run {
  public:
   explicit Run(std::shared_ptr<const Net> net);
@@ -51,6 +53,16 @@ class Run {
   const std::vector<double>& invalid_state() const { return invalid_state_; }
 
   double read(Element element);
+  double term(std::uint32_t number) {
+    return scored_ == version_ ? scorer_->output(0)[number] : read(net_->terms()[number].element);
+  }
+  /// Computes every term at once, if that is quicker than reading about so many.
+  void expect(std::size_t terms);
+  /// Whether the run comes to a latent, wherever the target ends.
+  bool reaches(LatentId id) {
+    const std::optional<std::uint32_t> mask = net_->variable(id).reached;
+    return !mask || read(net_->operand(*mask)) != 0;
+  }
   /// The law of some members of a block, along a new first axis unless it has only one.
   Law law(const Block& block, std::span<const std::uint32_t> members);
   Law law(LatentId id);
@@ -70,6 +82,7 @@ class Run {
     Dependence::Set set = 0;
   };
   struct Habit {
+    std::size_t size = 0;  // the work of interpreting it
     std::size_t work = 0;  // spent on it so far
     std::optional<Extract> compiled;
   };
@@ -80,7 +93,8 @@ class Run {
   double known(Element element) const;
   bool compute(Element element);
   Array operands(std::size_t first, const Expr& like);
-  Total interpret(const Indices& terms);
+  bool score_all(std::size_t instead_of);
+  Total add_up(const Indices& terms);
   Total evaluate(Extract& compiled) const;
 
   std::shared_ptr<const Net> net_;
@@ -92,13 +106,15 @@ class Run {
   std::size_t invalid_notes_ = 0;
 
   // An element is known if it was computed since its set last changed, and since `rewritten_`.
-  std::vector<Cell> cells_;
+  std::unique_ptr<Cell[], decltype(&std::free)> cells_;
   std::vector<std::uint64_t> changed_;
   std::uint64_t rewritten_ = 1;
   std::vector<LatentId> written_;  // since their sets were last marked
   std::size_t work_ = 0;
 
   std::map<std::vector<LatentId>, Habit> habits_;
+  std::optional<Routine> scorer_;
+  std::uint64_t scored_ = 0;  // the version of its output
   std::optional<Extract> whole_;
   Total total_;
   std::uint64_t totalled_ = 0;  // the version of that

@@ -15,9 +15,23 @@ using namespace flat;
 
 /// A vector made of more stretches than this is one gather.
 constexpr std::size_t kFewStretches = 16;
+/// Positions this far apart are sorted more quickly than they are ticked off.
+constexpr std::size_t kSparse = 16;
 
 void make_set(Indices& positions) {
-  if (!std::ranges::is_sorted(positions)) std::ranges::sort(positions);
+  if (!std::ranges::is_sorted(positions)) {
+    const std::size_t end = std::ranges::max(positions) + std::size_t{1};
+    if (end > kSparse * positions.size()) {
+      std::ranges::sort(positions);
+    } else {
+      std::vector<bool> seen(end);
+      for (const std::uint32_t position : positions) seen[position] = true;
+      positions.clear();
+      for (std::uint32_t position = 0; position < end; ++position) {
+        if (seen[position]) positions.push_back(position);
+      }
+    }
+  }
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
 }
 

@@ -2,7 +2,7 @@
 
 #include "graph/flat.hpp"
 #include "graph/moves/rows.hpp"
-#include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/layout.hpp"
 #include "worldfork/trace/guard.hpp"
 
 namespace worldfork::moves {
@@ -66,6 +66,23 @@ Expr terms_of_site(const Site& site) {
       by_row ? *by_row : where(site.law.valid(), site.law.log_prob(site.value), kNaN);
   return flatten(
       broadcast_to(site.present ? where(*site.present, terms, 0.0) : terms, site.batch_shape()));
+}
+
+joint::Formula by_columns(const joint::Formula& formula) {
+  const std::shared_ptr<Tape>& tape = formula.tape();
+  Copier copy(tape);
+  bool found = false;
+  for (NodeId id = 0, end = tape->size(); id < end; ++id) {
+    const Node node = (*tape)[id];
+    const std::int64_t n = node.dims[0], columns = node.dims[1];
+    if (node.op != Op::SolveLower || columns == 1 || node.size != n * columns) continue;
+    const std::vector<Expr> x = operands_of(tape, id);
+    if (!x[0].is_concrete() && columns < n) continue;  // the inverse would cost more than the solve
+    const Expr inverse = solve_lower(x[0].reshaped({n, n}), eye(n));
+    copy.replace(id, transpose(matmul(transpose(x[1].reshaped({n, columns})), transpose(inverse))));
+    found = true;
+  }
+  return found ? formula.copied(copy) : formula;
 }
 
 }  // namespace worldfork::moves

@@ -27,22 +27,45 @@ std::size_t end_after(const Graph& graph, std::optional<std::size_t> barriers) {
 }
 
 NetWalker::NetWalker(std::shared_ptr<const Net> net, WalkerOptions options)
-    : run_(std::move(net)), net_(run_.net()), options_(std::move(options)), proposal_(run_) {
+    : run_(std::move(net)),
+      net_(run_.net()),
+      options_(std::move(options)),
+      proposal_(run_),
+      absent_(net_.latents()),
+      steady_(net_.occasional().empty()) {
   if (options_.policy != nullptr) run_.temperature = options_.policy->temperature;
   run_.set_end(end_after(net_.graph(), options_.barriers));
-  for (LatentId id = 0; has(id); ++id) latents_.push_back(id);
+  for (LatentId id = 0; has(id); ++id) listable_.push_back(id);
+  latents_ = listable_;
+}
+
+void NetWalker::list() {
+  latents_ = listable_;
+  std::erase_if(latents_, [this](LatentId id) { return absent_[id]; });
+  ++structure_;
+}
+
+void NetWalker::relist() {
+  bool changed = false;
+  for (const LatentId id : net_.occasional()) {
+    if (net_.index_of(net_.variable(id).site) >= run_.end()) break;
+    const bool absent = !run_.reaches(id);
+    changed |= absent != absent_[id];
+    absent_[id] = absent;
+  }
+  if (changed) list();
 }
 
 void NetWalker::confine(std::size_t end, std::vector<LatentId> latents) {
-  if (end == run_.end() && latents == latents_) return;
+  if (end == run_.end() && latents == listable_) return;
   run_.set_end(end);
-  latents_ = std::move(latents);
-  ++structure_;
+  listable_ = std::move(latents);
+  list();
 }
 
 std::optional<std::string> NetWalker::start(Key key, const SiteValues& given) {
   joint::Layout layout;
-  for (const LatentId id : latents_) layout.latents.push_back({net_.variable(id).site});
+  for (const LatentId id : listable_) layout.latents.push_back({net_.variable(id).site});
   const std::vector<std::optional<Array>> named = joint::named_values(layout, given);
 
   Rng rng(key);
@@ -51,6 +74,11 @@ std::optional<std::string> NetWalker::start(Key key, const SiteValues& given) {
   for (auto next = named.begin(); const Variable& variable : net_.variables()) {
     if (net_.index_of(variable.site) >= run_.end()) break;
     Site site = map(*variable.site, std::ref(values));
+    if (variable.role == Role::Plain && site.reached && site.reached->item() == 0) {
+      ++next;
+      values.bind(variable.site->value.node(), Array(run_.values(variable), site.shape));
+      continue;
+    }
     if (variable.role != Role::Unscored && parameters_valid(site).item() == 0) {
       // An earlier site may be the cause, as when its value is outside its support.
       const std::size_t end = run_.end();
@@ -79,15 +107,18 @@ std::optional<std::string> NetWalker::start(Key key, const SiteValues& given) {
     values.bind(variable.site->value.node(), site.value);
     if (options_.monitor != nullptr) options_.monitor->poll(kDrawCost);
   }
+  relist();
+  run_.expect(net_.terms().size());
   return fault();
 }
 
 std::optional<std::string> NetWalker::fault() {
   std::size_t first = run_.end();
-  for (std::uint32_t i = 0; const Term& term : net_.terms()) {
-    const bool ignores_zero = net_.is_likelihood(i++) && run_.temperature == 0;
+  for (std::uint32_t i = 0; i < net_.terms().size(); ++i) {
+    const Term& term = net_.terms()[i];
+    const bool ignores_zero = net_.is_likelihood(i) && run_.temperature == 0;
     if (term.site >= first) continue;
-    const double x = run_.read(term.element);
+    const double x = run_.term(i);
     if (!std::isfinite(x) && !(ignores_zero && x == -kInfinity)) first = term.site;
   }
   return first == run_.end() ? std::nullopt

@@ -10,7 +10,7 @@
 
 namespace worldfork::moves {
 
-/// The graph engine's walker. Its runs all have the same sites.
+/// The graph engine's walker.
 class NetWalker final : public Walker {
  public:
   NetWalker(std::shared_ptr<const Net> net, WalkerOptions options);
@@ -18,8 +18,11 @@ class NetWalker final : public Walker {
   Run& run() { return run_; }
   /// Ends the target before site `end`, and lets only these latents be listed.
   void confine(std::size_t end, std::vector<LatentId> latents);
-  /// Groups and conditionals hold for one end, so a walker whose end will change must give none.
-  void allow_groups(bool allowed) { steady_ = allowed; }
+  /// Groups and conditionals hold for one end and one set of latents, so a walker in which either
+  /// will change must give none.
+  void allow_groups(bool allowed) { steady_ = allowed && net_.occasional().empty(); }
+  /// After a change to the run: finds which latents it has.
+  void relist();
 
   std::optional<std::string> start(Key key, const SiteValues& given) override;
 
@@ -27,17 +30,23 @@ class NetWalker final : public Walker {
   std::uint64_t structure() const override { return structure_; }
   std::optional<LatentId> id_of(const Address& address) override { return net_.id_of(address); }
   bool has(LatentId id) const override {
-    return id < net_.latents() && net_.index_of(net_.variable(id).site) < run_.end();
+    return id < net_.latents() && net_.index_of(net_.variable(id).site) < run_.end() &&
+           !absent_[id];
   }
   const Latent& latent(LatentId id) const override { return net_.latent(id); }
   Array value(LatentId id) override;
   Law law(LatentId id) override { return run_.law(id); }
 
   Outcome propose(std::span<const Change> changes, Stranded stranded, Chance& chance) override {
-    return proposal_.make(changes, stranded, chance);
+    const Outcome outcome = proposal_.make(changes, stranded, chance);
+    if (outcome.possible()) relist();
+    return outcome;
   }
   void accept() override { proposal_.accept(); }
-  void reject() override { proposal_.reject(); }
+  void reject() override {
+    proposal_.reject();
+    relist();
+  }
 
   std::vector<std::unique_ptr<Group>> groups(std::span<const LatentId> ids) override {
     return steady_ ? groups_of(run_, ids) : Walker::groups(ids);
@@ -59,6 +68,7 @@ class NetWalker final : public Walker {
   PopulationStats stats() const override;
 
  private:
+  void list();
   DrawLog& log();
   /// The first site at which the run's γ is zero or invalid, with its values.
   std::optional<std::string> fault();
@@ -68,9 +78,10 @@ class NetWalker final : public Walker {
   const Net& net_;
   WalkerOptions options_;
   Proposal proposal_;
-  std::vector<LatentId> latents_;
+  std::vector<LatentId> listable_, latents_;
+  std::vector<bool> absent_;
   std::uint64_t structure_ = 0;
-  bool steady_ = true;
+  bool steady_;
   std::optional<DrawLog> log_;
 };
 

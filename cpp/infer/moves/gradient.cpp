@@ -32,9 +32,11 @@ class OwnDensity final : public Conditional {
         old_(mover.walker().value(id)) {
     const Latent& latent = mover.walker().latent(id);
     if (!is_block(law_)) {
-      fail(Cause::Unsupported, markov::describe(latent),
-           " has no gradient: on the worlds engine only a Block has ",
-           "one, so the model must be recorded as a graph");
+      fail(
+          Cause::Unsupported, markov::describe(latent),
+          " has no gradient: on the worlds engine, and where only some runs have a latent, only a ",
+          "Block has one. The model must be recorded as a graph; if a latent is inside a branch, ",
+          "draw it before the branch, or use wf.mh or a particle method");
     }
     density_ = site_density(sample_site(latent.address, latent.location, law_, latent.batch));
   }

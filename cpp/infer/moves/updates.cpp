@@ -94,7 +94,9 @@ void Updates::walk(Patch& patch, Chance& chance, std::optional<double> scale) {
   if (!scale) find_steps(patch, chart_.dimension());
   corrections_.resize(patch.size);
   for (std::size_t j = 0; j < chart_.dimension(); ++j) {
-    patch.group->score_current(patch.current, chance, patch.current_scores);
+    // A lone event's scores are relative to its value. A group's hold while only its units move.
+    if (j == 0 || patch.lone != nullptr)
+      patch.group->score_current(patch.current, chance, patch.current_scores);
     for (std::size_t unit = 0; unit < patch.size; ++unit) {
       const Chart::Point from = chart_.locate(unit, j);
       const double step = (scale ? *scale : step_of(patch, unit, j).size()) * chance.rng().normal();

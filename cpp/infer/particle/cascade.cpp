@@ -5,6 +5,7 @@
 #include <deque>
 #include <numeric>
 
+#include "infer/joining.hpp"
 #include "infer/particle/chains.hpp"
 #include "infer/particle/station.hpp"
 #include "worldfork/core/error.hpp"
@@ -137,15 +138,19 @@ class Cascade {
   void collect(Wave& wave) {
     alive_ -= wave.size();
     runs_ = wave.runs->stats();
-    const Returns returns = wave.runs->returns();
+    children_.clear();
     for (Lane lane = 0; lane < wave.size(); ++lane) {
       if (wave.log_weights[lane] == -kInfinity) continue;
-      finished_.push_back(
-          trace_path(wave.paths, returns, lane, finished_.empty() ? nullptr : &finished_.back()));
+      children_.push_back(lane);
       log_weights_.push_back(wave.log_weights[lane] + std::log(wave.copies[lane]));
-      check_room(bytes_ += bytes_of(finished_.back()), options_.limits.memory);
-      monitor_.poll(bytes_of(finished_.back()));
     }
+    if (children_.size() < wave.size()) wave.select(children_);
+    wave.paths.finish();
+    finished_.push_back({std::move(wave.paths), wave.runs->returns()});
+    bytes_ += finished_.back().paths.bytes();
+    for (const Array& leaf : finished_.back().returns.leaves)
+      bytes_ += leaf.size() * sizeof(double);
+    check_room(bytes_, options_.limits.memory);
   }
 
   Posterior finish() {
@@ -158,9 +163,16 @@ class Cascade {
     std::vector<double> weights(log_weights_.size());
     const WeightSums sums =
         weight_kernels().exponentiate(log_weights_.data(), weights.data(), weights.size());
-    std::vector<const Path*> paths(finished_.size());
-    std::ranges::transform(finished_, paths.begin(), [](const Path& path) { return &path; });
-    Posterior posterior = gather("particle_cascade", model_, options_, paths, std::move(weights));
+    std::vector<const Ancestry*> paths;
+    std::vector<const Returns*> returns;
+    for (const Finished& wave : finished_) {
+      paths.push_back(&wave.paths);
+      returns.push_back(&wave.returns);
+    }
+    Posterior posterior{.method = "particle_cascade",
+                        .engine = std::string(model_.engine()),
+                        .draws = Draws(join_trees(paths), std::move(weights)),
+                        .returns = join_returns(returns)};
     posterior.evidence_estimate =
         sums.log_scale + std::log(sums.total / static_cast<double>(options_.particles));
     posterior.stats["ess"] = sums.total * sums.total / sums.squares;
@@ -181,13 +193,17 @@ class Cascade {
   std::vector<std::unique_ptr<Wave>> queue_;
   std::vector<Station> stations_;
 
-  std::deque<Path> finished_;
+  struct Finished {
+    Ancestry paths;
+    Returns returns;
+  };
+  std::deque<Finished> finished_;
   std::vector<double> log_weights_;
   std::size_t bytes_ = 0;
   PopulationStats runs_;
   std::string last_zero_;
 
-  // Scratch for `branch`.
+  // Scratch.
   std::vector<Lane> order_, children_;
   std::vector<std::pair<std::size_t, double>> spare_copies_;  // children that stand for more
 };

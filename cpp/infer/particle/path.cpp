@@ -16,23 +16,6 @@ bool describes(const Path::Field& field, const Described& site) {
          field.kind == site.kind;
 }
 
-Returns returns_of(std::span<const Path* const> paths) {
-  Returns all;
-  for (std::size_t k = 0; const Array& first : paths[0]->returned.leaves) {
-    const Shape each = first.shape().slice(1, first.shape().rank());
-    Array& leaf = all.leaves.emplace_back(
-        Array::uninitialised(Shape{static_cast<std::int64_t>(paths.size())} + each, first.dtype()));
-    double* to = leaf.fill_span().data();
-    for (const Path* path : paths)
-      to = std::ranges::copy(path->returned.leaves[k].elements(), to).out;
-    ++k;
-  }
-  for (const Path* path : paths) {
-    if (!path->returned.objects.empty()) all.objects.push_back(path->returned.objects[0]);
-  }
-  return all;
-}
-
 void write_alike(std::span<const Path* const> paths, const Selector& keep, Sink& sink) {
   for (std::size_t first = 0; const Path::Field& field : *paths[0]->fields) {
     const std::size_t size = field.shape.size();
@@ -132,6 +115,22 @@ Path draw_path(Sweep& sweep, Chance& chance, const Path* like) {
   return trace_path(sweep.paths(), sweep.population().returns(), lane, like);
 }
 
+Returns join_returns(std::span<const Returns* const> parts) {
+  Returns all;
+  for (std::size_t k = 0; const Array& first : parts[0]->leaves) {
+    std::int64_t runs = 0;
+    for (const Returns* part : parts) runs += part->leaves[k].shape()[0];
+    const Shape each = first.shape().slice(1, first.shape().rank());
+    Array& leaf = all.leaves.emplace_back(Array::uninitialised(Shape{runs} + each, first.dtype()));
+    double* to = leaf.fill_span().data();
+    for (const Returns* part : parts) to = std::ranges::copy(part->leaves[k].elements(), to).out;
+    ++k;
+  }
+  for (const Returns* part : parts)
+    all.objects.insert(all.objects.end(), part->objects.begin(), part->objects.end());
+  return all;
+}
+
 std::size_t bytes_of(const Path& path) {
   std::size_t doubles = path.values.size();
   for (const Array& leaf : path.returned.leaves) doubles += leaf.size();
@@ -148,7 +147,9 @@ Posterior gather(std::string method, const Model& model, const SmcOptions& optio
                  std::span<const Path* const> paths, std::vector<double> weights) {
   std::vector<const Path*> distinct;
   std::vector<Lane> rows;
+  std::vector<const Returns*> returns;
   for (const Path* path : paths) {
+    returns.push_back(&path->returned);
     if (distinct.empty() || distinct.back() != path) distinct.push_back(path);
     rows.push_back(static_cast<Lane>(distinct.size() - 1));
   }
@@ -158,7 +159,7 @@ Posterior gather(std::string method, const Model& model, const SmcOptions& optio
   return {.method = std::move(method),
           .engine = std::string(model.engine()),
           .draws = Draws(std::move(sites), std::move(weights)),
-          .returns = returns_of(paths)};
+          .returns = join_returns(returns)};
 }
 
 }  // namespace worldfork::particle

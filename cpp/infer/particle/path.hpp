@@ -35,6 +35,9 @@ Path trace_path(const Ancestry& ancestry, const Returns& returns, Lane lane, con
 /// A run of a finished sweep that has weight, in proportion to it.
 Path draw_path(Sweep& sweep, Chance& chance, const Path* like);
 
+/// What the runs of each part returned, in turn.
+Returns join_returns(std::span<const Returns* const> parts);
+
 /// Stops a result from outgrowing `limit` bytes: `held` is the sum of `bytes_of` its paths.
 void check_room(std::size_t held, std::size_t limit);
 std::size_t bytes_of(const Path& path);

@@ -120,7 +120,7 @@ class Twins {
       }
       const auto found = noise_.find(site.address);
       const bool whole = own != nullptr && found != noise_.end();
-      return reruns_.delegate(transporter(own, change),
+      return reruns_.delegate(transporter(own, change, !intervenes),
                               whole ? found->second : given(noise_, site, Shape{3} + site.shape));
     };
     return reruns_.run(model, {.watch = Selector::all(), .rule = rule, .temperature = 0});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "dist/law_call.hpp"
 #include "infer/predict/deciders.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/continuous.hpp"
@@ -60,7 +61,8 @@ Expr noise_for(const Law& law, const Expr& value, const Noise& noise) {
   return where(lower < upper, z, -z);
 }
 
-Expr value_for(const Law& law, const Expr& z) {
+/// It means nothing where the value is not `wanted`.
+Expr value_for(const Law& law, const Expr& z, const Expr& wanted) {
   if (law.family() == standard_normal().family()) {
     return law.parameters()[0] + law.parameters()[1] * z;
   }
@@ -68,7 +70,12 @@ Expr value_for(const Law& law, const Expr& z) {
     return law.parameters()[0] + matmul(*factor, unsqueeze(z)).reshaped(z.shape());
   }
   const Expr tail = standard_normal().log_tail(-abs(z), Tail::Lower);
-  return where(z < 0, law.tail_quantile(tail, Tail::Lower), law.tail_quantile(tail, Tail::Upper));
+  // A built-in law finds the end of its support at once.
+  const auto quantile = [&](const Expr& needed, Tail side) {
+    return law.tail_quantile(has_own_code(law) ? tail : where(needed, tail, -kInfinity), side);
+  };
+  const Expr lower = quantile(wanted && z < 0, Tail::Lower);
+  return where(z < 0, lower, quantile(wanted && z >= 0, Tail::Upper));
 }
 
 class Completer final : public Decider {
@@ -108,7 +115,8 @@ class Abductor final : public Decider {
 
 class Transporter final : public Decider {
  public:
-  Transporter(const Mechanism* own, const Intervention* change) : own_(own), change_(change) {}
+  Transporter(const Mechanism* own, const Intervention* change, bool unchanged)
+      : own_(own), change_(change), unchanged_(unchanged) {}
 
   Decision decide(const Site& old, const Expr& given, const Noise& noise) const override {
     Site site = old;
@@ -151,21 +159,23 @@ class Transporter final : public Decider {
     return value;
   }
 
-  static Expr built_in(const Site& site, const Expr& given, const Noise& noise) {
+  Expr built_in(const Site& site, const Expr& given, const Noise& noise) const {
     const Expr z = given[0], old = given[2];
     const Expr fresh = site.law.is_proper() ? drawn(site, noise) : old;
     const Expr safe = where(is_known(old), old, fresh);
     const Expr same = is_known(old) && !has_new_density(site, safe, given[1]);
     Expr unmoved = where(same, old, fresh);
+    const Expr wanted = unchanged_ && !has_own_code(site.law) ? is_known(z) && !same : is_known(z);
     const std::optional<Expr> moved =
-        if_supported([&] { return value_for(site.law, where(is_known(z), z, 0.0)); });
+        if_supported([&] { return value_for(site.law, where(is_known(z), z, 0.0), wanted); });
     if (!moved) return unmoved;
     const Expr kept = same && abs(*moved - old) <= kRoundTrip * abs(old);
-    return where(is_known(z) && !kept, *moved, unmoved);
+    return where(wanted && !kept, *moved, unmoved);
   }
 
   const Mechanism* own_;
   const Intervention* change_;
+  bool unchanged_;
 };
 
 }  // namespace
@@ -176,8 +186,9 @@ std::shared_ptr<const Decider> abductor(const Mechanism* own) {
   return std::make_shared<const Abductor>(own);
 }
 
-std::shared_ptr<const Decider> transporter(const Mechanism* own, const Intervention* change) {
-  return std::make_shared<const Transporter>(own, change);
+std::shared_ptr<const Decider> transporter(const Mechanism* own, const Intervention* change,
+                                           bool unchanged) {
+  return std::make_shared<const Transporter>(own, change, unchanged);
 }
 
 }  // namespace worldfork::prediction

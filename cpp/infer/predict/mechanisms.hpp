@@ -13,7 +13,9 @@ std::shared_ptr<const Decider> completer();
 /// (NaN for a law with no quantile), each entry's event's log density, and the value.
 std::shared_ptr<const Decider> abductor(const Mechanism* own);
 /// Given that report, takes the value that the site now has. Without noise it keeps the old value
-/// where its density is unchanged, and otherwise draws.
-std::shared_ptr<const Decider> transporter(const Mechanism* own, const Intervention* change);
+/// where its density is unchanged, and otherwise draws. With `unchanged`, the model is the factual
+/// one, and a built-in law is trusted to give back a value whose density is as it was.
+std::shared_ptr<const Decider> transporter(const Mechanism* own, const Intervention* change,
+                                           bool unchanged);
 
 }  // namespace worldfork::prediction

@@ -21,7 +21,7 @@ bool can_merge(const Site& a, const Site& b);
 std::optional<std::vector<Site>> join_arms(const Expr& condition, std::vector<Site> first,
                                            std::vector<Site> second);
 
-/// The first sample or deterministic that only some runs have, or null.
+/// The first sample that only some runs have, or null.
 const Site* find_occasional(std::span<const Site> sites);
 
 /// In `if a: observe` followed by `if not a: observe`, resampling in between would compare runs

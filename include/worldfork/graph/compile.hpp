@@ -47,6 +47,7 @@ class Compiled final : public Model {
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     return model_->populate(launch);
   }
+  bool concurrent() const override { return model_->concurrent(); }
   std::unique_ptr<Density> density() const override;
   std::unique_ptr<Walker> walker(const WalkerOptions& options) const override;
   /// How it will run, why, and what would make it faster.

@@ -4,6 +4,7 @@ import itertools
 import linecache
 import math
 import traceback
+from functools import partial
 
 import numpy as np
 import pytest
@@ -168,10 +169,6 @@ def test_nuts_samples_through_a_branch():
     np.testing.assert_array_equal(np.ma.getmaskarray(post["root"]), post["x"] <= 0)
 
 
-def sometimes():
-    return normal("extra", 5) if normal() > 0 else 0.0
-
-
 @pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
 def test_nuts_moves_latents_that_only_some_runs_have():
     def model():
@@ -191,7 +188,7 @@ def test_nuts_moves_latents_that_only_some_runs_have():
     np.testing.assert_array_equal(np.ma.getmaskarray(post["z"]), post["x"] <= 0)
 
 
-def test_nuts_takes_the_worlds_engine_if_discrete_latents_vary():
+def test_nuts_moves_discrete_latents_that_vary():
     def model():
         return wf.sample("a", dist.Bernoulli(0.4)) or wf.sample("b", dist.Bernoulli(0.5))
 
@@ -199,11 +196,54 @@ def test_nuts_takes_the_worlds_engine_if_discrete_latents_vary():
 
 
 @pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
-def test_moves_take_the_worlds_engine_if_the_latents_vary():
-    assert wf.compile(sometimes).engine == "graph"
-    assert wf.mh(sometimes, draws=10, warmup=10, progress=False).engine == "worlds"
+def test_moves_take_the_worlds_engine_if_an_address_has_two_families():
+    def model():
+        return normal("extra", 5) if normal() > 0 else wf.sample("extra", dist.Poisson(2))
+
+    assert wf.compile(model).engine == "graph"
+    assert wf.mh(model, draws=10, warmup=10, progress=False).engine == "worlds"
     with pytest.raises(wf.UnsupportedError, match=r"extra.*inside a branch"):
-        wf.mh(sometimes, engine="graph")
+        wf.mh(model, engine="graph")
+
+
+def nested_branches():
+    total = n = wf.sample("n", dist.Categorical([0.5, 0.3, 0.2]))
+    if n > 0:
+        a = wf.sample("a", dist.Binomial(n, 0.8), proposal=dist.DiscreteUniform(0, 2))
+        if a > 0:
+            b = wf.sample("b", dist.Bernoulli(0.6 / a), shape=2)  # invalid in the other arm
+            total = wf.deterministic("total", total + b.sum())
+        wf.observe("seen", dist.Bernoulli(0.2 + 0.3 * a), 1)
+    wf.observe("y", dist.Normal(total, 1.0), 2.5)
+    wf.observe("again", dist.Normal(total, 1.0), 1.5)
+
+
+MOVERS = {
+    "mh": partial(wf.mh, draws=4000, warmup=200),
+    "random scan": partial(wf.mcmc, kernel=wf.kernels.prior(scan="random"), draws=6000, thin=4),
+    "tempered": partial(wf.tempered_smc, particles=4000, steps=3),
+    "anchored": partial(
+        wf.smc,
+        particles=8000,
+        rejuvenate=wf.kernels.prior(),
+        anchors="n",
+        resample_threshold=1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MOVERS)
+def test_moves_on_a_graph_add_and_drop_the_latents_of_a_branch(name):
+    def summary(post):
+        sites = (post[site].reshape(len(post.weights), -1) for site in ("n", "a", "b", "total"))
+        values = np.ma.concatenate(list(sites), axis=1)
+        return post.weights @ np.hstack([values.filled(0), np.ma.getmaskarray(values)])
+
+    post = MOVERS[name](nested_branches, seed=1, progress=False)
+    assert post.engine == "graph"
+    assert np.ma.all(post["a"] <= post["n"])
+    # Four standard errors of `total`, whose deviation is 1.3, at 4,000 effective draws.
+    np.testing.assert_allclose(summary(post), summary(wf.exact(nested_branches)), atol=0.08)
 
 
 def test_moves_on_a_graph_see_masked_and_merged_sites():
