@@ -17,7 +17,7 @@ METHODS = {
     "tempered_smc": wf.tempered_smc,
     "parallel_tempering": wf.parallel_tempering,
 }
-# Draws from this prior make the ODE overflow or turn stiff, and a run is too slow for the table.
+# Every leapfrog step of every particle solves an ODE, and a run is too slow for the table.
 LEFT_OUT = {"hudson_lynx_hare": ("tempered_smc", "parallel_tempering")}
 SEEDS, BUDGET = 3, 0.3
 
