@@ -127,7 +127,7 @@ void count_next(int /*signal*/, siginfo_t* /*info*/, void* context) {
   const auto* code = __builtin_bit_cast(const unsigned char*, address);
   const int prefix = code[0] == 0xc5 ? 2 : code[0] == 0xc4 ? 3 : code[0] == 0x62 ? 4 : 0;
   if (prefix == 0) return;
-  const int opcode = (prefix == 2 ? 1 : code[1] & 7) << 8 | code[prefix];
+  const int opcode = 0x100 * (prefix == 2 ? 1 : code[1] % 8) + code[prefix];
   const auto among = [opcode](std::initializer_list<int> opcodes) {
     return std::ranges::find(opcodes, opcode) != opcodes.end();
   };
