@@ -199,19 +199,22 @@ class Explorer {
     Vector diagonal(size_, 1);
     std::deque<Pair> pairs;
     Path path;
-    for (bool settled = false;; ++path.iterations) {
-      const Gaussian gaussian(point, diagonal, pairs);
-      const auto offer = [&](const Gaussian& candidate) {
-        const double value = elbo(candidate, noise);
-        if (value > path.elbo) {
-          path.best = candidate;
-          path.elbo = value;
-        }
-        return value > -kInfinity;
-      };
+    const auto offer = [&](const Gaussian& candidate) {
+      const double value = elbo(candidate, noise);
+      if (value > path.elbo) {
+        path.best = candidate;
+        path.elbo = value;
+      }
+      return value > -kInfinity;
+    };
+    const auto score = [&](const Gaussian& gaussian) {
       // Where the density rises up to a hard edge, the step leads far beyond it.
       if (!offer(gaussian))
         offer({{point.position, point.log_density, Vector(size_)}, diagonal, pairs});
+    };
+    for (bool settled = false;; ++path.iterations) {
+      const Gaussian gaussian(point, diagonal, pairs);
+      if (!settings_.only_ends) score(gaussian);
       if (settled || path.iterations == settings_.iterations) break;
       const double slope = dot(gaussian.step(), point.gradient);
       Point next = search(point, gaussian.step(), pairs.empty() ? 1 / std::sqrt(1 + slope) : 1);
@@ -230,6 +233,7 @@ class Explorer {
       if (pairs.size() == settings_.history) pairs.pop_front();
       pairs.push_back(std::move(pair));
     }
+    if (settings_.only_ends) score({point, diagonal, pairs});
     if (path.elbo > -kInfinity) refine(path, noise);
     return path;
   }

@@ -11,6 +11,8 @@ struct Settings {
   std::size_t draws;       ///< From each path.
   std::size_t history;     ///< Pairs of a step and its change of gradient.
   std::size_t iterations;  ///< At most, on each path.
+  /// Only the end of a path is scored. A wide Gaussian on the way may draw where an ODE is stiff.
+  bool only_ends = false;
 };
 
 /// Draws from an equal mixture of the paths' best Gaussians.

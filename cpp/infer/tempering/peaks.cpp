@@ -77,7 +77,8 @@ std::vector<Peak> find_peaks(Density& density, const Cloud& known, std::size_t c
   const pathfinder::Settings settings{
       .draws = std::clamp(kDrawsPerDimension * d, kFewestDraws, kMostDraws),
       .history = std::min(d + 5, kLongestHistory),
-      .iterations = kMostIterations};
+      .iterations = kMostIterations,
+      .only_ends = true};
   std::vector<Peak> peaks;
   for (std::size_t k = 0; k < starts.size(); ++k) {
     const pathfinder::Pool pool =
