@@ -48,6 +48,16 @@ DType result_dtype(Op op, std::span<const Expr* const> operands) {
   return widest;
 }
 
+/// `elementwise`, where `function` is the operation on numbers.
+template <class Function>
+Expr on_each(Op op, Function function, const auto&... x) {
+  const std::array operands{&x...};
+  if (((x.is_concrete() && x.shape().rank() == 0) && ...)) {
+    return Array(function(x.array()[0]...), result_dtype(op, operands));
+  }
+  return elementwise(op, operands);
+}
+
 }  // namespace
 
 Expr::Expr(std::shared_ptr<Tape> tape, NodeId node, const Shape& shape, DType dtype)
@@ -125,13 +135,16 @@ Expr call(std::shared_ptr<const Function> function, std::span<const Expr> operan
       [&](Operands elements, auto result) { function->evaluate(elements, result); });
 }
 
+#define WORLDFORK_APPLY(Name, function, ...) \
+  on_each(                                   \
+      Op::Name, [](auto... each) -> double { return worldfork::function(each...); }, __VA_ARGS__)
 #define WORLDFORK_UNARY(Name, function, result) \
-  Expr function(const Expr& x) { return elementwise(Op::Name, std::array{&x}); }
+  Expr function(const Expr& x) { return WORLDFORK_APPLY(Name, function, x); }
 #define WORLDFORK_BINARY(Name, function, result) \
-  Expr function(const Expr& a, const Expr& b) { return elementwise(Op::Name, std::array{&a, &b}); }
+  Expr function(const Expr& a, const Expr& b) { return WORLDFORK_APPLY(Name, function, a, b); }
 #define WORLDFORK_TERNARY(Name, function, result)              \
   Expr function(const Expr& a, const Expr& b, const Expr& c) { \
-    return elementwise(Op::Name, std::array{&a, &b, &c});      \
+    return WORLDFORK_APPLY(Name, function, a, b, c);           \
   }
 WORLDFORK_UNARY_OPS(WORLDFORK_UNARY)
 WORLDFORK_BINARY_OPS(WORLDFORK_BINARY)
