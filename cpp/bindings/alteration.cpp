@@ -151,7 +151,7 @@ Expr visit_sample(Run& run, const Site& site, const Given& given) {
   if (datum.missing == datum.present->size()) {
     datum.barrier = false;
     visitor.midway(datum);
-    return run.stopped() ? Expr() : reach(run, site);
+    return run.stopped() ? Expr() : reach(run, Site(site));
   }
   Site latent = site;
   latent.address = visitor.part("missing");

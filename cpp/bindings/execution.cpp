@@ -160,16 +160,21 @@ void Execution::vet_gap(const Address& address, const Location& location, bool s
 Expr Execution::visit(Site site) {
   if (++sites_in_turn_ == kLongRun) check_for_end();
   at_site_ = true;
-  return ask_engine(kFormula, site.location,
-                    [&] { return inference_.runtime.visit(std::move(site)); });
+  return ask_engine(kFormula, site.location, [&] {
+    worlds::Engine* engine = inference_.engine;
+    if (engine == nullptr) return inference_.runtime.visit(std::move(site));
+    engine->offer_in_place(site);
+    engine->settle();
+    return engine->answer();
+  });
 }
 
-Execution* Execution::plain(Run& run) {
+Execution* Execution::plain(Run& run, SiteKind kind) {
   if (run.frames == nullptr || run.tap != nullptr || run.naming.alteration) return nullptr;
   auto& self = static_cast<Execution&>(run);  // no other run has frames
   const worlds::Engine* engine = self.inference_.engine;
   const bool usual = self.sites_in_turn_ + 1 != kLongRun && self.fiber_->can_park();
-  return usual && engine != nullptr && engine->takes_plain_sites() ? &self : nullptr;
+  return usual && engine != nullptr && engine->takes_plain(kind) ? &self : nullptr;
 }
 
 const Expr* Execution::pass(nb::handle name, worlds::PlainSite site) {

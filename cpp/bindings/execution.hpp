@@ -77,7 +77,7 @@ class Execution final : public Run {
   nb::object raise_abandoned() override;
 
   /// `run`, if it is of this class and may `pass` its next site; otherwise null.
-  static Execution* plain(Run& run);
+  static Execution* plain(Run& run, SiteKind kind);
   /// Visits a site by the engine's short way, and gives its value. Null if nothing has happened.
   const Expr* pass(nb::handle name, worlds::PlainSite site);
 

@@ -60,7 +60,7 @@ struct Place {
   Address address;
 };
 
-Expr visit(Run& run, Site site) {
+Expr visit(Run& run, Site&& site) {
   std::optional<Expr> given = visit_altered(run, site);
   return given ? std::move(*given) : reach(run, std::move(site));
 }
@@ -78,7 +78,7 @@ std::optional<Array> as_number(nb::handle value) try {
 /// the site's value, or null if nothing has happened.
 const Expr* pass(Run& run, SiteKind kind, nb::handle name, nb::handle d, nb::handle value,
                  bool barrier = false) {
-  Execution* execution = Execution::plain(run);
+  Execution* execution = Execution::plain(run, kind);
   if (execution == nullptr) return nullptr;
   worlds::PlainSite site{
       .kind = kind, .law = d.is_valid() ? held_law(d) : nullptr, .barrier = barrier};
@@ -243,6 +243,8 @@ class Scope {
     const auto entered = std::ranges::find(runs_, run);
     if (entered == runs_.end()) return;  // a generator, collected during another run
     runs_.erase(entered);
+    // Such a run has ended, or is giving up its fiber and will come back to this scope.
+    if (run->stopped() && run->frames != nullptr) return;
     if (run->naming.outer_prefixes.empty()) return;
     run->naming.prefix = std::move(run->naming.outer_prefixes.back());
     run->naming.outer_prefixes.pop_back();

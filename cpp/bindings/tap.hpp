@@ -61,7 +61,7 @@ class Tap {
 };
 
 /// Visits a site of `run`.
-inline Expr reach(Run& run, Site site) {
+inline Expr reach(Run& run, Site&& site) {
   return run.tap != nullptr ? run.tap->visit(run, std::move(site)) : run.visit(std::move(site));
 }
 

@@ -97,7 +97,7 @@ bool NativeCoroutine::prepare_to_wait() {
 void NativeCoroutine::abandon() noexcept {
   if (context_ == nullptr || ended_) return;
   if (!can_copy()) {
-    if constexpr (kSharedStack) std::memcpy(context_, image_.get(), used_bytes());
+    if constexpr (kSharedStack) std::memcpy(context_, image_, used_bytes());
     unwind();
   }
   release_stack();
@@ -120,10 +120,10 @@ void NativeCoroutine::release_stack() noexcept {
 }
 
 std::unique_ptr<Coroutine> NativeCoroutine::copy(std::unique_ptr<Coroutine> spare) const {
-  if (spare == nullptr) spare = std::make_unique<NativeCoroutine>(track_);
+  if (spare == nullptr) spare = make(track_);
   auto& twin = static_cast<NativeCoroutine&>(*spare);
   if (used_bytes() > twin.capacity_) twin.reserve(used_bytes());
-  std::memcpy(twin.image_.get(), image_.get(), used_bytes());
+  std::memcpy(twin.image_, image_, used_bytes());
   twin.top_ = top_;
   twin.context_ = context_;
   twin.exceptions_ = {};
@@ -154,13 +154,14 @@ void NativeCoroutine::reserve(std::size_t bytes) {
     fail(Cause::Limit, "the saved stacks of the runs, of ", bytes, " bytes each, need more than ",
          track_.limits.memory, " bytes: keep large state in slots, or raise the limit `memory`");
   }
-  image_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
-  track_.saved_bytes += bytes - std::exchange(capacity_, bytes);
+  auto* const larger = static_cast<std::byte*>(track_.pool.take(bytes));
+  track_.pool.give_back(std::exchange(image_, larger), capacity_);
+  track_.saved_bytes += bytes - std::exchange(capacity_, static_cast<std::uint32_t>(bytes));
 }
 
 Spawn native_coroutines(Body body, const Limits& limits) {
   return [track = std::make_shared<Track>(body, limits)]() -> std::unique_ptr<Coroutine> {
-    return std::make_unique<NativeCoroutine>(*track);
+    return NativeCoroutine::make(*track);
   };
 }
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "savepoint/frames.hpp"
+#include "savepoint/pool.hpp"
 #include "savepoint/stack.hpp"
 #include "savepoint/switch.hpp"
 #include "worldfork/savepoint/native.hpp"
@@ -42,14 +43,26 @@ struct Track {
   Limits limits;
   std::vector<std::unique_ptr<NativeStack>> stacks;
   std::vector<std::byte*> idle;
+  Pool pool;
   std::size_t saved_bytes = 0;
   std::size_t deepest = 0;  ///< The most bytes that a stack has held at a stop, roughly.
 };
 
 class NativeCoroutine final : public Coroutine {
  public:
-  explicit NativeCoroutine(Track& track) : track_(track) {}
-  ~NativeCoroutine() override { track_.saved_bytes -= capacity_; }
+  ~NativeCoroutine() override {
+    track_.saved_bytes -= capacity_;
+    track_.pool.give_back(image_, capacity_);
+  }
+  static std::unique_ptr<Coroutine> make(Track& track) {
+    return std::unique_ptr<Coroutine>(::new (track.pool.take(sizeof(NativeCoroutine)))
+                                          NativeCoroutine(track));
+  }
+  static void operator delete(NativeCoroutine* self, std::destroying_delete_t /*tag*/) {
+    Pool& pool = self->track_.pool;
+    self->~NativeCoroutine();
+    pool.give_back(self, sizeof(NativeCoroutine));
+  }
   NativeCoroutine(const NativeCoroutine&) = delete;
   NativeCoroutine& operator=(const NativeCoroutine&) = delete;
 
@@ -58,14 +71,14 @@ class NativeCoroutine final : public Coroutine {
     if (context_ == nullptr) [[unlikely]] {
       start();
     } else if constexpr (kSharedStack) {
-      std::memcpy(context_, image_.get(), used_bytes());
+      std::memcpy(context_, image_, used_bytes());
     }
     switch_in();
     if (ended_ || frames_ == Frames::Sealed || (kSharedStack && used_bytes() > capacity_))
         [[unlikely]] {
       if (!prepare_to_wait()) return false;
     }
-    if constexpr (kSharedStack) std::memcpy(image_.get(), context_, used_bytes());
+    if constexpr (kSharedStack) std::memcpy(image_, context_, used_bytes());
     return true;
   }
   void suspend() override;
@@ -73,8 +86,8 @@ class NativeCoroutine final : public Coroutine {
   std::any take_result() override { return std::exchange(track_.result, {}); }
 
   void prefetch() const override {
-    const std::size_t bytes = std::min(capacity_, kMostPrefetched);
-    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(image_.get() + at);
+    const std::size_t bytes = std::min<std::size_t>(capacity_, kMostPrefetched);
+    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(image_ + at);
   }
   bool can_copy() const override { return kSharedStack && frames_ == Frames::Flat; }
   std::unique_ptr<Coroutine> copy(std::unique_ptr<Coroutine> spare) const override;
@@ -85,6 +98,8 @@ class NativeCoroutine final : public Coroutine {
 
  private:
   static constexpr std::size_t kMostPrefetched = 1024;
+
+  explicit NativeCoroutine(Track& track) : track_(track) {}
 
   std::size_t used_bytes() const { return top_ - static_cast<std::byte*>(context_); }
 
@@ -111,9 +126,9 @@ class NativeCoroutine final : public Coroutine {
   Track& track_;
   std::byte* top_ = nullptr;
   boost::context::detail::fcontext_t context_ = nullptr;  // the lowest used byte of the stack
-  std::unique_ptr<std::byte[]> image_;
-  std::size_t capacity_ = 0;
+  std::byte* image_ = nullptr;                            // from the pool
   ExceptionState exceptions_;
+  std::uint32_t capacity_ = 0;  // so narrow that the whole object fits a cache line
   Frames frames_ = Frames::Owning;
   bool ended_ = false;
 };

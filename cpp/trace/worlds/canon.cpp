@@ -34,6 +34,16 @@ std::shared_ptr<const Program> in_world(std::shared_ptr<const Program> program,
 
 namespace worlds {
 
+std::unique_ptr<Run> Run::make(Engine& owner) {
+  return std::unique_ptr<Run>(::new (owner.pool().take(sizeof(Run))) Run(owner));
+}
+
+void Run::operator delete(Run* self, std::destroying_delete_t /*tag*/) {
+  Pool& pool = self->engine.pool();
+  self->~Run();
+  pool.give_back(self, sizeof(Run));
+}
+
 Run::Run(Engine& owner) : engine(owner) {
   if (Canon* canon = engine.canon()) ++canon->live;
 }
@@ -44,7 +54,7 @@ Run::~Run() {
 }
 
 std::unique_ptr<Run> Engine::create(Key key, const Run* sibling) {
-  auto run = std::make_unique<Run>(*this);
+  auto run = Run::make(*this);
   run->world.cursor = {.last = &places_.start(), .key = key};
   run->world.origin = key;
   if (canon_ != nullptr) run->world.store = canon_->store;

@@ -26,6 +26,8 @@ void Engine::configure(Mode mode) {
   const bool plain = !sees_every_site() &&
                      (policy == nullptr || (policy->rules.empty() && policy->temperature == 1 &&
                                             policy->witnessed.is_none()));
+  directs_scores_ = mode_.director != nullptr && mode_.director->takes_scores() && !mode_.traced &&
+                    !mode_.stops_at;
   pinning_ = policy != nullptr && policy->pins != nullptr;
   pinned_ = false;
   traced_ = mode_.traced;

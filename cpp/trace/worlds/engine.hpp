@@ -25,6 +25,9 @@ class Director {
   virtual std::optional<Decision> choose(const Site& site, Place& place, const World& world) = 0;
   /// After it, unless it ended the run.
   virtual void decided(const Site& site, const Decision& decision) = 0;
+  /// Whether `scored` may stand for both calls, at an observation or a factor that no rule covers.
+  virtual bool takes_scores() const { return false; }
+  virtual void scored(Place& /*place*/, double /*log_likelihood*/, bool /*barrier*/) {}
   /// Whether the run stops at the barrier that it has just passed.
   virtual bool pauses() const = 0;
   /// Hears `Runtime::next_key`. True stops the run, which later goes on with `key()`.
@@ -51,6 +54,10 @@ struct Terms {
   double log_likelihood = 0;
   double log_proposal = 0;
 };
+
+constexpr bool is_scored(SiteKind kind) {
+  return kind == SiteKind::Observe || kind == SiteKind::Factor;
+}
 
 /// A scalar site with no proposal or mask, known by the fingerprint of its address.
 struct PlainSite {
@@ -142,7 +149,9 @@ class Engine final : public Shortcut, private Enclosure {
   /// Whether the run in progress is suspended only to be abandoned.
   bool ending() const { return fault_ != nullptr || world().status == Status::Ended; }
   /// Whether it is worth offering a `PlainSite`.
-  bool takes_plain_sites() const { return !sees_every_site() && !replaying(); }
+  bool takes_plain(SiteKind kind) const {
+    return !replaying() && (directs_scores_ ? is_scored(kind) : !sees_every_site());
+  }
   /// False if nothing has happened, and the site must be offered in full.
   bool offer(const PlainSite& site);
 
@@ -153,6 +162,7 @@ class Engine final : public Shortcut, private Enclosure {
   /// Lets the watched sites include observations.
   void watch_observations() { observations_ = true; }
   Collector& collector() { return collector_; }
+  Pool& pool() { return pool_; }
   Monitor& monitor() { return monitor_; }
   const Limits& limits() const { return limits_; }
   std::string last_zero_weight() const;
@@ -172,7 +182,9 @@ class Engine final : public Shortcut, private Enclosure {
   bool knows(std::uint64_t fingerprint) const override { return places_.contains(fingerprint); }
   bool admit(std::uint64_t fingerprint, SiteKind kind, const Address& address,
              const Location& location) override;
-  void offer(Site site) override;
+  void offer(Site site) override { offer_in_place(site); }
+  /// It may take the site's contents.
+  void offer_in_place(Site& site);
   void settle() override;
   const Expr& answer() const override { return answer_; }
   void fault(std::exception_ptr error) override;
@@ -241,6 +253,7 @@ class Engine final : public Shortcut, private Enclosure {
     return mode_.densities || mode_.traced || mode_.stops_at || mode_.director != nullptr;
   }
   bool is_plain(const Place& place) const;
+  bool is_ruled(const Place& place) const;
   /// Whether a site there may take a shortcut.
   bool has_ticket(Place& place, std::uint64_t fingerprint);
   Decision choose(const Site& site, const Rule* rule, bool& drawn);
@@ -261,6 +274,7 @@ class Engine final : public Shortcut, private Enclosure {
   const Mark::Effect& repeat_effect(const Location& location);
   void verify(const Tally& recorded) const;
 
+  Pool pool_;
   std::shared_ptr<const Program> program_;
   std::shared_ptr<Canon> canon_;
   Budget* budget_;
@@ -272,6 +286,8 @@ class Engine final : public Shortcut, private Enclosure {
   Spawn spawn_;
   bool native_ = false;  // whether it makes `NativeCoroutine`s, which are resumed inline
   Mode mode_;
+  bool directs_scores_ =
+      false;              // whether its director `takes_scores`, and nothing else must see them
   bool pinning_ = false;  // whether its policy has pins
   bool pinned_ = false;   // whether the lane in progress takes them
   std::uint64_t policies_ = 0;

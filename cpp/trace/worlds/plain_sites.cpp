@@ -45,9 +45,10 @@ bool Engine::offer(const PlainSite& site) {
   if (cursor_->tally.events >= stop_) return false;
   auto* place = static_cast<Place*>(cursor_->last->next);
   if (place->ticket != ticket(site.fingerprint, site.kind)) place = places_.find(site.fingerprint);
-  if (place == nullptr || place->kind != site.kind || !has_ticket(*place, site.fingerprint))
+  if (place == nullptr || place->kind != site.kind) return false;
+  if (directs_scores_ ? place->gaps > 0 || is_ruled(*place) : !has_ticket(*place, site.fingerprint))
     return false;
-  const bool weighs = site.kind == SiteKind::Observe || site.kind == SiteKind::Factor;
+  const bool weighs = is_scored(site.kind);
   if ((weighs && place->watched) || run_->world.reached.contains(*cursor_, place->number))
     return false;
   const std::optional<Scored> scored = score(site, next_site_key());
@@ -59,7 +60,14 @@ bool Engine::offer(const PlainSite& site) {
     place->position = static_cast<std::uint32_t>(before.events);
     pass(*place);
     run_->world.mark(before, Mark::Decided{place, scored->figure, scored->value, nullptr});
-    if (weighs) log_weight_ += scored->figure;
+    if (weighs) {
+      log_weight_ += (mode_.policy != nullptr ? mode_.policy->temperature : 1) * scored->figure;
+      terms_.log_likelihood += scored->figure;
+    }
+    if (directs_scores_) {
+      mode_.director->scored(*place, scored->figure, site.barrier);
+      if (site.barrier && mode_.director->pauses()) must_suspend_ = true;
+    }
     if (place->watched) {
       check_collector(*place);
       note(scored->value, scored->dtype);

@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t kAuditedStep = 2;
 constexpr std::size_t kStepWork = 50;
 constexpr std::size_t kLanesInCache = 256;
-constexpr std::size_t kLead = 4;
+constexpr std::size_t kLead = 6;
 constexpr Lane kUnclaimed = ~Lane{0};
 
 enum class Pass { Advance, Select };
@@ -240,13 +240,11 @@ class Runs final : public Population {
   void prefetch_ahead(std::size_t i, std::size_t count, const LaneAt& lane_at) const {
     if (count < kLanesInCache || i + 3 * kLead >= count) return;
     const auto* far = reinterpret_cast<const std::byte*>(runs_[lane_at(i + 3 * kLead)].get());
-    for (std::size_t at = 0; at <= (kPass == Pass::Advance ? 64 : sizeof(Run)); at += 64) {
+    for (std::size_t at = 0; at < (kPass == Pass::Advance ? 64 : sizeof(Run)); at += 64) {
       __builtin_prefetch(far + at);
     }
     const Run& nearer = *runs_[lane_at(i + 2 * kLead)];
-    const auto* coroutine = reinterpret_cast<const std::byte*>(nearer.coroutine.get());
-    __builtin_prefetch(coroutine);
-    if (coroutine != nullptr) __builtin_prefetch(coroutine + 56);
+    __builtin_prefetch(nearer.coroutine.get());
     if constexpr (kPass == Pass::Select) nearer.world.record.prefetch();
     if (const auto& next = runs_[lane_at(i + kLead)]->coroutine) next->prefetch();
   }

@@ -42,7 +42,7 @@ bool alike(double a, double b) {
 }
 
 std::unique_ptr<Run> Engine::copy(const Run& parent, std::unique_ptr<Run> spare) {
-  if (spare == nullptr) spare = std::make_unique<Run>(*this);
+  if (spare == nullptr) spare = Run::make(*this);
   spare->coroutine =
       parent.world.suspended() ? parent.coroutine->copy(std::move(spare->coroutine)) : nullptr;
   spare->world = parent.world;

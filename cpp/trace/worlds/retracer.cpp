@@ -148,6 +148,12 @@ void Retracer::decided(const Site& site, const Decision& decision) {
   at.barriers += site.barrier ? 1 : 0;
 }
 
+void Retracer::scored(Place& place, double log_likelihood, bool barrier) {
+  visits.push_back(
+      {.place = &place, .kind = place.kind, .log_likelihood = log_likelihood, .at = at});
+  at.barriers += barrier ? 1 : 0;
+}
+
 bool Retracer::reach_key(std::size_t next, std::size_t keys, const World& world) {
   if (next == 0 && at.depth++ == 0) {
     at.region = std::make_shared<const Region>(Region{world, sites_ + visits.size()});

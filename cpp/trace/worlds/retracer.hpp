@@ -54,6 +54,8 @@ class Retracer final : public Director {
 
   std::optional<Decision> choose(const Site& site, Place& place, const World& world) override;
   void decided(const Site& site, const Decision& decision) override;
+  bool takes_scores() const override { return true; }
+  void scored(Place& place, double log_likelihood, bool barrier) override;
   bool pauses() const override { return at.barriers == plan_.barriers; }
   bool reach_key(std::size_t next, std::size_t keys, const World& world) override;
   std::size_t key() const override { return at.key; }

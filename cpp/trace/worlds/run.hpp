@@ -4,6 +4,7 @@
 #include <any>
 #include <exception>
 #include <memory>
+#include <new>
 #include <variant>
 
 #include "trace/worlds/landmarks.hpp"
@@ -48,7 +49,7 @@ struct Run;
 
 /// All of a run but its coroutine. A copy costs O(1), apart from the result.
 struct World {
-  Cursor cursor;
+  [[no_unique_address]] Cursor cursor;  ///< With the status, it fills the run's first cache line.
   Status status = Status::Fresh;
   Key origin;               ///< The key it started with.
   std::uint64_t words = 0;  ///< Read from its own stream.
@@ -82,7 +83,9 @@ struct World {
 class Engine;
 
 struct Run {
-  explicit Run(Engine& owner);
+  /// In the memory of `owner`.
+  static std::unique_ptr<Run> make(Engine& owner);
+  static void operator delete(Run* self, std::destroying_delete_t tag);
   /// Abandons it.
   ~Run();
   Run(const Run&) = delete;
@@ -92,6 +95,9 @@ struct Run {
   World world;
   Engine& engine;
   Wallet wallet;  ///< Outside the world, since a copy kept for replays holds no part of a budget.
+
+ private:
+  explicit Run(Engine& owner);
 };
 
 }  // namespace worldfork::worlds

@@ -133,11 +133,14 @@ void Engine::check_collector(const Place& place) const {
 
 bool Engine::is_plain(const Place& place) const {
   if (sees_every_site()) return false;
-  if (mode_.policy == nullptr) return true;
-  if (mode_.policy->witnessed(place.address, place.kind)) return false;
-  const bool scored = place.kind == SiteKind::Observe || place.kind == SiteKind::Factor;
-  if (scored && mode_.policy->temperature != 1) return false;
-  return mode_.policy->rule_for(place.address, place.kind) == nullptr;
+  const bool tempered = mode_.policy != nullptr && mode_.policy->temperature != 1;
+  return !(tempered && is_scored(place.kind)) && !is_ruled(place);
+}
+
+bool Engine::is_ruled(const Place& place) const {
+  const Policy* policy = mode_.policy;
+  return policy != nullptr && (policy->witnessed(place.address, place.kind) ||
+                               policy->rule_for(place.address, place.kind) != nullptr);
 }
 
 bool Engine::has_ticket(Place& place, std::uint64_t fingerprint) {
@@ -174,12 +177,12 @@ void Engine::note(double value, DType dtype) {
 }
 
 Expr Engine::visit(Site site) {
-  offer(std::move(site));
+  offer_in_place(site);
   settle();
   return answer_;
 }
 
-void Engine::offer(Site site) {
+void Engine::offer_in_place(Site& site) {
   World& state = world();
   guarded([&] {
     monitor_.poll(native_ ? kOfferWork : kInterpretedWork);

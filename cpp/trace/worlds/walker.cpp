@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t kMostStartsWithoutGiven = 50;
 
 bool is_latent(const Visit& visit) { return visit.point != nullptr; }
-bool is_scored(const Visit& visit) { return visit.kind != SiteKind::Deterministic; }
+bool has_score(const Visit& visit) { return visit.kind != SiteKind::Deterministic; }
 
 bool same_latents(std::span<const Visit> a, std::span<const Visit> b) {
   return std::ranges::equal(a | std::views::filter(is_latent), b | std::views::filter(is_latent),
@@ -254,8 +254,8 @@ void PathWalker::repeat(std::optional<std::size_t> position, const char* cause) 
          ": this was possible, but is not when the model runs again with the same latents. ",
          cause);
   }
-  auto now = std::span(path_.visits).subspan(trial_->first) | std::views::filter(is_scored);
-  auto before = retracer_.visits | std::views::filter(is_scored);
+  auto now = std::span(path_.visits).subspan(trial_->first) | std::views::filter(has_score);
+  auto before = retracer_.visits | std::views::filter(has_score);
   const auto [a, b] = std::ranges::mismatch(now, before, [](const Visit& x, const Visit& y) {
     return x.place == y.place &&
            alike(x.log_prior + x.log_likelihood, y.log_prior + y.log_likelihood);

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 
+from worldfork._core import scope
 from worldfork._frames.expressions import Expressions
 from worldfork._frames.syntax import TARGET, beyond, compare, unless_resuming, within
 from worldfork.rewrite.syntax import assign, load, store, support
@@ -135,9 +136,11 @@ class Statements:
     def _with(self, node: ast.With) -> None:
         first, *others = node.items
         source = first.context_expr
+        # A scope does nothing as a run that has stopped leaves it.
+        is_scope = isinstance(source, ast.Call) and self._expressions.value_of(source.func) is scope
         held = self._hold(ast.copy_location(support("Entered", source), source))
         body = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
-        with self._expressions.region(has_cleanup=True):
+        with self._expressions.region(has_cleanup=not is_scope):
             node.body = self.block(list(body))
         if first.optional_vars is not None:
             node.body.insert(0, unless_resuming(ast.Assign([first.optional_vars], load(_NEXT))))

@@ -9,7 +9,7 @@ import pytest
 
 import worldfork as wf
 from distribution_table import SCALARS
-from worldfork import dist
+from worldfork import _core, dist
 from worldfork._frames import replay_only
 from worldfork.dist._base import _CLASSES
 
@@ -55,6 +55,46 @@ def test_scalar_sites_give_the_same_bits(method):
     np.testing.assert_array_equal(quick.weights, plain.weights)
     for name in ("z", "é", "n", "positive"):
         np.testing.assert_array_equal(quick[name], plain[name], strict=True)
+
+
+def counts(ys):
+    n = wf.sample("n", dist.Poisson(1))
+    rate = 0.5 + sum(wf.sample(("part", i), dist.Exponential(rate=1)) for i in range(n))
+    for i, y in enumerate(ys):
+        wf.observe(("y", i), dist.Poisson(rate), y)
+        wf.factor(("f", i), -rate / 9)
+        rate += wf.sample(("rise", i), dist.Uniform())
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        (wf.mh, {"draws": 20, "warmup": 10, "chains": 1}),
+        (wf.smc, {"particles": 20, "rejuvenate": 1, "resample_threshold": 1}),
+        (wf.tempered_smc, {"particles": 10}),
+    ],
+)
+def test_moves_see_the_same_scores(method, options):
+    def draws():
+        return method(counts, [3, math.nan, 6], seed=2, engine="worlds", **options)["rise"]
+
+    with replay_only():
+        plain = draws()
+    np.testing.assert_array_equal(draws(), plain)
+
+
+def test_runs_that_give_up_their_fibers_come_back_to_their_scopes():
+    def model():
+        for t in range(3):
+            with wf.scope("step"), wf.scope(t):
+                wf.observe("y", dist.Normal(wf.sample("x", dist.Normal()), 1), 0.0)
+                fibers.append(_core.live_fibers())
+                wf.sample("after", dist.Normal())
+
+    fibers = []
+    post = wf.smc(model, particles=300, seed=1, engine="worlds", resample_threshold=1)
+    assert np.isfinite([post[("step", t, "after")] for t in range(3)]).all()
+    assert max(fibers) < 150
 
 
 @pytest.mark.parametrize(
