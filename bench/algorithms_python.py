@@ -18,6 +18,7 @@ from worldfork.compiler import prepare
 QUIET = {"threads": 1, "progress": False, "seed": 1}
 BETAS = [1e-6, 1e-3, 1.0]
 RUNGS = NODES = 4
+TUNING_RUNS = 128
 SERIES = {"tracker", "seir", "lorenz", "hmm", "tails", "forward"}
 ROWS = {"robust", "counts"}
 
@@ -130,6 +131,8 @@ def parallel_tempering(case, n):
 
 
 def program(case, n):
+    """Each stage also tunes its kernel on a sample of runs."""
+
     def tempered(context):
         population = context.initialise(wf.program.Tempered(case.model), particles=4 * n)
         for beta in BETAS:
@@ -138,7 +141,7 @@ def program(case, n):
             population = population.resample().move(kernel, 1)
         return population.finish()
 
-    return wf.program.run(tempered, **QUIET), 4 * n * (1 + len(BETAS))
+    return wf.program.run(tempered, **QUIET), 4 * n + (4 * n + TUNING_RUNS) * len(BETAS)
 
 
 def coreset_smc(case, n):

@@ -270,6 +270,15 @@ def test_bad_options(engine, options, error, message):
         wf.pmmh(drifting, LEVELS, engine=engine, **BRIEF | {"parameters": "drift"} | options)
 
 
+@pytest.mark.parametrize("method", [wf.pmmh, wf.smc2])
+def test_parameters_too_many_for_a_covariance_are_refused(method):
+    def wide():
+        wf.observe("y", dist.Normal(wf.sample("b", dist.Normal(0, 1), shape=1000).sum(), 1), 0.0)
+
+    with pytest.raises(wf.LimitError, match="1000 coordinates"):
+        method(wide, parameters="b", particles=2, limits=wf.Limits(memory=10**7), seed=1)
+
+
 @both_engines
 def test_a_parameter_with_a_law_in_each_arm_of_a_branch(engine):
     post = wf.pmmh(either_law, parameters=["scale", "a", "b"], **long_run(engine, particles=1))

@@ -64,6 +64,8 @@ Run::Run(std::shared_ptr<const Net> net)
 void Run::set_end(std::size_t end) {
   if (std::exchange(end_, end) == end) return;
   habits_.clear();
+  covered_.clear();
+  blanket_.clear();
   whole_.reset();
   totalled_ = 0;
 }
@@ -71,7 +73,7 @@ void Run::set_end(std::size_t end) {
 void Run::write(LatentId id, std::span<const double> values) {
   std::ranges::copy(values, state_.begin() + net_->variable(id).first);
   ++version_;
-  if (written_.empty() || written_.back() != id) written_.push_back(id);
+  if (std::ranges::find(written_, id) == written_.end()) written_.push_back(id);
   if (written_.size() > kMostWritten) rewrite();
 }
 
@@ -88,10 +90,12 @@ std::span<double> Run::rewrite() {
 }
 
 std::span<const Dependence::Set> Run::sets_with(std::span<const LatentId> ids) {
+  if (std::ranges::equal(ids, searched_)) return sets_;
+  searched_.assign(ids.begin(), ids.end());
   labels_.clear();
   for (const LatentId id : ids) labels_.push_back(id + 1);
-  return search_(changed_.size(), labels_,
-                 [this](Dependence::Set set) { return net_->unions_of(set); });
+  return sets_ = search_(changed_.size(), labels_,
+                         [this](Dependence::Set set) { return net_->unions_of(set); });
 }
 
 void Run::expire() {
@@ -215,6 +219,8 @@ Law Run::guide(LatentId id) {
 }
 
 const Indices& Run::blanket(std::span<const LatentId> ids) {
+  if (std::ranges::equal(ids, covered_)) return blanket_;
+  covered_.assign(ids.begin(), ids.end());
   blanket_.clear();
   for (const Dependence::Set set : sets_with(ids)) {
     for (const std::uint32_t term : net_->terms_of(set)) {

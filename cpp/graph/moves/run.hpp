@@ -120,8 +120,11 @@ class Run {
   std::uint64_t totalled_ = 0;  // the version of that
   SetSearch search_;
   std::vector<Dependence::Set> labels_;
+  // A move asks about the same latents several times, so the last answers are kept.
+  std::vector<LatentId> searched_, covered_;
+  std::span<const Dependence::Set> sets_;  // with one of `searched_`
+  Indices blanket_;                        // of `covered_`
   std::vector<LatentId> key_;
-  Indices blanket_;
   Elements pending_;
   std::vector<double> numbers_, results_;
   std::vector<std::span<const double>> spans_;

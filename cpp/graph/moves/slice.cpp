@@ -172,8 +172,10 @@ Expr Slice::collect(std::span<const Element> elements) const {
   const Wiring& wiring = cone_.wiring();
   std::vector<double> constants;
   std::vector<std::pair<std::size_t, Indices>> stretches;  // positions in one part
-  for (const Element element : elements) {
-    const std::size_t part = wiring.is_constant(element) ? kConstants : cone_.part_of(element.node);
+  NodeId node = ~NodeId{0};
+  for (std::size_t part = kConstants; const Element element : elements) {
+    if (std::exchange(node, element.node) != element.node)
+      part = wiring.is_constant(element) ? kConstants : cone_.part_of(node);
     if (stretches.empty() || stretches.back().first != part)
       stretches.emplace_back(part, Indices{});
     stretches.back().second.push_back(
@@ -181,8 +183,8 @@ Expr Slice::collect(std::span<const Element> elements) const {
     if (part == kConstants) constants.push_back(wiring.constant(element));
   }
   const Expr numbers = constant(constants);
-  const auto source = [&](std::size_t part) -> const Expr& {
-    return part == kConstants ? numbers : values_[part];
+  const auto source = [&](std::size_t of) -> const Expr& {
+    return of == kConstants ? numbers : values_[of];
   };
 
   std::vector<Expr> pieces;

@@ -166,6 +166,7 @@ class Marginal final : public Independent {
       if (!begin(pinned(values_), chance_.key())) continue;
       parameters_.close();
       filter_ = with_names_checked(filter_);
+      check_coordinates(theta.size(), filter_.limits.memory);
       walk_.emplace(theta.size(), step_size_.value_or(kFirstStepSize), warmup);
       loose_steps_ = warmup / 2;
       pardons_.count = 0;

@@ -186,6 +186,7 @@ Walk Nested::fitted_walk(Rng& rng) const {
     shares.push_back(weights_[i] / sums_.total);
   }
   const std::size_t dimension = points[0].size();
+  check_coordinates(dimension, filter_.limits.memory);
   Walk walk = state_.walk.value_or(Walk(dimension, options_.step_size.value_or(kFirstStepSize)));
   // So few particles have no covariance to speak of, and the last steps stay.
   if (options_.step_size || effective_size() < 2) return walk;

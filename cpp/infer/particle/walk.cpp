@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "worldfork/core/error.hpp"
-#include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/layout.hpp"
 
 namespace worldfork::particle {
 namespace {
@@ -17,19 +17,14 @@ constexpr double kAcceptanceAlongOne = 0.42, kAcceptanceAlongMany = 0.23;
 constexpr double kProbeAcceptance = 0.25, kProbeLength = 4.8;
 constexpr std::size_t kMostProbeRounds = 24, kProposalsPerProbe = 3;
 
-Expr identity(std::size_t dimension) {
-  const Expr index = Array::range(dimension);
-  return where(unsqueeze(index) == index, 1.0, 0.0);
-}
-
 }  // namespace
 
 Walk::Walk(std::size_t dimension, double step_size)
-    : factor_((identity(dimension) * step_size).array()) {}
+    : factor_((eye(static_cast<std::int64_t>(dimension)) * step_size).array()) {}
 
 void Walk::fit(const Expr& covariance, double shrinkage) {
-  const auto d = static_cast<std::size_t>(factor_.shape()[0]);
-  const Expr lower = cholesky(covariance * (1 - shrinkage + shrinkage * identity(d)));
+  const std::int64_t d = factor_.shape()[0];
+  const Expr lower = cholesky(covariance * (1 - shrinkage + shrinkage * eye(d)));
   if (!all(abs(lower) < kInfinity) || !all(diagonal(lower) > 0)) return;
   factor_ = (lower * (kBestLength / std::sqrt(static_cast<double>(d)))).array();
 }
@@ -73,7 +68,7 @@ void AdaptiveWalk::probe(double acceptance) {
   sizes_[probes_++ % sizes_.size()] *= std::exp(gain * (acceptance - kProbeAcceptance));
   if (probes_ != opening_probes_) return;
   const Expr sd = Expr(Array(sizes_)) / kProbeLength;
-  covariance_ = identity(sizes_.size()) * sd * sd;
+  covariance_ = eye(std::ssize(sizes_)) * sd * sd;
   walk_.fit(covariance_, 0);
 }
 
@@ -106,6 +101,14 @@ void AdaptiveWalk::save(Tuning& tuning) const {
 void AdaptiveWalk::restore(const Tuning& tuning) {
   walk_.restore(tuning);
   log_scale_ = saved_numbers(tuning, {"log_scale"}, 1)[0];
+}
+
+void check_coordinates(std::size_t dimension, std::size_t memory) {
+  constexpr std::size_t kMatrices = 6;  // alive at once, while it is fitted
+  if (dimension * dimension <= memory / (kMatrices * sizeof(double))) return;
+  fail(Cause::Limit, "the parameters have ", dimension,
+       " coordinates, whose covariance needs more ", "than ", memory,
+       " bytes: name fewer, use nuts or particle_gibbs, or raise the limit memory");
 }
 
 void check_step_size(const std::optional<double>& step_size) {

@@ -61,6 +61,8 @@ class AdaptiveWalk {
   double joint_steps_ = 0, visits_ = 0;
 };
 
+/// Refuses more coordinates than the matrices of a walk have room for in `memory` bytes.
+void check_coordinates(std::size_t dimension, std::size_t memory);
 /// Refuses one that is not positive and finite.
 void check_step_size(const std::optional<double>& step_size);
 

@@ -10,6 +10,7 @@
 #include "worldfork/expr/lu.hpp"
 #include "worldfork/graph/odeint.hpp"
 #include "worldfork/infer/smc.hpp"
+#include "worldfork/infer/tempering.hpp"
 #include "worldfork/trace/density.hpp"
 
 namespace worldfork {
@@ -27,6 +28,7 @@ TEST(Compile, RecordsAGenericModel) {
     return c.scan(step, c.sample("m", Normal{0.0, 1.0}), ys);
   });
   EXPECT_EQ(compiled.engine(), "graph");
+  EXPECT_TRUE(compiled.concurrent());
   EXPECT_NE(explain(compiled).find("y: observed Normal, 3 values"), std::string::npos);
 
   // The weights leave an effective size of a sixth; the posterior is N(4/3, 1/3).
@@ -48,6 +50,7 @@ TEST(Compile, LeavesABranchToTheWorldsEngine) {
   EXPECT_NE(explain(model).find("after site 'x'"), std::string::npos);
   EXPECT_THROW(compile(model, {.engine = Engine::Graph}), Error);
   EXPECT_THROW(compile(model).density(), Error);
+  EXPECT_EQ(tempered_smc(compile(model), {.particles = 50, .seed = 1}).engine, "worlds");
 }
 
 TEST(Compile, RefusesStateOutsideTheModel) {

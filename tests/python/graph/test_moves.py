@@ -84,7 +84,26 @@ def lookups():
     wf.observe("x", dist.Normal(table[1][left[right]], 1), Y[4:8])
 
 
+def tracked():
+    """Its steps share one triangular solve."""
+    noise = wf.sample("noise", dist.LogNormal(0, 0.3))
+    x = np.zeros(3)
+    for t, y in enumerate(X):
+        x = wf.sample(("x", t), dist.MultivariateNormal(0.5 * x[::-1], np.eye(3) + 0.5))
+        wf.observe(("y", t), dist.MultivariateNormal(x, noise * np.eye(3) + 0.2), y)
+
+
+def running_sum():
+    """Most terms depend on each latent, so they are scored all at once."""
+    level = 0.0
+    for t, y in enumerate(np.tile(Y, 4)):
+        level = level + wf.sample(("step", t), dist.Normal(0, 1))
+        wf.observe(("y", t), dist.StudentT(4, level, 1), y)
+
+
 MODELS = [
+    tracked,
+    running_sum,
     mixture,
     mixture_loop,
     hidden_markov,
@@ -133,6 +152,11 @@ def check_groups(walker, plain, rng):
 @pytest.mark.parametrize("check", [check_moves, check_groups])
 def test_moves_agree_with_the_whole_model(model, check):
     check(started(model), lambda values: log_joint(model, values), np.random.default_rng(1))
+
+
+def test_multivariate_steps_move_in_two_groups():
+    walker = started(tracked)
+    assert len(walker.groups([("x", t) for t in range(len(X))])) == 2
 
 
 OPERATIONS = [
