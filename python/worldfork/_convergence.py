@@ -26,7 +26,7 @@ def diagnose(values: NDArray[Any], chains: int) -> Diagnostics:
     step = max(1, _VALUES_AT_ONCE // len(table))
     for first in range(0, table.shape[1], step):
         batch = np.ma.filled(table[:, first : first + step].astype(np.float64), np.nan)
-        columns[:, first : first + step] = _core.convergence(batch, chains)
+        columns[:, first : first + step] = np.asarray(_core.convergence(batch, chains))
     return dict(zip(_COLUMNS, columns, strict=True))
 
 
