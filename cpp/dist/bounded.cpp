@@ -1,8 +1,11 @@
 // Truncated and Censored as families.
+#include <optional>
+
 #include "dist/array_family.hpp"
 #include "dist/moments.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/dist/composite.hpp"
+#include "worldfork/dist/continuous.hpp"
 
 namespace worldfork {
 namespace {
@@ -14,6 +17,64 @@ struct LawWindow : formula::Window<Law, Expr> {
       : formula::Window<Law, Expr>(law.parts()[0], law.parts()[0].dtype() != DType::Real,
                                    law.parameters()[0], law.parameters()[1]) {}
   Expr clamped(const Expr& x) const { return lowest(highest(x, low), high); }
+};
+
+/// A stretch of a normal law, standardised, and mirrored where that puts it in the lower tail. It
+/// then needs half the tails of another law's, and no search.
+class NormalStretch {
+ public:
+  /// Of a truncated normal law that is being recorded.
+  static std::optional<NormalStretch> of(const Law& law, bool recorded_noise = false) {
+    const Law& base = law.parts()[0];
+    if ((law.is_concrete() && !recorded_noise) || base.family() != scalar_family<Normal>())
+      return {};
+    return NormalStretch(base, law.parameters()[0], law.parameters()[1]);
+  }
+
+  NormalStretch(const Law& normal, const Expr& from, const Expr& to)
+      : loc_(normal.parameters()[0]), scale_(normal.parameters()[1]) {
+    const auto low = [&] { return (from - loc_) / scale_; };
+    const auto high = [&] { return (to - loc_) / scale_; };
+    const bool has_low = settled(from > -kInfinity) != false;
+    const bool has_high = settled(to < kInfinity) != false;
+    mirrored_ = has_low && has_high ? from > loc_ : Expr(has_low);
+    end_ = choose(mirrored_, [&] { return -low(); }, high);
+    log_below_end_ = log_ndtr(end_);
+    if (has_low && has_high) log_below_start_ = log_ndtr(where(mirrored_, -high(), low()));
+  }
+
+  Expr log_mass() const {
+    if (!log_below_start_) return log_below_end_;
+    return log_below_end_ + log1mexp(minimum(*log_below_start_ - log_below_end_, 0.0));
+  }
+
+  Expr quantile(const Expr& u) const {
+    Expr share = choose(mirrored_, [&] { return 1.0 - u; }, [&] { return u; });
+    if (log_below_start_) {
+      const Expr skipped = exp(*log_below_start_ - log_below_end_);
+      share = minimum(skipped + share * (1.0 - skipped), 1 - 0x1p-53);
+    }
+    const Expr far = end_ < -kFar;
+    const Expr z = choose(
+        far, [&] { return far_quantile(share); },
+        [&] { return ndtri(where(far, 0.5, exp(log_below_end_) * share)); });
+    return loc_ + scale_ * choose(mirrored_, [&] { return -z; }, [&] { return z; });
+  }
+
+ private:
+  static constexpr double kFar = 35;
+
+  /// Where probabilities underflow, their logarithm is quadratic in the distance from the end, to a
+  /// part in 10⁹. Its coefficients are the asymptotic series of the hazard and of that one's slope.
+  Expr far_quantile(const Expr& share) const {
+    const Expr t = maximum(-end_, kFar), r = 1.0 / (t * t), drop = -2.0 * log(share);
+    const Expr hazard = t * (1.0 + r * (1.0 - r * (2.0 - 10.0 * r)));
+    const Expr slope = 1.0 - r * (1.0 - 6.0 * r);
+    return -t - drop / (hazard + sqrt(hazard * hazard + slope * drop));
+  }
+
+  Expr loc_, scale_, mirrored_, end_, log_below_end_;
+  std::optional<Expr> log_below_start_;
 };
 
 class Bounded : public ArrayFamily {
@@ -45,11 +106,21 @@ class TruncatedFamily final : public Bounded {
       : Bounded({"Truncated", "low, high",
                  "the base distribution must be valid and have some mass from low to high"}) {}
 
-  Expr valid(const Law& law) const override { return LawWindow(law).can_truncate(); }
+  Expr valid(const Law& law) const override {
+    const LawWindow window(law);
+    const auto stretch = NormalStretch::of(law);
+    if (!stretch) return window.can_truncate();
+    return window.base.valid() && window.low < window.high && stretch->log_mass() > -kInfinity;
+  }
   Expr log_prob(const Law& law, const Expr& x) const override {
-    return LawWindow(law).truncated_log_prob(x);
+    const LawWindow window(law);
+    const auto stretch = NormalStretch::of(law);
+    if (!stretch) return window.truncated_log_prob(x);
+    return unless(window.excludes(x), window.base.log_prob(x) - stretch->log_mass());
   }
   Expr draw(const Law& law, const Noise& noise) const override {
+    if (const auto stretch = NormalStretch::of(law, noise.tape() != nullptr))
+      return LawWindow(law).clamped(stretch->quantile(noise.uniform()));
     return tail_quantile(law, log(noise.uniform()), Tail::Lower);
   }
   Expr mean(const Law& law) const override {

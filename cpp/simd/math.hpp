@@ -59,15 +59,7 @@ WORLDFORK_BY_ELEMENT(trunc)
 #endif
 
 WORLDFORK_BY_ELEMENT(cbrt)
-WORLDFORK_BY_ELEMENT(tan)
-WORLDFORK_BY_ELEMENT(asin)
-WORLDFORK_BY_ELEMENT(acos)
-WORLDFORK_BY_ELEMENT(sinh)
-WORLDFORK_BY_ELEMENT(cosh)
-WORLDFORK_BY_ELEMENT(asinh)
 WORLDFORK_BY_ELEMENT(acosh)
-WORLDFORK_BY_ELEMENT(atanh)
-WORLDFORK_BY_ELEMENT(ndtri)
 WORLDFORK_BY_ELEMENTS(mod)
 WORLDFORK_BY_ELEMENTS(floor_divide)
 #undef WORLDFORK_BY_ELEMENT
@@ -113,6 +105,15 @@ WORLDFORK_INLINE Batch cos(Batch x) {
   return patched(abs(x) < Batch(1e6), shifted_sin(x, 0.5), [](double y) { return std::cos(y); }, x);
 }
 WORLDFORK_INLINE Batch atan(Batch x) { return xsimd::select(is_nan(x), x, xsimd::atan(x)); }
+WORLDFORK_INLINE Batch tan(Batch x) {
+  return patched(
+      abs(x) < Batch(1e6), shifted_sin(x, 0) / shifted_sin(x, 0.5),
+      [](double y) { return std::tan(y); }, x);
+}
+WORLDFORK_INLINE Batch asin(Batch x) { return atan(x / sqrt((Batch(1.) - x) * (Batch(1.) + x))); }
+WORLDFORK_INLINE Batch acos(Batch x) {
+  return Batch(2.) * atan(sqrt((Batch(1.) - x) / (Batch(1.) + x)));
+}
 WORLDFORK_INLINE Batch atan2(Batch y, Batch x) {
   const Batch ratio = y / x, half_turn = xsimd::select(y < Batch(0.), Batch(-M_PI), Batch(M_PI));
   return patched((abs(ratio) > Batch(0.)) & (abs(ratio) < Batch(kInfinity)),
@@ -147,6 +148,29 @@ WORLDFORK_INLINE Batch tanh(Batch x) {
   const Batch ratio =
       multiply_add(below, even, above * odd) / multiply_add(above, even, below * odd);
   return from_bits(bits_of(ratio) | (bits_of(x) & (1ULL << 63)));
+}
+WORLDFORK_INLINE Batch with_sign(Batch magnitude, Batch x) {
+  return from_bits(bits_of(magnitude) | (bits_of(x) & (1ULL << 63)));
+}
+WORLDFORK_INLINE Batch sinh(Batch x) {
+  const Batch e = expm1(abs(x));
+  return patched(
+      abs(x) < Batch(700.), with_sign(Batch(0.5) * (e + e / (e + Batch(1.))), x),
+      [](double y) { return std::sinh(y); }, x);
+}
+WORLDFORK_INLINE Batch cosh(Batch x) {
+  const Batch e = exp(abs(x));
+  return patched(
+      abs(x) < Batch(700.), Batch(0.5) * e + Batch(0.5) / e, [](double y) { return std::cosh(y); },
+      x);
+}
+WORLDFORK_INLINE Batch asinh(Batch x) {
+  const Batch a = abs(x), y = log1p(a + a * a / (Batch(1.) + sqrt(multiply_add(a, a, Batch(1.)))));
+  return patched(a < Batch(1e100), with_sign(y, x), [](double z) { return std::asinh(z); }, x);
+}
+WORLDFORK_INLINE Batch atanh(Batch x) {
+  const Batch a = abs(x), y = Batch(0.5) * log1p((a + a) / (Batch(1.) - a));
+  return patched(a < Batch(1.), with_sign(y, x), [](double z) { return std::atanh(z); }, x);
 }
 WORLDFORK_INLINE Batch expit(Batch x) { return Batch(1.) / (Batch(1.) + exp(negate(x))); }
 WORLDFORK_INLINE Batch softplus(Batch x) {
@@ -205,6 +229,28 @@ WORLDFORK_INLINE Batch log_ndtr(Batch x) {
               half = Batch(0.5) * scaled_erfc(a);
   return xsimd::select(x > Batch(0.), log1p(negate(half * gaussian(a))),
                        multiply_add(Batch(-0.5) * x, x, log_ordinary(half)));
+}
+
+/// The quantile over 2p - 1 is smooth in w = -log 4p(1 - p) (Giles 2012). The Chebyshev fit is for
+/// w up to 7, which leaves tails of 1 in 2,000 to the scalar definition.
+WORLDFORK_INLINE Batch ndtri(Batch p) {
+  const Batch spread = Batch(4.) * p * (Batch(1.) - p);
+  const Batch t = Batch(-3.5) - log_ordinary(spread), square = t * t;
+  const Batch even =
+      polynomial(square, 2.464733712695302, -0.009499366667650683, 0.00022424097638230238,
+                 -5.407506593644149e-07, -5.2145313457736676e-08, 1.0532354558808883e-09,
+                 -2.71580423632116e-12, -2.8754558315640776e-13, 6.310422151161476e-15,
+                 -2.5696554284069743e-17, -1.5710365604346423e-18, 3.863483344091781e-20,
+                 -3.367966069459917e-22);
+  const Batch odd =
+      polynomial(square, 0.33284705432033934, -0.0006806376011777538, -2.2342387428500164e-05,
+                 4.5492731195318317e-07, -9.961638507352488e-10, -1.2178863138455212e-10,
+                 2.5456153129874177e-12, -8.061036035781179e-15, -6.919667955779034e-16,
+                 1.6500056313742533e-17, -1.257254694078174e-19, -1.3405973492916778e-21,
+                 2.8067126200920273e-23);
+  return patched(
+      spread > Batch(9.12e-4), (p + p - Batch(1.)) * multiply_add(odd, t, even),
+      [](double q) { return worldfork::ndtri(q); }, p);
 }
 
 /// log Γ(y) - (y - ½) log y + y - ½ log 2π for y >= 8, by Stirling's series.
