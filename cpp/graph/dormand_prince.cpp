@@ -46,11 +46,12 @@ class Tableau {
       slope = {};
       slope[stage] = 1;
     };
-    stepper_.do_step(unit, stages_[0], Weights{1}, 0.0, end_, last_slope_, 1.0);
+    stepper_.do_step(unit, stages_[0], Weights{1}, 0.0, end_, last_slope_, 1.0, error_);
   }
 
   /// How much of each slope is in the point of a stage.
   const Weights& stage(std::size_t number) const { return stages_[number]; }
+  const Weights& error() const { return error_; }
   /// And in the solution, after this share of the step.
   Weights within(double share) const {
     Weights result{};
@@ -61,10 +62,18 @@ class Tableau {
  private:
   ode::runge_kutta_dopri5<Weights> stepper_;
   std::array<Weights, kStages> stages_{};
-  Weights end_{}, last_slope_{};
+  Weights end_{}, last_slope_{}, error_{};
 };
 
 }  // namespace
+
+ButcherTableau dormand_prince_tableau() {
+  const Tableau tableau;
+  ButcherTableau result{{}, {tableau.error().begin(), tableau.error().end()}};
+  for (std::size_t stage = 0; stage < kStages; ++stage)
+    result.stages.emplace_back(tableau.stage(stage).begin(), tableau.stage(stage).end());
+  return result;
+}
 
 std::size_t dormand_prince(const OdeSystem& system, std::span<const double> initial,
                            std::span<const double> times, const OdeOptions& options,

@@ -24,6 +24,14 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
                            std::span<const double> times, const OdeOptions& options,
                            std::span<double> rows, Trajectory* trajectory = nullptr);
 
+/// How much of each slope, times the step, is in the point of each stage and in the estimate of the
+/// error. The last point is the end of the step.
+struct ButcherTableau {
+  std::vector<std::vector<double>> stages;
+  std::vector<double> error;
+};
+ButcherTableau dormand_prince_tableau();
+
 /// Sets `by_state` to the derivative of `weights` · slope by the state `y`.
 using OdeTranspose =
     std::function<void(std::span<const double> y, double t, std::span<const double> weights,

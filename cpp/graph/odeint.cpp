@@ -12,6 +12,7 @@
 #include "graph/derivative.hpp"
 #include "graph/dormand_prince.hpp"
 #include "graph/flat.hpp"
+#include "graph/ode_function.hpp"
 #include "graph/small_routine.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -50,12 +51,14 @@ Formula transposed(const Formula& slope) {
   return result;
 }
 
-/// Its operands are the initial state, the times and the parameters.
-class Solution final : public Function {
+class Solution final : public OdeFunction {
  public:
-  /// The inputs of `slope` are the state, the time and the parameters.
   Solution(const Formula& slope, const OdeOptions& options)
-      : slope_(slope),
+      : Solution(slope, unrolled(slope).value_or(slope), options) {}
+  /// `slope` is `recorded`, in the form that is quickest for one solve.
+  Solution(Formula recorded, const Formula& slope, const OdeOptions& options)
+      : recorded_(std::move(recorded)),
+        slope_(slope),
         jacobian_(with_jacobian(slope)),
         transpose_(transposed(slope)),
         options_(options) {
@@ -67,6 +70,8 @@ class Solution final : public Function {
 
   std::string_view name() const override { return "odeint"; }
   bool concurrent() const override { return concurrent_; }
+  const Formula& slope() const override { return recorded_; }
+  const OdeOptions& options() const override { return options_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
     solve(operands, operands[1], result, nullptr);
@@ -208,6 +213,7 @@ class Solution final : public Function {
     return total;
   }
 
+  Formula recorded_;
   SmallRoutine slope_;
   SmallRoutine jacobian_;
   SmallRoutine transpose_;
@@ -268,7 +274,7 @@ Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, con
   const Formula slope{closure.inputs(), {lifted}};
   std::vector<Expr> operands{initial, times};
   operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());
-  return call(std::make_shared<Solution>(unrolled(slope).value_or(slope), options), operands,
+  return call(std::make_shared<Solution>(slope, options), operands,
               times.shape() + initial.shape());
 }
 

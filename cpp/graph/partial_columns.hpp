@@ -24,6 +24,11 @@ class PartialColumns {
     return add(site, site.shape, site.value.dtype(), lanes);
   }
 
+  void clear() {
+    forms_.clear();
+    rooms_.clear();
+  }
+
   void deliver(Sink& sink) const {
     const std::size_t lanes = rooms_.empty() ? 0 : rooms_.front().reached.size();
     for (Lane lane = 0; lane < lanes; ++lane) {

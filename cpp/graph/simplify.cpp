@@ -52,6 +52,12 @@ std::vector<bool> needed_nodes(const Tape& tape, std::span<const NodeId> roots) 
   return needed;
 }
 
+NodeId copy_node(const Tape& source, NodeId id, std::span<const NodeId> operands, Tape& target) {
+  const Node& node = source[id];
+  return is_noise(node.op) ? target.add(node.op, node.size, operands, node.dims)
+                           : target.add_copy(source, id, operands);
+}
+
 Simplified simplify(const Tape& source, std::span<const NodeId> roots,
                     std::span<const Range> inputs) {
   Rewriter rewriter(source.size());
@@ -80,11 +86,9 @@ Simplified simplify(const Tape& source, std::span<const NodeId> roots,
     result.node_ranges.push_back(rewriter.range(id));
   }
   copy_needed(draft, result.roots, moved, [&](NodeId id, std::span<const NodeId> operands) {
-    const Node& node = draft[id];
     result.node_ranges.resize(tape.size());
     result.node_ranges.push_back(rewriter.range(id));
-    return is_noise(node.op) ? tape.add(node.op, node.size, operands, node.dims)
-                             : tape.add_copy(draft, id, operands);
+    return copy_node(draft, id, operands, tape);
   });
   for (NodeId& root : result.roots) root = moved[root];
   return result;

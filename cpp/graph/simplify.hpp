@@ -26,6 +26,9 @@ struct Simplified {
 Simplified simplify(const Tape& source, std::span<const NodeId> roots,
                     std::span<const Range> inputs = {});
 
+/// Adds node `id` to `target` with new operands. Noise keeps its stream.
+NodeId copy_node(const Tape& source, NodeId id, std::span<const NodeId> operands, Tape& target);
+
 /// For each node, whether a root depends on it.
 std::vector<bool> needed_nodes(const Tape& tape, std::span<const NodeId> roots);
 

@@ -9,6 +9,8 @@
 #include <boost/random/poisson_distribution.hpp>
 #include <cmath>
 
+#include "random/variates.hpp"
+
 namespace worldfork {
 namespace {
 
@@ -47,10 +49,7 @@ double Rng::gamma(double concentration) {
     const double w = c * x;
     if (w <= -1) continue;
     const double u = uniform();
-    const double square = x * x;
-    // w (3 + w (3 + w)) is (1 + w)^3 - 1 without the cancellation that a huge d would magnify.
-    if (u < 1 - 0.0331 * square * square ||
-        std::log(u) < square / 2 + d * (3 * std::log1p(w) - w * (3 + w * (3 + w)))) {
+    if (u < 1 - 0.0331 * (x * x) * (x * x) || gamma_accepts(d, w, x, u)) {
       return d * (1 + w) * (1 + w) * (1 + w);
     }
   }

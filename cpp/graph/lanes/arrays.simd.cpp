@@ -7,6 +7,9 @@ namespace {
 
 using lanes::Operand;
 using lanes::Sweep;
+using Indices [[gnu::vector_size(4 * kWidth)]] = std::uint32_t;
+
+constexpr std::size_t kLargestInRegisters = kWidth == 8 ? 16 : 0;  // of a table
 
 WORLDFORK_INLINE Batch at(const Operand& x, std::size_t row, std::size_t lane) {
   const double* first = x.data + row * x.row_step;
@@ -17,10 +20,24 @@ WORLDFORK_INLINE Batch at(const Operand& x, std::size_t row, std::size_t lane) {
 template <class Body>
 WORLDFORK_INLINE void in_blocks(std::size_t count, Body body) {
   std::size_t lane = 0;
+  for (; lane + 8 * kWidth <= count; lane += 8 * kWidth) {
+    body(lane, std::integral_constant<std::size_t, 8>());
+  }
   for (; lane + 4 * kWidth <= count; lane += 4 * kWidth) {
     body(lane, std::integral_constant<std::size_t, 4>());
   }
   for (; lane < count; lane += kWidth) body(lane, std::integral_constant<std::size_t, 1>());
+}
+
+WORLDFORK_KERNEL void permute(double* __restrict to, const double* from, const std::uint32_t* rows,
+                              std::size_t count) {
+  std::size_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    Batch found(0.);
+    for (std::size_t k = 0; k < kWidth; ++k) found.data[k] = from[rows[i + k]];
+    store(to + i, found);
+  }
+  for (; i < count; ++i) to[i] = from[rows[i]];
 }
 
 /// A gather at the same positions in every lane copies whole rows.
@@ -38,8 +55,30 @@ WORLDFORK_INLINE void copy_chosen_rows(const Sweep sweep) {
   }
 }
 
+/// A gather from a shared table, at indices that need no test.
+WORLDFORK_INLINE void look_up(const Sweep sweep) {
+  constexpr std::size_t kBlock = 256;
+  const double *table = sweep.operands[0].data, *index = sweep.operands[1].data;
+  const auto last = static_cast<std::uint32_t>(sweep.dims[0] - 1);
+  const std::size_t size = sweep.rows * sweep.lanes;
+  std::uint32_t chosen[kBlock];
+  for (std::size_t first = 0; first < size; first += kBlock) {
+    const std::size_t count = size - first < kBlock ? size - first : kBlock;
+    for (std::size_t i = 0; i < count; i += kWidth) {
+      // Lanes that have lost their weight may hold anything.
+      const auto wanted =
+          __builtin_convertvector(bits_of(load(index + first + i) + kRounder), Indices);
+      const Indices inside = wanted < last ? wanted : last;
+      __builtin_memcpy(chosen + i, &inside, sizeof inside);
+    }
+    permute(sweep.result + first, table, chosen, count);
+  }
+}
+
 WORLDFORK_KERNEL void gather(const Sweep& given) {
   if (given.operands[1].shared) return copy_chosen_rows(given);
+  if (given.operands[0].shared && given.dims[1] != 0 && given.dims[0] > kLargestInRegisters)
+    return look_up(given);
   const Sweep sweep = given;
   const Operand &x = sweep.operands[0], &index = sweep.operands[1];
   const std::size_t choices = sweep.dims[0];
@@ -54,7 +93,7 @@ WORLDFORK_KERNEL void gather(const Sweep& given) {
       Batch found(kNaN);
       if (choices == 0) {
 #ifdef __AVX512F__
-      } else if (x.shared && choices <= 2 * kWidth) {
+      } else if (x.shared && choices <= kLargestInRegisters) {
         const Batch low = load_first(x.data, choices < kWidth ? choices : kWidth);
         const Batch high = choices > kWidth ? load_first(x.data + kWidth, choices - kWidth) : low;
         found = _mm512_permutex2var_pd(low, reinterpret_cast<__m512i>(chosen), high);
@@ -197,17 +236,6 @@ WORLDFORK_KERNEL double total_of(const double* values, std::size_t count) {
   double result = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
   for (; i < count; ++i) result += values[i];
   return result;
-}
-
-WORLDFORK_KERNEL void permute(double* __restrict to, const double* from, const std::uint32_t* rows,
-                              std::size_t count) {
-  std::size_t i = 0;
-  for (; i + kWidth <= count; i += kWidth) {
-    Batch found(0.);
-    for (std::size_t k = 0; k < kWidth; ++k) found.data[k] = from[rows[i + k]];
-    store(to + i, found);
-  }
-  for (; i < count; ++i) to[i] = from[rows[i]];
 }
 
 std::uint32_t copy_rows(std::uint32_t* __restrict to, const std::uint32_t* from,

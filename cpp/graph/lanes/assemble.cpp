@@ -5,6 +5,7 @@
 
 #include "graph/flat.hpp"
 #include "graph/lanes/code.hpp"
+#include "graph/lanes/ode.hpp"
 
 namespace worldfork::lanes {
 namespace {
@@ -75,6 +76,7 @@ class Assembler {
 
   Assembled finish() && {
     for (const auto& [output, tally] : tallies_) store(tally, output);
+    form_chains(code_);
     allocate_registers(code_);
     return {std::move(code_), std::move(pool_)};
   }
@@ -236,11 +238,19 @@ class Assembler {
     push(instruction, sources);
   }
 
+  void gather(NodeId id) {
+    const auto operands = tape_.operands(id);
+    const Range& index = source_.node_ranges[operands[1]];
+    const bool inside = !index.nan && index.whole && index.low >= 0 &&
+                        index.high < std::min<double>(tape_[operands[0]].size, 0x1p31);
+    push({.op = Op::Gather, .dims = {0, inside ? 1 : 0}, .result = id}, operands);
+  }
+
   /// Brings an array input or a deferred gather into its register, just before its first use.
   void load(std::uint32_t id) {
     if (is_deferred(id)) {
       nodes_[id].deferred = false;
-      return push({.op = Op::Gather, .dims = tape_[id].dims, .result = id}, tape_.operands(id));
+      return gather(id);
     }
     if (id >= tape_.size() || tape_[id].op != Op::Input || nodes_[id].done) return;
     nodes_[id].done = true;
@@ -295,6 +305,7 @@ class Assembler {
       nodes_[id].deferred = true;
       return;
     }
+    if (node.op == Op::Gather) return gather(id);
     if (node.op != Op::Call) {
       return push({.op = node.op, .dims = node.dims, .result = id}, tape_.operands(id));
     }
@@ -302,6 +313,12 @@ class Assembler {
     operands.push_back(code_.places[id].shared() ? add_place(number(0)) : code_.weight_out);
     const Dims dims{static_cast<std::int32_t>(pool_.functions.size())};
     pool_.functions.push_back(tape_.function(id));
+    std::vector<bool> shared;
+    for (const NodeId operand : tape_.operands(id))
+      shared.push_back(code_.places[operand].shared());
+    const bool tiled = !code_.places[id].shared() && shared.size() > 1;
+    pool_.solvers.push_back(
+        tiled ? TileSolver::of(*tape_.function(id), shared, tape_[operands[1]].size) : nullptr);
     push({.op = Op::Call, .dims = dims, .result = id}, operands);
   }
 

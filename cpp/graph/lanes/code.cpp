@@ -18,6 +18,14 @@ std::uint32_t claim(std::size_t& used, std::size_t size) {
 
 }  // namespace
 
+bool Code::shifts(const Instruction& instruction, std::size_t k) const {
+  for (std::uint32_t row = 0; const Stretch& stretch : stretches_of(instruction)) {
+    if (stretch.from[k] != row) return true;
+    row += stretch.rows;
+  }
+  return false;
+}
+
 std::size_t Code::hash() const {
   std::size_t result = work;
   for (const std::uint32_t operand : operands) result = result * 1'000'003 + operand;
@@ -35,18 +43,29 @@ void allocate_registers(Code& code) {
   for (const std::uint32_t operand : code.operands) ++uses[operand];
   ++uses[code.weight_out];
   std::map<std::uint32_t, std::vector<std::uint32_t>> spare;  // offsets, by size
-  for (const Instruction& instruction : code.body) {
-    const auto release = [&] {
-      for (const std::uint32_t operand : code.operands_of(instruction)) {
-        const Place& place = code.places[operand];
-        if (--uses[operand] > 0 || place.home != Home::Register) continue;
-        spare[place.size].push_back(place.offset);
+  const auto release = [&](std::uint32_t operand) {
+    const Place& place = code.places[operand];
+    if (--uses[operand] == 0 && place.home == Home::Register)
+      spare[place.size].push_back(place.offset);
+  };
+  // Operands that must outlast their instruction, and the chain that it is in.
+  std::vector<std::uint32_t> held;
+  for (std::size_t chained = 0; const Instruction& instruction : code.body) {
+    if (chained == 0) {
+      std::ranges::for_each(held, release);
+      held.clear();
+      chained = std::max(instruction.chained, 1U);
+    }
+    --chained;
+    const bool in_place = instruction.kind != Instruction::Kind::Plain ||
+                          is_elementwise(instruction.op) || is_noise(instruction.op);
+    for (std::size_t k = 0; const std::uint32_t operand : code.operands_of(instruction)) {
+      if (in_place && !code.shifts(instruction, k++)) {
+        release(operand);
+      } else {
+        held.push_back(operand);
       }
-    };
-    const bool in_place = instruction.stretch_count == 0 &&
-                          (instruction.kind != Instruction::Kind::Plain ||
-                           is_elementwise(instruction.op) || is_noise(instruction.op));
-    if (in_place) release();
+    }
     Place& place = code.places[instruction.result];
     code.work += place.size * (instruction.op == Op::MatMul ? instruction.dims[1] : std::size_t{1});
     if (instruction.kind == Instruction::Kind::Store) continue;
@@ -57,7 +76,6 @@ void allocate_registers(Code& code) {
       place.offset = offsets.back();
       offsets.pop_back();
     }
-    if (!in_place) release();
   }
 }
 

@@ -41,6 +41,14 @@ struct Stretch {
   bool operator==(const Stretch&) const = default;
 };
 
+/// A chain on consecutive rows, over which none of its instructions begins a new stretch.
+struct Pass {
+  std::uint32_t first_link, rows;
+  bool flat;  ///< Whether the rows can be run as one.
+
+  bool operator==(const Pass&) const = default;
+};
+
 struct Instruction {
   enum class Kind : std::uint8_t {
     Plain,  ///< `op`. A call is of `Pool::functions[dims[0]]`, with the log weight as a last
@@ -60,6 +68,10 @@ struct Instruction {
   /// then these of `Code::stretches`, end to end.
   std::uint32_t first_stretch = 0;
   std::uint32_t stretch_count = 0;
+  /// On a tile, these of `Code::passes` do the work of `chained` instructions, from this one on.
+  std::uint32_t chained = 0;
+  std::uint32_t first_pass = 0;
+  std::uint32_t pass_count = 0;
 
   /// Whether it is elementwise on single numbers, as most of a filter's step is. The next two then
   /// repeat what its operands' places say, with the result for those that it lacks.
@@ -78,6 +90,8 @@ struct Code {
   std::vector<Instruction> body;     ///< Run on each tile.
   std::vector<std::uint32_t> operands;
   std::vector<Stretch> stretches;
+  std::vector<Pass> passes;
+  std::vector<Link> links;
   std::vector<std::uint32_t> lane_inputs;  ///< The places at `Home::LaneInput`.
   std::vector<std::uint32_t> outputs;      ///< The place that each output is copied from.
   std::uint32_t weight_in = 0, weight_out = 0;
@@ -92,14 +106,19 @@ struct Code {
   std::span<const Stretch> stretches_of(const Instruction& instruction) const {
     return {stretches.data() + instruction.first_stretch, instruction.stretch_count};
   }
+  /// Whether some row of the result comes from another row of operand `k`.
+  bool shifts(const Instruction& instruction, std::size_t k) const;
   std::size_t hash() const;
   bool operator==(const Code&) const = default;
 };
+
+class TileSolver;
 
 struct Pool {
   std::vector<double> numbers;
   std::vector<Array> tables;
   std::vector<std::shared_ptr<const Function>> functions;
+  std::vector<std::shared_ptr<const TileSolver>> solvers;  ///< For each function; mostly null.
 };
 
 /// What is done with one root of a tape. Effects happen in order.
@@ -123,6 +142,9 @@ struct Assembled {
 /// same value.
 Assembled assemble(const Simplified& source, std::span<const Effect> effects,
                    const std::vector<bool>& shared, std::size_t outputs);
+
+/// Gives the body its chains.
+void form_chains(Code& code);
 
 /// Sets the offsets of registers and scratch values, reusing those that are no longer needed.
 void allocate_registers(Code& code);

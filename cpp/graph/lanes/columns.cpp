@@ -46,9 +46,15 @@ void Columns::give_back(Buffer buffer) {
 
 Target Columns::write(Slot slot, std::size_t size, const Known& known) {
   const std::size_t stride = known.shared ? 0 : padded(lanes_);
-  columns_[slot] = {take(known.shared ? size : size * stride), size, stride, known, now_};
+  Column& column = columns_[slot];
+  column.values = take(known.shared ? size : size * stride);
+  column.size = size;
+  column.stride = stride;
+  column.known = known;
+  column.epoch = now_;
+  column.borrowed = nullptr;
   if (stride > 0) ++epochs_[now_].users;
-  return {columns_[slot].values.data(), stride};
+  return {column.values.data(), stride};
 }
 
 Target Columns::temporary(std::size_t size) {
@@ -139,6 +145,12 @@ Source Columns::read(Slot slot) {
     leave(std::exchange(column.epoch, now_));
   }
   return {column.data(), column.stride};
+}
+
+Source Columns::read_once(Slot slot) {
+  const Column& column = columns_[slot];
+  if (column.size == 1 || column.stride == 0 || column.epoch == now_) return read(slot);
+  return {column.data(), column.stride, rows_in(column.epoch).data()};
 }
 
 Source Columns::read(Slot slot, std::span<const double> elements) {

@@ -33,6 +33,8 @@ class Columns {
   /// Room for a new value of `size` elements.
   Target write(Slot slot, std::size_t size, const Known& known);
   Source read(Slot slot);
+  /// For a job that is the last to need the value: an array is left where its ancestors had it.
+  Source read_once(Slot slot);
   /// Some elements of a value. Like `temporary`, they last until `release`.
   Source read(Slot slot, std::span<const double> elements);
   Target temporary(std::size_t size);

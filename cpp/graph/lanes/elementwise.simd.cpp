@@ -1,5 +1,5 @@
+#include "graph/lanes/fused.hpp"
 #include "graph/lanes/sweep.hpp"
-#include "simd/math.hpp"
 
 namespace worldfork::WORLDFORK_ISA {
 namespace {
@@ -14,18 +14,15 @@ constexpr lanes::Kernel kernel_of(Function /*function*/) {
   return kernel<kArity, Function>;
 }
 
-WORLDFORK_INLINE Mask is_dead(Batch log_weight) { return log_weight == Batch(-kInfinity); }
-WORLDFORK_INLINE Batch required(Batch log_weight, Mask holds) {
-  return xsimd::select(is_dead(log_weight) | holds, log_weight, Batch(kNaN));
-}
-
 WORLDFORK_KERNEL lanes::Fate fate(const double* before, const double* after, std::size_t count) {
-  Batch probe(0.);
-  for (std::size_t i = 0; i < count; i += kWidth) {
-    const Batch x = load(after + i);
-    probe = from_bits(bits_of(probe) | bits_of(x - x));  // NOLINT(misc-redundant-expression)
+  Batch probe(0.);  // a sum is finite only if its terms are
+  std::size_t done = 0;
+  for (; done + 4 * kWidth <= count; done += 4 * kWidth) {
+    const double* x = after + done;
+    probe += (load(x) + load(x + kWidth)) + (load(x + 2 * kWidth) + load(x + 3 * kWidth));
   }
-  if (!xsimd::any(is_nan(probe))) return {false, false};
+  for (; done < count; done += kWidth) probe += load(after + done);
+  if (xsimd::all(abs(probe) < Batch(kInfinity))) return {false, false};
   Mask failed(false), zeroed(false);
   for (std::size_t i = 0; i < count; i += kWidth) {
     const Batch x = load(after + i);
@@ -40,24 +37,13 @@ WORLDFORK_KERNEL lanes::Fate fate(const double* before, const double* after, std
   kernel_of<2>([](Batch a, Batch b) { return function(a, b); }),
 #define WORLDFORK_TERNARY(Name, function, result) \
   kernel_of<3>([](Batch a, Batch b, Batch c) { return function(a, b, c); }),
+#define WORLDFORK_FUSED(Name, function, arity) \
+  kernel_of<arity>([](auto... x) { return function(x...); }),
 
 constexpr lanes::ElementwiseKernels kKernels{
     {WORLDFORK_UNARY_OPS(WORLDFORK_UNARY) WORLDFORK_BINARY_OPS(WORLDFORK_BINARY)
          WORLDFORK_TERNARY_OPS(WORLDFORK_TERNARY)},
-    {
-        kernel_of<1>([](Batch a) { return a; }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a, b, c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a, b, negate(c)); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(negate(a), b, c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a * a, b, c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return multiply_add(a * a, b, negate(c)); }),
-        kernel_of<2>([](Batch a, Batch b) { return xsimd::select(is_dead(a), a, a + b); }),
-        kernel_of<2>([](Batch a, Batch b) { return required(a, nonzero(b)); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, b < c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, b <= c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return required(a, abs(b) < c); }),
-        kernel_of<3>([](Batch a, Batch b, Batch c) { return xsimd::select(is_dead(c), a, a + b); }),
-    },
+    {WORLDFORK_FUSED_OPS(WORLDFORK_FUSED)},
     fate};
 
 }  // namespace

@@ -4,16 +4,15 @@
 
 namespace worldfork::lanes {
 
-void Incident::record(std::size_t stage, std::shared_ptr<const Routine> routine, const Job& job,
-                      std::size_t lane) {
+void Incident::record(std::size_t stage, const Routine& routine, const Job& job, std::size_t lane) {
   stage_ = stage;
-  routine_ = std::move(routine);
+  routine_ = routine.shared_from_this();
   noise_ = {job.noise.key, job.noise.first + lane, job.noise.lanes};
   inputs_.clear();
   for (std::size_t i = 0; const Source& input : job.inputs) {
     const std::size_t size = job.code.places[i++].size;
     for (std::size_t e = 0; e < size; ++e) {
-      inputs_.push_back(input.data[input.stride == 0 ? e : e * input.stride + lane]);
+      inputs_.push_back(input.at(e, lane));
     }
   }
 }

@@ -14,8 +14,7 @@ namespace worldfork::lanes {
 class Incident {
  public:
   /// Takes note of lane `lane` of a job that ran `routine`.
-  void record(std::size_t stage, std::shared_ptr<const Routine> routine, const Job& job,
-              std::size_t lane);
+  void record(std::size_t stage, const Routine& routine, const Job& job, std::size_t lane);
   /// The site at which the lane lost its weight; empty if nothing was recorded.
   std::string zero_weight(Plan& plan) const;
   /// Throws the error of the site at which its weight became NaN or +inf.

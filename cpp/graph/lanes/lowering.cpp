@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/lanes/squares.hpp"
 #include "graph/lanes/tabulate.hpp"
 
 namespace worldfork::lanes {
@@ -18,8 +19,9 @@ bool same_form(const Law& a, const Law& b) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const Stage& stage, const Needs& needs, Substitution& substitution)
-      : graph_(graph), stage_(stage), needs_(needs), substitution_(substitution) {}
+  Lowering(const Graph& graph, const Stage& stage, const Needs& needs, Substitution& substitution,
+           Tables& tables)
+      : graph_(graph), stage_(stage), needs_(needs), substitution_(substitution), tables_(tables) {}
 
   Lowered run(const Situation& situation, bool probe) {
     substitution_.clear();
@@ -136,7 +138,8 @@ class Lowering {
   Simplified build() {
     substitution_.clear();
     Simplified simplified = simplify(*tape_, roots_, ranges_);
-    if (auto tabled = tabulate(simplified)) simplified = std::move(*tabled);
+    if (auto shorter = shorten_squares(simplified)) simplified = std::move(*shorter);
+    if (auto tabled = tabulate(simplified, tables_)) simplified = std::move(*tabled);
     result_.assembled = assemble(simplified, effects_, shared_, outputs_);
     return simplified;
   }
@@ -145,6 +148,7 @@ class Lowering {
   const Stage& stage_;
   const Needs& needs_;
   Substitution& substitution_;
+  Tables& tables_;
   std::shared_ptr<Tape> tape_ = std::make_shared<Tape>(std::numeric_limits<NodeId>::max());
   Expr temperature_ = 1.0;
   std::vector<Range> ranges_;  // by input, like `shared_`
@@ -164,8 +168,8 @@ bool Directive::operator==(const Directive& other) const {
 }
 
 Lowered lower(const Graph& graph, const Stage& stage, const Needs& needs,
-              const Situation& situation, Substitution& substitution, bool probe) {
-  return Lowering(graph, stage, needs, substitution).run(situation, probe);
+              const Situation& situation, Substitution& substitution, Tables& tables, bool probe) {
+  return Lowering(graph, stage, needs, substitution, tables).run(situation, probe);
 }
 
 void for_each_probe(Lowered& lowered, const std::function<Expr(const Expr&)>& change) {

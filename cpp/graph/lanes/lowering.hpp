@@ -6,6 +6,7 @@
 #include "graph/lanes/code.hpp"
 #include "graph/lanes/columns.hpp"
 #include "graph/lanes/schedule.hpp"
+#include "graph/lanes/tables.hpp"
 #include "worldfork/expr/substitution.hpp"
 #include "worldfork/trace/policy.hpp"
 
@@ -69,7 +70,8 @@ struct Lowered {
 };
 
 Lowered lower(const Graph& graph, const Stage& stage, const Needs& needs,
-              const Situation& situation, Substitution& substitution, bool probe = false);
+              const Situation& situation, Substitution& substitution, Tables& tables,
+              bool probe = false);
 
 /// Replaces each value of the probed sites by `change` of it.
 void for_each_probe(Lowered& lowered, const std::function<Expr(const Expr&)>& change);

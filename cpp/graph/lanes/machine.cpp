@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/lanes/ode.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/core/executor.hpp"
 #include "worldfork/expr/scalar.hpp"
@@ -54,6 +55,7 @@ void Outcome::merge(const Outcome& other) {
 
 Machine::Machine(std::size_t memory_limit, Monitor* monitor, Isa isa)
     : elementwise_(lane_elementwise_kernels(isa)),
+      chains_(lane_chain_kernels(isa)),
       arrays_(lane_array_kernels(isa)),
       noise_(lane_noise_kernels(isa)),
       memory_limit_(memory_limit),
@@ -171,8 +173,12 @@ void Machine::run_tile(Outcome& outcome) {
     std::fill_n(weights_.data() + width_ - kGroup, kGroup, -kInfinity);
     at_[code.weight_in] = std::copy_n(log_weight, count_, weights_.data()) - count_;
   }
-  for (const Instruction& instruction : code.body) {
-    if (instruction.scalar && width_ > 1) {
+  for (auto next = code.body.begin(); next != code.body.end(); ++next) {
+    const Instruction& instruction = *next;
+    if (instruction.chained > 0 && width_ > 1) {
+      run_chain(instruction);
+      next += instruction.chained - 1;
+    } else if (instruction.scalar && width_ > 1) {
       scalar_across_lanes(instruction);
     } else if (instruction.kind == Kind::Load) {
       load(instruction);
@@ -209,10 +215,19 @@ void Machine::load(const Instruction& instruction) {
   const Source& from = job_->inputs[instruction.dims[0]];
   const std::size_t rows = job_->code.places[instruction.result].size;
   double* to = result_of(instruction);
-  if (width_ > 1) {
-    return elementwise_.fused[0]({to, rows, width_, {{from.data + first_, from.stride, false}}});
+  if (width_ == 1) {
+    for (std::size_t row = 0; row < rows; ++row) to[row] = from.at(row, first_);
+    return;
   }
-  for (std::size_t row = 0; row < rows; ++row) to[row] = from.data[row * from.stride + first_];
+  for (std::size_t row = 0; row < rows; ++row, to += width_) {
+    const double* column = from.data + row * from.stride;
+    if (from.lanes == nullptr) {
+      std::copy_n(column + first_, width_, to);
+      continue;
+    }
+    arrays_.permute(to, column, from.lanes + first_, count_);
+    std::fill(to + count_, to + width_, to[0]);
+  }
 }
 
 void Machine::store(const Instruction& instruction) {
@@ -274,20 +289,22 @@ void Machine::seed(Sweep& sweep, const Instruction& instruction) const {
   sweep.lane_count = 1;
 }
 
-[[gnu::always_inline]] inline void Machine::scalar_across_lanes(const Instruction& instruction) {
-  if (instruction.fused == Fused::Require && instruction.shared[1] &&
-      *at_[instruction.places[1]] != 0 && at_[instruction.places[0]] == result_of(instruction)) {
-    return;  // it holds in every lane, and the weights are in place
+[[gnu::always_inline]] inline void Machine::run_chain(const Instruction& first) {
+  const Code& code = job_->code;
+  for (const Pass& pass : std::span(code.passes).subspan(first.first_pass, first.pass_count)) {
+    chains_.run(&code.links[pass.first_link], at_.data(), width_, pass.flat ? 1 : pass.rows,
+                pass.flat ? pass.rows * width_ : width_);
   }
+}
+
+[[gnu::always_inline]] inline void Machine::scalar_across_lanes(const Instruction& instruction) {
   Sweep sweep;  // as in `across_lanes`
   sweep.result = result_of(instruction);
   sweep.rows = 1;
   sweep.lanes = width_;
   for (std::size_t k = 0; k < instruction.places.size(); ++k)
     sweep.operands[k] = {at_[instruction.places[k]], 0, instruction.shared[k]};
-  (instruction.kind == Kind::Fused
-       ? elementwise_.fused[static_cast<std::size_t>(instruction.fused)]
-       : elementwise_.plain[static_cast<std::size_t>(instruction.op)])(sweep);
+  elementwise_.plain[static_cast<std::size_t>(instruction.op)](sweep);
 }
 
 void Machine::across_lanes(const Instruction& instruction) {
@@ -404,23 +421,44 @@ void Machine::call(const Instruction& instruction, std::size_t width) {
   std::size_t elements = size;
   for (const std::uint32_t index : operands) elements += code.places[index].size;
   const std::span<double> value(lane_.reserve(elements), size);
-  for (std::size_t lane = 0; lane < width; ++lane) {
-    if (std::isfinite(log_weight[lane])) {
-      spans_.clear();
-      for (double* copy = value.data() + size; const std::uint32_t index : operands) {
-        const Place& place = code.places[index];
-        spans_.emplace_back(place.shared() ? at_[index] : copy, place.size);
-        for (std::size_t e = 0; e < place.size && !place.shared(); ++e) {
-          *copy++ = at_[index][e * width + lane];
-        }
-      }
-      job_->pool.functions[instruction.dims[0]]->evaluate(spans_, value);
-      if (monitor_ != nullptr) monitor_->poll(2000);
-    } else {
-      std::ranges::fill(value, kNaN);
-    }
-    for (std::size_t e = 0; e < size; ++e) result_of(instruction)[e * width + lane] = value[e];
+  double* result = result_of(instruction);
+  calling_.clear();
+  for (std::uint32_t lane = 0; lane < width; ++lane) {
+    if (std::isfinite(log_weight[lane])) calling_.push_back(lane);
   }
+  if (calling_.size() < width) std::fill_n(result, size * width, kNaN);
+  const TileSolver* solver = job_->pool.solvers[instruction.dims[0]].get();
+  if (solver != nullptr && width > 1) solve(*solver, instruction);
+
+  spans_.clear();
+  for (double* copy = value.data() + size; const std::uint32_t index : operands) {
+    const Place& place = code.places[index];
+    spans_.emplace_back(place.shared() ? at_[index] : copy, place.size);
+    copy += place.size;
+  }
+  for (const std::uint32_t lane : calling_) {
+    for (double* copy = value.data() + size; const std::uint32_t index : operands) {
+      const Place& place = code.places[index];
+      for (std::size_t e = 0; e < place.size && !place.shared(); ++e) {
+        copy[e] = at_[index][e * width + lane];
+      }
+      copy += place.size;
+    }
+    job_->pool.functions[instruction.dims[0]]->evaluate(spans_, value);
+    if (monitor_ != nullptr) monitor_->poll(2000);
+    for (std::size_t e = 0; e < size; ++e) result[e * width + lane] = value[e];
+  }
+}
+
+void Machine::solve(const TileSolver& solver, const Instruction& instruction) {
+  const Code& code = job_->code;
+  std::vector<Source> operands;
+  for (const std::uint32_t index :
+       code.operands_of(instruction).first(instruction.operand_count - 1))
+    operands.push_back({at_[index], code.places[index].shared() ? 0 : width_});
+  if (!inner_) inner_ = std::make_unique<Machine>(memory_limit_, nullptr, isa_);
+  solver.solve(operands, {result_of(instruction), width_}, calling_, *inner_);
+  if (monitor_ != nullptr) monitor_->poll(kCallCost * width_);
 }
 
 }  // namespace worldfork::lanes

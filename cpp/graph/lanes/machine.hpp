@@ -3,6 +3,7 @@
 // arrays instead.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,13 +16,21 @@
 namespace worldfork::lanes {
 
 /// Element `e` of lane `i` is `data[e * stride + i]`; with no stride, `data[e]` in every lane.
-template <class Number>
-struct Strided {
-  Number* data = nullptr;
+struct Source {
+  const double* data = nullptr;
+  std::size_t stride = 0;  ///< It is `padded`.
+  /// If given, of an array: lane `i` is found at `lanes[i]`.
+  const std::uint32_t* lanes = nullptr;
+
+  double at(std::size_t element, std::size_t lane) const {
+    return data[stride == 0 ? element : element * stride + (lanes != nullptr ? lanes[lane] : lane)];
+  }
+};
+/// Likewise. It may be null, to drop an output.
+struct Target {
+  double* data = nullptr;
   std::size_t stride = 0;
 };
-using Source = Strided<const double>;  ///< Its stride is `padded`.
-using Target = Strided<double>;        ///< It may be null, to drop an output.
 
 /// Which noise a job draws: that of lanes `first` onwards among `lanes`.
 struct NoiseWindow {
@@ -69,23 +78,27 @@ class alignas(64) Machine {
   void load(const Instruction& instruction);
   void store(const Instruction& instruction);
   Kernel kernel(const Instruction& instruction) const;
+  void run_chain(const Instruction& first);
   void scalar_across_lanes(const Instruction& instruction);
   void across_lanes(const Instruction& instruction);
   void within_lane(const Instruction& instruction);
   void along_elements(const Instruction& instruction, std::span<double> result);
   void call(const Instruction& instruction, std::size_t width);
+  void solve(const TileSolver& solver, const Instruction& instruction);
   void seed(Sweep& sweep, const Instruction& instruction) const;
   double* result_of(const Instruction& instruction) const {
     return const_cast<double*>(at_[instruction.result]);
   }
 
   const ElementwiseKernels& elementwise_;
+  const ChainKernels& chains_;
   const ArrayKernels& arrays_;
   const NoiseKernels& noise_;
   std::size_t memory_limit_;
   Monitor* monitor_;
   Isa isa_;
   std::vector<Machine> helpers_;
+  std::unique_ptr<Machine> inner_;  // for the steps of a `TileSolver`
 
   const Job* job_ = nullptr;
   Outcome outcome_;
@@ -94,6 +107,7 @@ class alignas(64) Machine {
   std::vector<const double*> at_;      // by place
   Buffer registers_, scratch_, weights_, lane_;
   std::vector<std::span<const double>> spans_;
+  std::vector<std::uint32_t> calling_;  // the lanes in which a call has yet to be made
 };
 
 }  // namespace worldfork::lanes

@@ -1,10 +1,11 @@
 // The five kinds of noise, in lanes. Each element has one random word, from which a sampler that
 // needs more derives a stream of its own, so that no draw depends on its neighbours.
 //
-// Normal: inversion, in the variable of Giles (2012). Gamma: Marsaglia and Tsang (2000). Poisson
+// Normal and gamma: as random/variates.hpp, which takes over the few elements that miss. Poisson
 // and binomial: sequential search at small means, and otherwise the transformed rejections PTRS and
 // BTRS of Hörmann (1993). Huge and invalid parameters are left to `Rng`.
 #include "graph/lanes/sweep.hpp"
+#include "random/variates.hpp"
 #include "simd/math.hpp"
 #include "worldfork/random/rng.hpp"
 
@@ -37,27 +38,37 @@ WORLDFORK_INLINE Batch uniform(Words bits) {
   return from_bits((bits >> 12) | bits_of(Batch(1.))) - Batch(1 - 0x1p-53);
 }
 
-/// With x = 2u - 1, the quantile over x is smooth in w = -log(1 - x²). The Chebyshev fit is good to
-/// 10⁻¹³ for w up to 7, which leaves one draw in 2,000 to the scalar quantile.
-WORLDFORK_INLINE Batch centred_w(Batch u) {
-  const Batch x = multiply_add(u, Batch(2.), Batch(-1.));
-  return Batch(-3.5) - log_ordinary(multiply_add(negate(x), x, Batch(1.)));
+WORLDFORK_INLINE std::uint64_t word_at(const double* from) {
+  std::uint64_t bits = 0;
+  __builtin_memcpy(&bits, from, sizeof bits);
+  return bits;
 }
-WORLDFORK_INLINE Batch normal_quantile(Batch u, Batch t) {
-  const Batch square = t * t;
-  const Batch even =
-      polynomial(square, 2.4647337126952915, -0.009499366667482554, 0.00022424097596490628,
-                 -5.407502952844381e-07, -5.214544455865404e-08, 1.0532461922780035e-09,
-                 -2.7093218397174493e-12, -2.899009555209306e-13, 6.680516461217905e-15,
-                 -5.79049530239862e-17);
-  const Batch odd =
-      polynomial(square, 0.332847054320359, -0.0006806376015248132, -2.234238648841938e-05,
-                 4.5492632813857653e-07, -9.956407979334476e-10, -1.2194848047265217e-10,
-                 2.575371769554641e-12, -1.1488553211000898e-14, -4.5415507956816735e-16,
-                 7.521973498802126e-18);
+
+/// `ziggurat_normal` of each word. They are in memory, since taking a vector apart is slower.
+WORLDFORK_INLINE Batch normal(const double* words, const double* edges) {
+  Batch outer(0.), inner(0.);
+  const auto layer = [&](std::size_t i) { return edges + word_at(words + i) % kZigguratLayers; };
+#ifdef __AVX2__
+  const auto pairs = [&](std::size_t i) { return _mm256_loadu2_m128d(layer(i + 2), layer(i)); };
+#endif
+#if defined(__AVX512F__)
+  const __m512d even = _mm512_insertf64x4(_mm512_castpd256_pd512(pairs(0)), pairs(4), 1);
+  const __m512d odd = _mm512_insertf64x4(_mm512_castpd256_pd512(pairs(1)), pairs(5), 1);
+  outer = _mm512_unpacklo_pd(even, odd);
+  inner = _mm512_unpackhi_pd(even, odd);
+#elif defined(__AVX2__)
+  outer = _mm256_unpacklo_pd(pairs(0), pairs(1));
+  inner = _mm256_unpackhi_pd(pairs(0), pairs(1));
+#else
+  for (std::size_t i = 0; i < kWidth; ++i) {
+    outer.data[i] = layer(i)[0];
+    inner.data[i] = layer(i)[1];
+  }
+#endif
+  const Batch bits = load(words);
+  const Batch x = (from_bits((bits_of(bits) >> 12) | bits_of(Batch(2.))) - Batch(3.)) * outer;
   return patched(
-      t < Batch(3.5), multiply_add(u, Batch(2.), Batch(-1.)) * multiply_add(odd, t, even),
-      [](double p) { return worldfork::ndtri(p); }, u);
+      abs(x) < inner, x, [](double word) { return ziggurat_normal(word_at(&word)); }, bits);
 }
 
 /// `fast` where `ordinary` holds, and elsewhere `draw` from the element's own `Rng`.
@@ -65,32 +76,46 @@ template <class Draw, class... Batches>
 WORLDFORK_INLINE Batch or_scalar(Mask ordinary, Batch fast, Words key, Draw draw,
                                  Batches... parameters) {
   const auto plain = [draw](double bits, auto... x) {
-    Rng rng(Key{__builtin_bit_cast(std::uint64_t, bits)});
+    Rng rng(Key{word_at(&bits)});
     return draw(rng, x...);
   };
   return patched(ordinary, fast, plain, from_bits(key), parameters...);
 }
 
-WORLDFORK_INLINE Batch gamma(Words key, Batch concentration) {
-  const Mask ordinary = (concentration > Batch(0.)) & (concentration < Batch(kLargestCount));
-  const Mask boosted = ordinary & (concentration < Batch(1.));
-  const Batch d = xsimd::select(ordinary, concentration + indicator(boosted), Batch(1.)) - 1. / 3;
-  const Batch c = Batch(1. / 3) / sqrt(d);
-  Batch result(0.);
-  Mask waiting = ordinary;
-  for (std::uint64_t counter = 1; xsimd::any(waiting); counter += 2) {
-    const Batch u = uniform(word(key, counter)), x = normal_quantile(u, centred_w(u));
-    const Batch root = multiply_add(c, x, Batch(1.)), v = root * root * root;
-    const Batch bound = multiply_add(d, Batch(1.) - v + log_ordinary(abs(v)), Batch(0.5) * x * x);
-    result = xsimd::select(waiting, d * v, result);
-    waiting = waiting & ~((v > Batch(1e-60)) & (uniform(word(key, counter + 1)) < exp(bound)));
-  }
-  if (xsimd::any(boosted)) {
-    const Batch shrink = exp(log_ordinary(uniform(word(key, 0))) / concentration);
-    result = xsimd::select(boosted, maximum(result * shrink, Batch(0x1p-1022)), result);
+/// What the gamma sampler derives from a concentration. One below 1 is raised by 1.
+struct GammaShape {
+  WORLDFORK_INLINE explicit GammaShape(Batch given)
+      : concentration(given),
+        ordinary((given > Batch(0.)) & (given < Batch(kLargestCount))),
+        boosted(ordinary & (given < Batch(1.))),
+        d(xsimd::select(ordinary, given + indicator(boosted), Batch(1.)) - 1. / 3),
+        c(Batch(1. / 3) / sqrt(d)) {}
+
+  Batch concentration;
+  Mask ordinary, boosted;
+  Batch d, c;
+};
+
+/// `x` is the normal variate of `key`, which may have used the key's first words. The log of the
+/// chance of acceptance is -3 d times the integral of t³ / (1 + t) from 0 to w, whence the squeeze.
+WORLDFORK_INLINE Batch gamma(Words key, Batch x, const GammaShape& shape) {
+  constexpr std::uint64_t kLastWord = ~std::uint64_t{0};
+  const Batch u = uniform(word(key, kLastWord));
+  const Batch w = shape.c * x, root = w + Batch(1.), square = w * w;
+  const Mask sure =
+      (Batch(1.) - u) * xsimd::min(root, Batch(1.)) > Batch(0.75) * shape.d * square * square;
+  const auto settle = [](double value, double bits, double d, double w, double x, double u) {
+    return gamma_accepts(d, w, x, u) ? value : Rng(Key{word_at(&bits)}.split(0)).gamma(d + 1. / 3);
+  };
+  const Batch value = shape.d * root * root * root;
+  Batch result = patched(sure, value, settle, value, from_bits(key), shape.d, w, x, u);
+  if (xsimd::any(shape.boosted)) {
+    const Batch shrink = exp(log_ordinary(uniform(word(key, kLastWord - 1))) / shape.concentration);
+    result = xsimd::select(shape.boosted, maximum(result * shrink, Batch(0x1p-1022)), result);
   }
   return or_scalar(
-      ordinary, result, key, [](Rng& rng, double a) { return rng.gamma(a); }, concentration);
+      shape.ordinary, result, key, [](Rng& rng, double a) { return rng.gamma(a); },
+      shape.concentration);
 }
 
 /// Inverts a law whose mass at zero is `mass`, and at k is (`over_k` / k - `less`) times that at
@@ -204,23 +229,41 @@ WORLDFORK_INLINE void draw_all(const lanes::Sweep& sweep, Draw draw) {
 WORLDFORK_KERNEL void uniforms(const lanes::Sweep& sweep) {
   draw_all<0>(sweep, [](Words bits) { return uniform(bits); });
 }
-/// In three passes: as one chain of operations it is too long for the processor to overlap.
-WORLDFORK_KERNEL void normals(const lanes::Sweep& sweep) {
-  constexpr std::size_t kBlock = 256;
-  uniforms(sweep);
-  alignas(64) double t[kBlock];
-  double* u = sweep.result;
-  for (std::size_t left = sweep.rows * sweep.lanes; left > 0;) {
-    const std::size_t count = left < kBlock ? left : kBlock;
-    for (std::size_t i = 0; i < count; i += kWidth) store(t + i, centred_w(load(u + i)));
-    for (std::size_t i = 0; i < count; i += kWidth)
-      store(u + i, normal_quantile(load(u + i), load(t + i)));
-    u += count;
-    left -= count;
-  }
+WORLDFORK_INLINE void draw_words(const lanes::Sweep& sweep) {
+  draw_all<0>(sweep, [](Words bits) { return from_bits(bits); });
 }
+WORLDFORK_KERNEL void normals(const lanes::Sweep& sweep) {
+  draw_words(sweep);
+  const double* edges = ziggurat_edges();
+  for (double *x = sweep.result, *end = x + sweep.rows * sweep.lanes; x != end; x += kWidth)
+    store(x, normal(x, edges));
+}
+/// In passes over a block: as one chain of operations it is too long for the processor to overlap.
 WORLDFORK_KERNEL void gammas(const lanes::Sweep& sweep) {
-  draw_all<1>(sweep, [](Words key, Batch a) { return gamma(key, a); });
+  constexpr std::size_t kBlock = 256;
+  alignas(64) double keys[kBlock], x[kBlock];
+  const double* edges = ziggurat_edges();
+  const lanes::Operand given = sweep.operands[0];
+  for (std::size_t row = 0; row < sweep.rows; ++row) {
+    const double* concentration = given.data + row * given.row_step;
+    const GammaShape common{Batch(*concentration)};
+    for (std::size_t first = 0; first < sweep.lanes; first += kBlock) {
+      const std::size_t count = sweep.lanes - first < kBlock ? sweep.lanes - first : kBlock;
+      draw_words({.result = keys,
+                  .rows = 1,
+                  .lanes = count,
+                  .key = sweep.key,
+                  .counter = sweep.counter + row * sweep.row_count + first * sweep.lane_count,
+                  .lane_count = sweep.lane_count});
+      for (std::size_t i = 0; i < count; i += kWidth) store(x + i, normal(keys + i, edges));
+      double* result = sweep.result + row * sweep.lanes + first;
+      for (std::size_t i = 0; i < count; i += kWidth) {
+        const GammaShape shape =
+            given.shared ? common : GammaShape(load(concentration + first + i));
+        store(result + i, gamma(bits_of(load(keys + i)), load(x + i), shape));
+      }
+    }
+  }
 }
 WORLDFORK_KERNEL void poissons(const lanes::Sweep& sweep) {
   draw_all<1>(sweep, [](Words key, Batch rate) { return poisson(key, rate); });

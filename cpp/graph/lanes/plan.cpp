@@ -1,19 +1,18 @@
 #include "graph/lanes/plan.hpp"
 
-#include <string_view>
 #include "graph/moves/net.hpp"
 #include "trace/gaps.hpp"
 
 namespace worldfork::lanes {
 namespace {
 
-constexpr std::size_t kMostKept = 8;  // routines of a stage, and plans of a graph
-constexpr std::size_t kLeastSharedTable = 16;
+constexpr std::ptrdiff_t kMostKept = 8;  // routines of a stage, and plans of a graph
 constexpr std::size_t kNanosecondsToLowerASite = 5000;
 
+/// Makes room by dropping the oldest after the first `lasting`.
 template <class T>
-const T& keep(std::vector<T>& kept, T item) {
-  if (kept.size() == kMostKept) kept.erase(kept.begin());
+const T& keep(std::vector<T>& kept, T item, std::ptrdiff_t lasting = 0) {
+  if (std::ssize(kept) == kMostKept + lasting) kept.erase(kept.begin() + lasting);
   return kept.emplace_back(std::move(item));
 }
 
@@ -24,7 +23,8 @@ Plan::Plan(std::shared_ptr<const Graph> graph, Needs needs)
       needs_(std::move(needs)),
       schedule_(*graph_, needs_.watched, needs_.barriers, needs_.paths, needs_.returns),
       substitution_(graph_->tape),
-      routines_(schedule_.stages()) {}
+      routines_(schedule_.stages()),
+      lasting_(schedule_.stages()) {}
 
 std::shared_ptr<const Code> Plan::intern(Code code) {
   std::weak_ptr<const Code>& known = codes_[code.hash()];
@@ -33,28 +33,15 @@ std::shared_ptr<const Code> Plan::intern(Code code) {
   return shared;
 }
 
-/// The steps of a loop mostly derive equal tables, which are then stored once.
-void Plan::intern(Array& table) {
-  if (table.size() < kLeastSharedTable) return;
-  const auto bytes = [](const Array& x) {
-    return std::string_view(reinterpret_cast<const char*>(x.data()), x.size() * sizeof(double));
-  };
-  const Array& known =
-      tables_.try_emplace(std::hash<std::string_view>()(bytes(table)), table).first->second;
-  if (bytes(known) == bytes(table)) table = known;
-}
-
-/// A long series has more routines than the nearer caches hold, and each is three pointers away.
+/// A long series has more routines than the nearer caches hold, and each is two pointers away.
 /// The next stages' are mostly at the same place in their lists.
 void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
-  if (stage + 3 >= routines_.size()) return;
+  if (stage + 2 >= lasting_.size()) return;
   const auto ahead = [&](std::size_t stages) {
-    const auto& kept = routines_[stage + stages];
-    return place < kept.size() ? kept[place].get() : nullptr;
+    return lasting_[stage + stages][place].load(std::memory_order_acquire);
   };
-  __builtin_prefetch(routines_[stage + 3].data());
   if (const Routine* later = ahead(2)) {
-    __builtin_prefetch(later);
+    __builtin_prefetch(&later->situation);
     __builtin_prefetch(&later->code);
     __builtin_prefetch(&later->writes);
   }
@@ -67,30 +54,38 @@ void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
   }
 }
 
-std::shared_ptr<const Routine> Plan::routine(std::size_t stage, const Situation& situation,
-                                             Monitor* monitor) {
-  std::unique_lock lock(mutex_);
-  const auto& kept = routines_[stage];
-  for (std::size_t place = kept.size(); place-- > 0;) {
-    if (kept[place]->situation != situation) continue;
+const Routine& Plan::routine(std::size_t stage, const Situation& situation, Monitor* monitor,
+                             std::shared_ptr<const Routine>& owner) {
+  for (std::size_t place = kLasting; place-- > 0;) {
+    const Routine* known = lasting_[stage][place].load(std::memory_order_acquire);
+    if (known == nullptr || known->situation != situation) continue;
     prefetch_after(stage, place);
-    return kept[place];
+    return *known;
+  }
+  std::unique_lock lock(mutex_);
+  auto& kept = routines_[stage];
+  for (const std::shared_ptr<const Routine>& known : kept) {
+    if (known->situation == situation) return *(owner = known);
   }
   const Stage sites = schedule_.stage(stage);
-  Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_);
-  for (Array& table : lowered.assembled.pool.tables) intern(table);
-  std::shared_ptr<const Routine> routine =
-      keep(routines_[stage], std::make_shared<const Routine>(Routine{
-                                 situation, intern(std::move(lowered.assembled.code)),
-                                 std::move(lowered.assembled.pool), std::move(lowered.writes)}));
+  Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_, tables_);
+  for (Array& table : lowered.assembled.pool.tables) tables_.intern(table);
+  const auto made = std::make_shared<Routine>();
+  made->situation = situation;
+  made->code = intern(std::move(lowered.assembled.code));
+  made->pool = std::move(lowered.assembled.pool);
+  made->writes = std::move(lowered.writes);
+  owner = made;
+  keep(kept, owner, kLasting);
+  if (kept.size() <= kLasting) lasting_[stage][kept.size() - 1] = owner.get();
   lock.unlock();
   if (monitor != nullptr) monitor->poll(sites.sites.size() * kNanosecondsToLowerASite);
-  return routine;
+  return *owner;
 }
 
 Lowered Plan::probe(std::size_t stage, const Situation& situation) {
   const std::scoped_lock lock(mutex_);
-  return lower(*graph_, schedule_.stage(stage), needs_, situation, substitution_, true);
+  return lower(*graph_, schedule_.stage(stage), needs_, situation, substitution_, tables_, true);
 }
 
 Plans::Plans(std::shared_ptr<const Graph> graph)

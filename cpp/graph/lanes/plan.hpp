@@ -2,6 +2,8 @@
 // them.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -16,7 +18,7 @@ class Nets;
 namespace worldfork::lanes {
 
 /// One stage in one situation.
-struct Routine {
+struct Routine : std::enable_shared_from_this<Routine> {
   Situation situation;
   std::shared_ptr<const Code> code;
   Pool pool;
@@ -32,14 +34,16 @@ class Plan {
   const Needs& needs() const { return needs_; }
   const Schedule& schedule() const { return schedule_; }
 
-  std::shared_ptr<const Routine> routine(std::size_t stage, const Situation& situation,
-                                         Monitor* monitor);
+  /// It lasts as long as both the plan and `owner`.
+  const Routine& routine(std::size_t stage, const Situation& situation, Monitor* monitor,
+                         std::shared_ptr<const Routine>& owner);
   /// The stage with every site's values as outputs, to explain a failure.
   Lowered probe(std::size_t stage, const Situation& situation);
 
  private:
+  static constexpr std::size_t kLasting = 4;
+
   std::shared_ptr<const Code> intern(Code code);
-  void intern(Array& table);
   void prefetch_after(std::size_t stage, std::size_t place) const;
 
   std::shared_ptr<const Graph> graph_;
@@ -49,7 +53,9 @@ class Plan {
   Substitution substitution_;
   std::vector<std::vector<std::shared_ptr<const Routine>>> routines_;  // by stage, oldest first
   std::unordered_map<std::size_t, std::weak_ptr<const Code>> codes_;   // by hash
-  std::unordered_map<std::size_t, Array> tables_;                      // likewise
+  Tables tables_;
+  /// The first routines of each stage are never dropped, and are found here without the lock.
+  std::vector<std::array<std::atomic<const Routine*>, kLasting>> lasting_;
 };
 
 /// The plans that were last used on one graph.

@@ -62,7 +62,8 @@ void Runner::bind_reads(const Tape& tape, Columns& columns, const Stage& stage) 
     situation_.reads.push_back(columns.known(read.slot));
     inputs_.push_back(read.partial
                           ? columns.read(read.slot, tape.constant(tape.operands(read.node)[1]))
-                          : columns.read(read.slot));
+                      : read.last ? columns.read_once(read.slot)
+                                  : columns.read(read.slot));
   }
 }
 
@@ -117,7 +118,7 @@ void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& col
                           const Stage& stage, Sink* sink) {
   const Code& code = *routine.code;
   outputs_.clear();
-  partial_ = {};
+  partial_.clear();
   for (std::size_t i = 0; i < stage.writes.size(); ++i) {
     outputs_.push_back(
         columns.write(stage.writes[i].slot, code.places[code.outputs[i]].size, routine.writes[i]));
@@ -157,8 +158,9 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
   bind_reads(*plan.graph().tape, columns, stage);
   if (step.policy != nullptr) bind_policy(*step.policy, cohort, stage, population);
 
-  const std::shared_ptr<const Routine> routine = plan.routine(cohort.stage, situation_, monitor_);
-  bind_outputs(plan, *routine, columns, stage, step.sink);
+  std::shared_ptr<const Routine> owner;
+  const Routine& routine = plan.routine(cohort.stage, situation_, monitor_, owner);
+  bind_outputs(plan, routine, columns, stage, step.sink);
   const std::array terms{step.log_prior, step.log_likelihood, step.log_proposal};
   const std::size_t first_term = outputs_.size();
   for (std::size_t k = 0; k < terms.size() && plan.needs().densities; ++k) {
@@ -166,8 +168,8 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
   }
 
   Pardons* pardons = step.policy != nullptr ? step.policy->pardons : nullptr;
-  const Job job{*routine->code,
-                routine->pool,
+  const Job job{*routine.code,
+                routine.pool,
                 inputs_,
                 outputs_,
                 step.log_weight.empty() ? std::span(unweighted_) : step.log_weight,

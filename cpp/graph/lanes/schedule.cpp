@@ -133,7 +133,7 @@ Schedule::Schedule(const Graph& graph, const std::vector<bool>& watched, bool ba
     }
     for (; use != uses.end() && use->stage == stage; ++use) {
       const Slot slot = slot_of[use->source];
-      reads_.push_back({use->node, slot, use->node != use->source});
+      reads_.push_back({use->node, slot, use->node != use->source, until[use->source] == stage});
       if (until[use->source] != stage) continue;
       until[use->source] = 0;
       releases_.push_back(slot);

@@ -17,6 +17,7 @@ struct Transfer {
   Slot slot;
   /// Of a read that takes a few elements of a large array: `node` is then a gather from that array.
   bool partial = false;
+  bool last = false;  ///< Of a read: whether no later stage needs the slot.
 };
 
 /// The sites up to a barrier, or a part of them if they are many.

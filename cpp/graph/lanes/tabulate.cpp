@@ -7,8 +7,9 @@
 namespace worldfork::lanes {
 namespace {
 
+// Beside a large constant, a table may be as large, and a key have as many values as its side.
 constexpr double kMostValues = 128;
-constexpr std::size_t kLargestTable = 1 << 16;
+constexpr std::size_t kLargestTable = 1 << 16, kLargestConstant = 1 << 22;
 constexpr NodeId kNone = ~NodeId{0};
 // Costs for one element, in additions.
 constexpr double kLookUp = 5, kSpecialFunction = 8;
@@ -20,8 +21,14 @@ bool is_special(Op op) {
 
 class Tabulator {
  public:
-  explicit Tabulator(const Simplified& source)
-      : source_(source), tape_(*source.tape), nodes_(tape_.size()) {}
+  Tabulator(const Simplified& source, Tables& tables)
+      : source_(source), tape_(*source.tape), tables_(tables), nodes_(tape_.size()) {
+    for (NodeId id = 0; id < tape_.size() && !tables.full(); ++id) {
+      if (tape_[id].op != Op::Constant || tape_[id].size > kLargestConstant) continue;
+      largest_table_ = std::max<std::size_t>(largest_table_, tape_[id].size);
+      most_values_ = std::max(most_values_, sqrt(static_cast<double>(tape_[id].size)));
+    }
+  }
 
   /// Finds what to look up, and says whether there is any.
   bool choose() {
@@ -62,8 +69,7 @@ class Tabulator {
       } else {
         operands.clear();
         for (const NodeId operand : tape_.operands(id)) operands.push_back(nodes_[operand].moved);
-        state.moved = is_noise(node.op) ? result_->add(node.op, node.size, operands, node.dims)
-                                        : result_->add_copy(tape_, id, operands);
+        state.moved = copy_node(tape_, id, operands, *result_);
       }
     }
     roots.reserve(source_.roots.size());
@@ -77,7 +83,7 @@ class Tabulator {
     double cost = 0;     // of computing it from the key
     bool computed = false, looked_up = false, tabled = false;
     NodeId moved = 0;
-    std::vector<double> table;  // its elements at each value of the key in turn
+    Array table;  // its elements at each value of the key in turn
   };
 
   bool derived(NodeId id) const { return nodes_[id].key != kNone && nodes_[id].key != id; }
@@ -105,33 +111,47 @@ class Tabulator {
       cost += nodes_[operand].cost;
     }
     const Range& range = source_.node_ranges[id];
-    if (single && key != kNone && values(key) * node.size <= kLargestTable) {
+    if (single && key != kNone && values(key) * node.size <= largest_table_) {
       nodes_[id] = {key, cost};
     } else if (node.size == 1 && range.whole && range.finite() && abs(range.low) < 1e9 &&
-               range.low == floor(range.low) && range.high - range.low < kMostValues) {
+               range.low == floor(range.low) && range.high - range.low < most_values_) {
       nodes_[id].key = id;
     }
   }
 
   void fill_table(NodeId id) {
     State& state = nodes_[id];
-    const std::size_t size = tape_[id].size;
-    state.table.resize(values(state.key) * size);
-    for (std::size_t k = 0; k < values(state.key); ++k) {
-      if (!derived(id)) {
-        state.table[k] = source_.node_ranges[id].low + static_cast<double>(k);
-        continue;
-      }
+    const Node& node = tape_[id];
+    const auto count = static_cast<std::int64_t>(values(state.key));
+    if (!derived(id)) {
+      state.table = (Expr(Array::range(count)) + source_.node_ranges[id].low).array();
+      return;
+    }
+    std::vector<std::int64_t> recipe{static_cast<std::int64_t>(node.op), count, node.size};
+    recipe.insert(recipe.end(), node.dims.begin(), node.dims.end());
+    std::vector<Array> operands;
+    for (const NodeId x : tape_.operands(id)) {
+      const bool constant = tape_[x].op == Op::Constant;
+      operands.push_back(constant ? tape_.constant_array(x) : nodes_[x].table);
+      recipe.push_back(constant ? 1 : 0);
+    }
+    state.table = tables_.derive(count * node.size, recipe, std::move(operands),
+                                 [&] { return compute_table(id, count); });
+  }
+
+  Array compute_table(NodeId id, std::int64_t count) {
+    const Node& node = tape_[id];
+    Array table = Array::uninitialised({count * node.size});
+    for (std::int64_t k = 0; k < count; ++k) {
       spans_.clear();
       for (const NodeId x : tape_.operands(id)) {
-        spans_.push_back(
-            tape_[x].op == Op::Constant
-                ? tape_.constant(x)
-                : std::span(nodes_[x].table).subspan(k * tape_[x].size, tape_[x].size));
+        spans_.push_back(tape_[x].op == Op::Constant ? tape_.constant(x)
+                                                     : nodes_[x].table.elements().subspan(
+                                                           k * tape_[x].size, tape_[x].size));
       }
-      evaluate(tape_[id].op, tape_[id].dims, spans_,
-               std::span(state.table).subspan(k * size, size));
+      evaluate(node.op, node.dims, spans_, table.fill_span().subspan(k * node.size, node.size));
     }
+    return table;
   }
 
   /// The elements of node `id` at `positions`.
@@ -141,11 +161,14 @@ class Tabulator {
     const Expr start = (moved(key) - source_.node_ranges[key].low) * size;
     const Expr index = where(positions >= 0 && positions < size && floor(positions) == positions,
                              start + positions, -1);
-    return gather(Array(nodes_[id].table), index).node_on(*result_);
+    return gather(nodes_[id].table, index).node_on(*result_);
   }
 
   const Simplified& source_;
   const Tape& tape_;
+  Tables& tables_;
+  double most_values_ = kMostValues;
+  std::size_t largest_table_ = kLargestTable;
   std::vector<State> nodes_;
   std::shared_ptr<Tape> result_ = std::make_shared<Tape>(kNone);
   std::vector<std::span<const double>> spans_;
@@ -153,8 +176,8 @@ class Tabulator {
 
 }  // namespace
 
-std::optional<Simplified> tabulate(const Simplified& source) {
-  Tabulator tabulator(source);
+std::optional<Simplified> tabulate(const Simplified& source, Tables& tables) {
+  Tabulator tabulator(source, tables);
   return tabulator.choose() ? std::optional(tabulator.rewrite()) : std::nullopt;
 }
 

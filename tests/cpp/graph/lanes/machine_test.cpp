@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "graph/lanes/tabulate.hpp"
+#include "random/variates.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/expr/substitution.hpp"
 
@@ -39,7 +41,8 @@ struct Case {
     ranges.reserve(inputs.size());
     for (const Given& given : inputs) ranges.push_back(given.range);
     const Simplified first = simplify(*tape, std::array{x.node_on(*tape)}, ranges);
-    return tabulate(first).value_or(first);
+    Tables tables;
+    return tabulate(first, tables).value_or(first);
   }
 
   Array plain(const Expr& x, std::size_t lane) const {
@@ -153,6 +156,28 @@ TEST_P(EachIsa, SlicesAndShiftsAreReadWhereTheyLie) {
         c.expect_plain(x, lanes, GetParam(), 1e-10, 1e-10);
       }
     }
+  }
+}
+
+TEST_P(EachIsa, ChainsOverShiftsKeepTheValuesThatAreReadLater) {
+  const auto normal = [&] { return rng_.normal(); };
+  for (int trial = 0; trial < 150 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const std::size_t lanes = std::array{8, 21, 100}[trial % 3];
+    Case c;
+    std::vector<Expr> values{c.input({}, lanes, normal), c.input({12}, 1, normal),
+                             c.input({12}, lanes, normal, Range::real())};
+    const auto pick = [&]() -> Expr {
+      const Expr x = rng_() % 2 == 0 ? values.back() : values[rng_() % values.size()];
+      if (x.size() == 1 || rng_() % 3 > 0) return x;
+      return gather(x, mod(Expr(Array::range(12)) + rng_() % 12, 12.0));
+    };
+    for (int step = 0; step < 12; ++step) {
+      const Expr a = pick(), b = pick(), d = pick();
+      values.push_back(std::array{a - b, a * b + d, d - 0.3 * a, maximum(a, b) + 1, abs(a) - d,
+                                  where(a < 0.1, b, d), a / (b * b + 1)}[rng_() % 7]);
+    }
+    c.expect_plain(values.back() + pick() + pick(), lanes, GetParam(), 1e-9, 1e-9);
   }
 }
 
@@ -346,14 +371,62 @@ void expect_fit(std::span<const double> counts, std::span<const double> probabil
 
 constexpr std::size_t kDraws = 200'000;
 
-TEST_P(EachIsa, NormalDrawsAreTheQuantilesOfUniformOnes) {
+/// Counts `values` in cells of `width` from `low` on, the outer two of which take the tails.
+void expect_law(std::span<const double> values, double low, double width, std::size_t cells,
+                const std::function<double(double)>& cdf) {
+  std::vector<double> counts(cells), probabilities(cells);
+  const auto last = static_cast<double>(cells - 1);
+  for (const double x : values)
+    ++counts[static_cast<std::size_t>(std::clamp((x - low) / width, 0.0, last))];
+  for (double k = 0, below = 0; double& probability : probabilities) {
+    const double upto = ++k > last ? 1 : cdf(low + k * width);
+    probability = upto - std::exchange(below, upto);
+  }
+  expect_fit(counts, probabilities, static_cast<double>(values.size()));
+}
+
+TEST_P(EachIsa, UniformAndNormalDrawsAreThoseOfTheirWords) {
   Case normal, uniform;
   const auto z = normal.run(Noise(normal.tape).normal(), kDraws, GetParam(), {Key{5}});
   const auto u = uniform.run(Noise(uniform.tape).uniform(), kDraws, GetParam(), {Key{5}});
   for (std::size_t i = 0; i < kDraws; ++i) {
-    ASSERT_EQ(u[i], (static_cast<double>(Key{5}.split(0).bits(i) >> 12) + 0.5) * 0x1p-52);
-    ASSERT_NEAR(z[i], ndtri(u[i]), 1e-12);
+    const std::uint64_t bits = Key{5}.split(0).bits(i);
+    ASSERT_EQ(u[i], (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52);
+    ASSERT_EQ(z[i], ziggurat_normal(bits));
   }
+}
+
+TEST(Ziggurat, DrawsAreNormalOutToTheTail) {
+  const auto above = [](double x) { return 0.5 * erfc(x / sqrt(2.0)); };
+  Rng rng(Key{2});
+  std::vector<double> all(1'000'000);
+  for (double& x : all) x = ziggurat_normal(rng());
+  expect_law(all, -5, 0.1, 100, [&](double x) { return above(-x); });
+
+  // Only the lowest layers reach far out, and there the wedges and the tail matter most.
+  constexpr std::size_t kLowest = 8;
+  const double start = ziggurat_edges()[kLowest];
+  std::vector<double> far;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const double x = abs(ziggurat_normal(rng() / kZigguratLayers * kZigguratLayers + i % kLowest));
+    if (x > start) far.push_back(x);
+  }
+  expect_law(far, start, 0.02, 120, [&](double x) { return 1 - above(x) / above(start); });
+  const double expected = 2 * above(start) * kZigguratLayers / kLowest * 1e6;
+  EXPECT_NEAR(static_cast<double>(far.size()), expected, 4 * sqrt(expected));
+}
+
+TEST_P(EachIsa, GammaDrawsFollowTheirLaw) {
+  const auto check = [&](double a, bool shared, const std::function<double(double)>& cdf) {
+    SCOPED_TRACE(a);
+    Case c;
+    const Expr concentration = c.input({500}, shared ? 1 : 1000, [a] { return a; });
+    const Expr draws = Noise(c.tape, {500}).gamma(concentration);
+    expect_law(c.run(draws, 1000, GetParam(), {Key{rng_()}}), 0, 0.05, 300, cdf);
+  };
+  check(0.5, false, [](double x) { return erf(sqrt(x)); });
+  check(1, true, [](double x) { return -expm1(-x); });
+  check(3, false, [](double x) { return 1 - exp(-x) * (1 + x + x * x / 2); });
 }
 
 TEST_P(EachIsa, CountsAndGammasFollowTheirLaws) {

@@ -1,0 +1,215 @@
+// The Runge-Kutta 5(4) pair of Dormand and Prince (1980), with one attempt at a step as lane code.
+// Each lane has its own time and step, under the error test of the scalar solver. It departs from
+// that by stepping to each output time, where the other interpolates. Lanes that are stiff or blow
+// up are left to the scalar solver, which decides what counts as failure.
+#include "graph/lanes/ode.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/dormand_prince.hpp"
+#include "graph/flat.hpp"
+#include "graph/ode_function.hpp"
+#include "worldfork/expr/arrays.hpp"
+#include "worldfork/expr/substitution.hpp"
+
+namespace worldfork::lanes {
+namespace {
+
+constexpr std::size_t kMostAttempts = 2000;
+constexpr double kFirstStep = 0.1, kShortestStep = 1e-9;  // of the interval between two times
+
+/// The inputs of an attempt, which its parameters follow. The first three are also its outputs.
+enum Variable : std::uint8_t { kState, kTime, kStep, kGoal, kVariables };
+
+std::vector<Expr> attempt(const Formula& slope, std::span<const Expr> inputs,
+                          const OdeOptions& options) {
+  const Expr &y = inputs[kState], &t = inputs[kTime], &wanted = inputs[kStep];
+  const Expr last = inputs[kGoal] - t <= wanted, step = where(last, inputs[kGoal] - t, wanted);
+  std::vector<Expr> slopes;
+  const auto blend = [&](std::span<const double> shares) {
+    Expr total = 0.0;
+    for (std::size_t j = 0; j < slopes.size(); ++j) {
+      if (shares[j] != 0) total = flat::plus(total, slopes[j] * shares[j]);
+    }
+    return total;
+  };
+  const ButcherTableau tableau = dormand_prince_tableau();
+  Expr point = y;
+  for (const std::vector<double>& shares : tableau.stages) {
+    if (!slopes.empty()) point = y + step * blend(shares);
+    Substitution at(slope.inputs.front().tape());
+    at.bind(slope.inputs[0].node(), point);
+    at.bind(slope.inputs[1].node(), t + step * std::reduce(shares.begin(), shares.end()));
+    for (std::size_t k = 2; k < slope.inputs.size(); ++k)
+      at.bind(slope.inputs[k].node(), inputs[kVariables + k - 2]);
+    slopes.push_back(flat::flatten(at(slope.outputs.front())));
+  }
+
+  const Expr allowed = options.atol + options.rtol * (abs(y) + step * abs(slopes.front()));
+  const Expr errors = abs(blend(tableau.error)) / allowed;
+  const Expr error = step * (errors.size() == 1 ? errors : max(errors, 0));
+  const Expr accepted = error <= 1.0;
+  const Expr factor = 0.9 * exp(-0.2 * log(maximum(error, 2e-4)));
+  const Expr next = step * where(factor > 0.2, factor, 0.2);
+  return {where(accepted, point, y), where(accepted, where(last, inputs[kGoal], t + step), t),
+          where(accepted && last, maximum(next, wanted), next)};
+}
+
+}  // namespace
+
+/// The lanes that are still going. Their variables are columns, which shrink as lanes finish.
+class TileSolver::Solve {
+ public:
+  Solve(const TileSolver& solver, std::span<const Source> operands, Target result,
+        std::vector<std::uint32_t> lanes)
+      : solver_(solver), times_(operands[1]), result_(result), lanes_(std::move(lanes)) {
+    inputs_ = {operands[0], times_, times_, times_};
+    inputs_.insert(inputs_.end(), operands.begin() + 2, operands.end());
+    keep(lanes_);
+    rows_.assign(lanes_.size(), 0);
+    std::fill_n(own(kStep), stride_, 0.0);
+  }
+
+  /// Gives the lanes that did not finish.
+  std::vector<std::uint32_t> run(Machine& machine) {
+    for (std::size_t attempts = 0; review(attempts >= solver_.most_attempts_); ++attempts) {
+      double* next = spare_.reserve(buffer_.size());
+      std::array<Target, kGoal> outputs;
+      for (std::size_t k = 0; k < outputs.size(); ++k)
+        outputs[k] = {next + (own(k) - buffer_.data()), stride_};
+      machine.run({solver_.attempt_.code,
+                   solver_.attempt_.pool,
+                   inputs_,
+                   outputs,
+                   std::span(weights_).first(lanes_.size()),
+                   {}});
+      std::copy(next, next + (own(kGoal) - buffer_.data()), buffer_.data());
+    }
+    return std::move(given_up_);
+  }
+
+ private:
+  static constexpr std::uint32_t kOver = ~std::uint32_t{0};
+
+  double* own(std::size_t input) const { return const_cast<double*>(inputs_[input].data); }
+  double time(std::size_t row, std::size_t lane) const { return times_.at(row, lane); }
+
+  /// Copies these lanes of every input that is not shared into new columns.
+  void keep(std::span<const std::uint32_t> chosen) {
+    const std::vector<Place>& places = solver_.attempt_.code.places;
+    stride_ = padded(chosen.size());
+    std::size_t rows = 0;
+    for (std::size_t k = 0; k < inputs_.size(); ++k)
+      rows += places[k].shared() ? 0 : places[k].size;
+    Buffer buffer(rows * stride_);
+    double* to = buffer.data();
+    for (std::size_t k = 0; k < inputs_.size(); ++k) {
+      if (places[k].shared()) continue;
+      const Source from = std::exchange(inputs_[k], {to, stride_});
+      for (std::size_t e = 0; e < places[k].size; ++e, to += stride_) {
+        for (std::size_t i = 0; i < chosen.size(); ++i) to[i] = from.at(e, chosen[i]);
+        std::fill(to + chosen.size(), to + stride_, to[0]);
+      }
+    }
+    buffer_ = std::move(buffer);
+    weights_.resize(stride_);
+  }
+
+  /// Writes the rows that lane `i` has reached, and aims it at the next.
+  void arrive(std::size_t i) {
+    const std::size_t size = solver_.state_size_, lane = lanes_[i];
+    const double now = own(kTime)[i];
+    bool finite = true;
+    std::uint32_t& row = rows_[i];
+    for (; row < solver_.times_ && time(row, lane) == now; ++row) {
+      for (std::size_t e = 0; e < size; ++e) {
+        const double value = own(kState)[e * stride_ + i];
+        result_.data[(row * size + e) * result_.stride + lane] = value;
+        finite &= std::isfinite(value);
+      }
+    }
+    const double goal = row < solver_.times_ ? time(row, lane) : now;
+    if (!finite || !(goal >= now && goal < kInfinity)) return give_up(i);
+    own(kGoal)[i] = goal;
+    if (own(kStep)[i] == 0) own(kStep)[i] = kFirstStep * (goal - now);
+    if (row == solver_.times_) row = kOver;
+  }
+
+  void give_up(std::size_t i) {
+    given_up_.push_back(lanes_[i]);
+    rows_[i] = kOver;
+  }
+
+  /// Attends to the lanes that have arrived or are in trouble, and says whether any goes on.
+  bool review(bool exhausted) {
+    const double *now = own(kTime), *step = own(kStep), *goal = own(kGoal);
+    going_.clear();
+    for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
+      if (rows_[i] != kOver && !(now[i] < goal[i])) arrive(i);
+      if (rows_[i] == kOver) continue;
+      if (exhausted || !(step[i] > kShortestStep * (goal[i] - now[i]))) {
+        give_up(i);
+      } else {
+        going_.push_back(i);
+      }
+    }
+    if (going_.empty() || 2 * padded(going_.size()) > stride_) return !going_.empty();
+    keep(going_);
+    for (std::size_t i = 0; i < going_.size(); ++i) {
+      lanes_[i] = lanes_[going_[i]];
+      rows_[i] = rows_[going_[i]];
+    }
+    lanes_.resize(going_.size());
+    return true;
+  }
+
+  const TileSolver& solver_;
+  Source times_;
+  Target result_;
+  std::vector<std::uint32_t> lanes_;  // the place of each in the tile
+  std::vector<std::uint32_t> rows_;   // the next row of each, or `kOver`
+  std::vector<std::uint32_t> going_, given_up_;
+  std::vector<Source> inputs_;
+  std::vector<double> weights_;  // unused but for their number
+  Buffer buffer_, spare_;
+  std::size_t stride_ = 0;
+};
+
+std::shared_ptr<const TileSolver> TileSolver::of(const Function& function,
+                                                 const std::vector<bool>& shared,
+                                                 std::size_t times) {
+  const auto* ode = dynamic_cast<const OdeFunction*>(&function);
+  if (ode == nullptr || ode->slope().inputs.front().size() == 0) return nullptr;
+  const Formula& slope = ode->slope();
+  const auto tape = std::make_shared<Tape>(~NodeId{0});
+  const auto input = [&](std::size_t size) {
+    return Expr::input(tape, flat::shape_of(size), DType::Real);
+  };
+  std::vector<Expr> inputs{input(slope.inputs.front().size()), input(1), input(1), input(1)};
+  std::vector<bool> same(kVariables, false);
+  for (std::size_t k = 2; k < slope.inputs.size(); ++k) {
+    inputs.push_back(input(slope.inputs[k].size()));
+    same.push_back(shared[k]);
+  }
+  std::vector<NodeId> roots;
+  std::vector<Effect> effects;
+  for (std::uint32_t k = 0; const Expr& output : attempt(slope, inputs, ode->options())) {
+    roots.push_back(output.node_on(*tape));
+    effects.push_back({Effect::Kind::Store, k++});
+  }
+  const Simplified simplified = simplify(*tape, roots, std::array{Range{.continuous = true}});
+  auto solver = std::make_shared<TileSolver>();
+  solver->attempt_ = assemble(simplified, effects, same, effects.size());
+  solver->state_size_ = inputs[kState].size();
+  solver->times_ = times;
+  solver->most_attempts_ = std::min(kMostAttempts + times, ode->options().max_steps);
+  return solver->attempt_.pool.functions.empty() ? solver : nullptr;
+}
+
+void TileSolver::solve(std::span<const Source> operands, Target result,
+                       std::vector<std::uint32_t>& lanes, Machine& machine) const {
+  if (!lanes.empty()) lanes = Solve(*this, operands, result, lanes).run(machine);
+}
+
+}  // namespace worldfork::lanes
