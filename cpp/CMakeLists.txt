@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/cpp/bindings/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/cpp/bindings/([a-z]+/)?[^/]*$")
 set(kernels ${sources})
 list(FILTER kernels INCLUDE REGEX "\\.simd\\.cpp$")
 list(FILTER sources EXCLUDE REGEX "\\.simd\\.cpp$")

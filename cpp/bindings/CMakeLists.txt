@@ -1,8 +1,8 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 worldfork_configure(_core)
 worldfork_precompile(_core <nanobind/nanobind.h>)
-set_source_files_properties(exported.cpp PROPERTIES
+set_source_files_properties(runs/exported.cpp PROPERTIES
                             COMPILE_DEFINITIONS WORLDFORK_VERSION="${PROJECT_VERSION}")
 
 # Users' extension modules link to this one, so it exports the whole library under a name that the

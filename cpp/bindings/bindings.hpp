@@ -26,6 +26,7 @@ void bind_posterior(nb::module_& m);
 void bind_mcmc(nb::module_& m);
 void bind_smc(nb::module_& m);
 void bind_tempering(nb::module_& m);
+void bind_populations(nb::module_& m);
 void bind_exact(nb::module_& m);
 void bind_gfi(nb::module_& m);
 void bind_alteration(nb::module_& m);

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "bindings/expr.hpp"
-#include "bindings/tap.hpp"
+#include "bindings/runs/tap.hpp"
+#include "bindings/values/expr.hpp"
 #include "core/huge_pages.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/arrays.hpp"
@@ -197,6 +197,13 @@ Expr to_expr(nb::handle value) {
 
 nb::object from_expr(const Expr& value) {
   return value.is_concrete() ? from_array(value.array()) : nb::cast(value, nb::rv_policy::copy);
+}
+
+std::vector<std::pair<Address, Array>> to_site_values(nb::handle mapping) {
+  std::vector<std::pair<Address, Array>> values;
+  for (const auto& [name, value] : nb::cast<nb::dict>(mapping))
+    values.emplace_back(to_address(name), to_array(value));
+  return values;
 }
 
 OnProgress to_progress(nb::handle callback) {

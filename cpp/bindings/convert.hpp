@@ -1,6 +1,9 @@
 // Conversions that every part of the extension module shares.
 #pragma once
 
+#include <utility>
+#include <vector>
+
 #include "bindings/bindings.hpp"
 #include "worldfork/core/address.hpp"
 #include "worldfork/core/monitor.hpp"
@@ -19,6 +22,9 @@ Array to_array(nb::handle value);
 nb::object from_array(const Array& array);
 Shape to_shape(nb::handle shape);
 nb::tuple from_shape(const Shape& shape);
+
+/// The items of a dictionary from names to values.
+std::vector<std::pair<Address, Array>> to_site_values(nb::handle mapping);
 
 /// As `to_array`, but a symbolic value, or a sequence that holds one, stays symbolic.
 Expr to_expr(nb::handle value);

@@ -1,6 +1,6 @@
 #include "bindings/bindings.hpp"
-#include "bindings/exported.hpp"
-#include "bindings/tap.hpp"
+#include "bindings/runs/exported.hpp"
+#include "bindings/runs/tap.hpp"
 
 NB_MODULE(_core, m) {
   using namespace worldfork::bindings;
@@ -37,6 +37,7 @@ NB_MODULE(_core, m) {
   bind_particle_mcmc(m);
   bind_hamiltonian(m);
   bind_tempering(m);
+  bind_populations(m);
   bind_approximate(m);
   bind_batch(m);
   bind_block(m);

@@ -42,7 +42,8 @@ bool has_own_code(const Law& law) {
 }
 
 bool is_concurrent(const Law& law) {
-  return law.family()->concurrent() && std::ranges::all_of(law.parts(), is_concurrent);
+  return law.family()->concurrent() &&
+         std::ranges::all_of(law.parts(), [](const Law& part) { return is_concurrent(part); });
 }
 
 Expr call_on_law(LawCall what, const Law& law, const Expr& argument, const Shape& shape) {

@@ -89,4 +89,11 @@ void Tape::refuse(const std::string& reason) {
   throw Error(Cause::Recording, reason);
 }
 
+bool is_concurrent(const Tape& tape) {
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) return false;
+  }
+  return true;
+}
+
 }  // namespace worldfork

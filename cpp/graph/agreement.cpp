@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "dist/alike.hpp"
 #include "graph/trial_values.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/expr/substitution.hpp"
@@ -39,9 +40,7 @@ bool close(const Expr& a, const Expr& b, double scale = 1) {
 }
 
 bool same_parameters(const Law& a, const Law& b) {
-  return a.family() == b.family() && std::ranges::equal(a.parts(), b.parts(), same_parameters) &&
-         std::ranges::equal(a.parameters(), b.parameters(),
-                            [](const Expr& x, const Expr& y) { return close(x, y, 0); });
+  return alike(a, b, [](const Expr& x, const Expr& y) { return close(x, y, 0); });
 }
 
 /// Of two concrete sites at one address, with their values.

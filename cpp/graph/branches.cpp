@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "dist/alike.hpp"
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/guard.hpp"
 
@@ -30,11 +31,9 @@ bool has_infinity(const Expr& x) {
 }
 
 bool same_form(const Law& a, const Law& b) {
-  const auto alike = [](const Expr& x, const Expr& y) {
+  return alike(a, b, [](const Expr& x, const Expr& y) {
     return identical(x, y) || (x.shape() == y.shape() && !has_infinity(x) && !has_infinity(y));
-  };
-  return a.family() == b.family() && std::ranges::equal(a.parameters(), b.parameters(), alike) &&
-         std::ranges::equal(a.parts(), b.parts(), same_form);
+  });
 }
 
 Law blend(const Expr& condition, const Law& a, const Law& b) {

@@ -112,13 +112,6 @@ Expr is_running(const Recorder& recorder) {
   return running;
 }
 
-bool calls_outside(const Tape& tape) {
-  for (NodeId id = 0; id < tape.size(); ++id) {
-    if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 std::optional<std::vector<Expr>> record_loop(Recorder& recorder, const Expr& enter,
@@ -135,7 +128,7 @@ std::optional<std::vector<Expr>> record_loop(Recorder& recorder, const Expr& ent
   formula.outputs.push_back(closure.lift(turn.again));
   formula.outputs.push_back(closure.lift(fault));
   formula.inputs = closure.inputs();
-  if (calls_outside(*closure.tape())) return {};
+  if (!is_concurrent(*closure.tape())) return {};
 
   std::vector<Expr> operands{enter && is_running(recorder), stack(initial)};
   operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());

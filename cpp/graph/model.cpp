@@ -18,20 +18,18 @@ class GraphModel final : public Model {
   std::string_view engine() const override { return "graph"; }
   bool concurrent() const override {
     const Graph& graph = *plans_->graph();
-    const Tape& tape = *graph.tape;
-    for (NodeId id = 0; id < tape.size(); ++id) {
-      if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) return false;
-    }
-    return std::ranges::all_of(graph.sites, [](const Site& site) {
-      return (!site.law || is_concurrent(site.law)) &&
-             (!site.proposal || is_concurrent(site.proposal));
-    });
+    return is_concurrent(*graph.tape) && std::ranges::all_of(graph.sites, [](const Site& site) {
+             return (!site.law || is_concurrent(site.law)) &&
+                    (!site.proposal || is_concurrent(site.proposal));
+           });
   }
+  bool self_contained() const override { return true; }
+  bool may_have_noise() const override { return false; }
   std::unique_ptr<Population> populate(const Launch& launch) const override {
     return lanes::populate(plans_, launch);
   }
-  std::unique_ptr<Density> density() const
-      override {  // Compiling may wait for a Python distribution, so no lock is held meanwhile.
+  std::unique_ptr<Density> density() const override {
+    // Compiling may wait for a Python distribution, so no lock is held meanwhile.
     if (const std::scoped_lock lock(mutex_); density_) return density_->clone();
     std::unique_ptr<Density> density = graph_density(plans_->graph());
     const std::scoped_lock lock(mutex_);

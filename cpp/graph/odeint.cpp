@@ -61,12 +61,8 @@ class Solution final : public OdeFunction {
         slope_(slope),
         jacobian_(with_jacobian(slope)),
         transpose_(transposed(slope)),
-        options_(options) {
-    const Tape& tape = *slope.inputs.front().tape();
-    for (NodeId id = 0; id < tape.size(); ++id) {
-      if (tape[id].op == Op::Call && !tape.function(id)->concurrent()) concurrent_ = false;
-    }
-  }
+        options_(options),
+        concurrent_(is_concurrent(*slope.inputs.front().tape())) {}
 
   std::string_view name() const override { return "odeint"; }
   bool concurrent() const override { return concurrent_; }
@@ -218,7 +214,7 @@ class Solution final : public OdeFunction {
   SmallRoutine jacobian_;
   SmallRoutine transpose_;
   OdeOptions options_;
-  bool concurrent_ = true;
+  bool concurrent_;
 };
 
 void check_problem(const Expr& times, const OdeOptions& options) {

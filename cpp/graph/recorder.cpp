@@ -1,6 +1,5 @@
 #include "worldfork/graph/recorder.hpp"
 
-#include <algorithm>
 #include <iterator>
 #include <ranges>
 #include <utility>

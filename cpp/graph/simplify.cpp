@@ -1,7 +1,5 @@
 #include "graph/simplify.hpp"
 
-#include <algorithm>
-
 #include "graph/rewriter.hpp"
 
 namespace worldfork {

@@ -2,7 +2,6 @@
 // right only if those are the complete conditionals; each replay checks that.
 #include "worldfork/infer/blocks.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "worldfork/core/error.hpp"

@@ -44,6 +44,14 @@ double total(const Array& values) {
 
 }  // namespace
 
+void check_starts(const std::vector<SiteValues>& init, std::size_t chains, bool resumes) {
+  if (resumes && !init.empty())
+    fail(Cause::Option, "init would be ignored, since the chains resume");
+  if (init.size() > 1 && init.size() != chains) {
+    fail(Cause::Option, "init has ", init.size(), " starts for ", chains, " chains");
+  }
+}
+
 SiteValues start_of(const std::vector<SiteValues>& init, std::size_t chain) {
   return init.empty() ? SiteValues{} : init[chain % init.size()];
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <functional>
-#include <optional>
 #include <span>
 
 #include "worldfork/core/error.hpp"
@@ -13,17 +13,17 @@
 
 namespace worldfork {
 
-/// Of any options with `draws`, `chains`, `threads` and `init`.
+/// Refuses starting values that would be ignored, or are neither one set nor one for each chain.
+void check_starts(const std::vector<SiteValues>& init, std::size_t chains, bool resumes);
+
+/// Of any options with `draws`, `chains` and `threads`, and perhaps `init`.
 template <class Options>
 void check_chain_counts(const Options& options) {
   if (options.draws == 0 || options.chains == 0 || options.threads == 0) {
     fail(Cause::Option, "draws, chains and threads must be at least 1");
   }
-  if (!options.init.empty() && !options.resume.empty())
-    fail(Cause::Option, "init would be ignored, since the chains resume");
-  if (options.init.size() > 1 && options.init.size() != options.chains) {
-    fail(Cause::Option, "init has ", options.init.size(), " starts for ", options.chains,
-         " chains");
+  if constexpr (requires { options.init; }) {
+    check_starts(options.init, options.chains, !options.resume.empty());
   }
 }
 
@@ -41,6 +41,9 @@ Options as_resumed(Options options) {
 SiteValues start_of(const std::vector<SiteValues>& init, std::size_t chain);
 /// The runs of a saved chain. It is a `Data` error unless there are `count`.
 std::span<const SiteValues> saved_runs(const ChainState& state, std::size_t count);
+
+/// Unwinds the work of one thread because another has failed.
+struct Stopped : std::exception {};
 
 /// Calls `work(i)` for each `i` below `threads`, the first on this thread. While it waits for the
 /// others it calls `report`. After any exception it calls `stop`, waits, and lets that go on.

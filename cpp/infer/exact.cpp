@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/program.hpp"
+#include "infer/counts.hpp"
 #include "trace/alternatives.hpp"
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
@@ -129,8 +130,6 @@ void check(const ExactOptions& options) {
   }
 }
 
-Array count(std::size_t n) { return {static_cast<double>(n), DType::Int}; }
-
 }  // namespace
 
 Posterior exact(std::shared_ptr<const Program> program, const ExactOptions& options) {
@@ -166,9 +165,9 @@ Posterior exact(std::shared_ptr<const Program> program, const ExactOptions& opti
           .draws = Draws(std::move(sites), std::move(weights)),
           .returns = std::move(returns),
           .evidence_estimate = log_scale + std::log(total),
-          .stats = {{"worlds", count(enumeration.worlds())},
-                    {"missing", count(enumeration.stats().missing)},
-                    {"replayed_sites", count(enumeration.stats().replayed_sites)}}};
+          .stats = {{"worlds", counted(enumeration.worlds())},
+                    {"missing", counted(enumeration.stats().missing)},
+                    {"replayed_sites", counted(enumeration.stats().replayed_sites)}}};
 }
 
 Posterior exact(std::shared_ptr<const Graph> graph, const ExactOptions& options) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "infer/chains.hpp"
+#include "infer/counts.hpp"
 #include "infer/hamiltonian/driver.hpp"
 #include "infer/hamiltonian/rescue.hpp"
 #include "infer/hamiltonian/result.hpp"
@@ -129,7 +130,7 @@ Posterior run(Method method, Density& density, const HamiltonianOptions& given) 
   }
   Posterior posterior = assemble(density, records, settings, options);
   if (place) posterior.stats["standing"] = *place;
-  posterior.stats["rescued"] = {static_cast<double>(rescued), DType::Int};
+  posterior.stats["rescued"] = counted(rescued);
   return posterior;
 }
 

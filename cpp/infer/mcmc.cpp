@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "infer/chains.hpp"
+#include "infer/counts.hpp"
 #include "worldfork/trace/values.hpp"
 
 namespace worldfork {
@@ -17,9 +18,6 @@ namespace {
 constexpr std::size_t kMostStarts = 10'000;
 constexpr auto kTurn = std::chrono::milliseconds(5);
 constexpr std::size_t kStepWork = 500;
-
-/// Leaves a chain because another thread has failed.
-class Stopped : public std::exception {};
 
 struct Chain {
   Key key;
@@ -244,8 +242,7 @@ class Sampler {
       totals["missing"] = std::max(totals["missing"], stats.missing);
       if (stats.new_sites > 0) totals["sites_run"] += stats.new_sites + stats.replayed_sites;
     }
-    for (const auto& [name, total] : totals)
-      posterior.stats[name] = {static_cast<double>(total), DType::Int};
+    for (const auto& [name, total] : totals) posterior.stats[name] = counted(total);
   }
 
   /// A walker's only warning is the site of an invalid proposal.

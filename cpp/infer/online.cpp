@@ -1,5 +1,6 @@
 #include "infer/online.hpp"
 
+#include "infer/counts.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/trace/density.hpp"
 
@@ -152,7 +153,7 @@ Posterior Online::posterior(std::string engine, bool finished) {
   result.filtered = std::move(filtered);
   std::erase_if(result.stats,
                 [](const auto& s) { return s.first != "particles" && s.first != "ess"; });
-  result.stats["missing"] = Array(static_cast<double>(missing_), DType::Int);
+  result.stats["missing"] = counted(missing_);
   return result;
 }
 

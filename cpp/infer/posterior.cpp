@@ -1,7 +1,5 @@
 #include "worldfork/infer/posterior.hpp"
 
-#include <algorithm>
-
 #include "worldfork/core/error.hpp"
 
 namespace worldfork {

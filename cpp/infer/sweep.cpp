@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ranges.hpp"
+#include "infer/counts.hpp"
 #include "infer/sinks.hpp"
 #include "worldfork/core/error.hpp"
 
@@ -11,9 +12,8 @@ namespace {
 
 enum Stream : std::uint64_t { kPopulation, kResampling };
 
-/// Below this effective sample size, out of many more particles, the weights are a few lucky runs.
-constexpr double kFewEffective = 5;
-constexpr std::size_t kManyParticles = 100;
+/// What a barrier costs beside its particles, counted in particles.
+constexpr std::size_t kBarrierWork = 100;
 
 }  // namespace
 
@@ -139,7 +139,7 @@ bool Sweep::try_advance() {
     resampled_.push_back(0);
     ++monitor_.progress.done;
   }
-  monitor_.poll(weights_.size() + kManyParticles);
+  monitor_.poll(weights_.size() + kBarrierWork);
   return at_barrier;
 }
 
@@ -158,9 +158,7 @@ void Sweep::resume(const Balance& balance) {
   effective_sizes_.assign(1, balance.least_effective_size);
 }
 
-double Sweep::log_mean_weight() const {
-  return sums_.log_scale + log(sums_.total / static_cast<double>(weights_.size()));
-}
+double Sweep::log_mean_weight() const { return sums_.log_mean(weights_.size()); }
 
 void Sweep::select(std::span<const Lane> ancestors) {
   population_->select(ancestors);
@@ -184,8 +182,7 @@ void Sweep::reserve() {
 }
 
 bool Sweep::degenerate() const {
-  const double threshold = options_.resample_threshold;
-  return threshold >= 1 || effective_size() < threshold * static_cast<double>(weights_.size());
+  return sums_.degenerate(options_.resample_threshold, weights_.size());
 }
 
 void Sweep::resample_if_degenerate() {
@@ -276,22 +273,17 @@ Posterior Sweep::finish(std::string method) {
 
 void Sweep::describe(Posterior& posterior) {
   PopulationStats runs = population_ ? population_->stats() : runs_;
-  const auto count = [](std::size_t n) { return Array(static_cast<double>(n), DType::Int); };
   double least = effective_size();
   for (const double size : effective_sizes_) least = std::min(least, size);
-  if (least < kFewEffective && weights_.size() >= kManyParticles) {
-    runs.warnings.push_back(
-        text("the effective sample size fell to ", rint(least * 10) / 10, " of ", weights_.size(),
-             " particles, so the estimates may be far off: use more particles, or a proposal"));
-  }
+  warn_if_few_effective(runs.warnings, least, weights_.size(), "use more particles, or a proposal");
   posterior.evidence_estimate = log_evidence();
   if (filter_log_) posterior.filtered = filter_log_->result();
   posterior.stats = {
-      {"particles", count(weights_.size())},    {"ess", effective_size()},
+      {"particles", counted(weights_.size())},  {"ess", effective_size()},
       {"ess_history", Array(effective_sizes_)}, {"resampled", Array(resampled_).as(DType::Bool)},
-      {"missing", count(runs.missing)},         {"replayed_sites", count(runs.replayed_sites)}};
+      {"missing", counted(runs.missing)},       {"replayed_sites", counted(runs.replayed_sites)}};
   posterior.stats["log_evidence_se"] = genealogy_.standard_error(weights_, sums_.total);
-  posterior.stats["ancestors"] = count(genealogy_.founders(weights_));
+  posterior.stats["ancestors"] = counted(genealogy_.founders(weights_));
   if (moves_ && moves_->rejuvenate.counts().proposed > 0) {
     const MoveCounts& moved = moves_->rejuvenate.counts();
     posterior.stats["move_acceptance_rate"] =

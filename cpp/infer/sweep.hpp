@@ -73,7 +73,7 @@ class Sweep {
   /// As of the last `advance`, and not normalised.
   std::span<const double> weights() const { return weights_; }
   double total_weight() const { return sums_.total; }
-  double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
+  double effective_size() const { return sums_.effective_size(); }
   /// Whether the effective sample size is below the threshold.
   bool degenerate() const;
   /// Since the last resampling.

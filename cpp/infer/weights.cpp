@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/ranges.hpp"
+#include "worldfork/core/error.hpp"
 
 namespace worldfork {
 
@@ -27,6 +28,17 @@ WeightSums Exponentiator::operator()(std::span<const double> log_weights, std::s
     sums.squares += block.squares;
   }
   return sums;
+}
+
+void warn_if_few_effective(std::vector<std::string>& warnings, double least, std::size_t particles,
+                           std::string_view cure) {
+  constexpr double kFewEffective = 5;
+  constexpr std::size_t kManyParticles = 100;
+  if (least < kFewEffective && particles >= kManyParticles) {
+    warnings.push_back(text("the effective sample size fell to ", std::round(least * 10) / 10,
+                            " of ", particles,
+                            " particles, so the estimates may be far off: ", cure));
+  }
 }
 
 }  // namespace worldfork

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "infer/weights_kernels.hpp"
@@ -18,5 +20,9 @@ class Exponentiator {
  private:
   std::vector<WeightSums> blocks_;
 };
+
+/// Adds a warning if the `least` effective size of many particles is that of a few lucky runs.
+void warn_if_few_effective(std::vector<std::string>& warnings, double least, std::size_t particles,
+                           std::string_view cure);
 
 }  // namespace worldfork

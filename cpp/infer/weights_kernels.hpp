@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,6 +13,16 @@ struct WeightSums {
   double log_scale;  ///< The largest log weight.
   double total;
   double squares;
+
+  double effective_size() const { return total * total / squares; }
+  /// Of the weights on their own scale, as if there were `count`.
+  double log_mean(std::size_t count) const {
+    return log_scale + std::log(total / static_cast<double>(count));
+  }
+  /// Whether `count` particles are due to be resampled. At a `threshold` of one they always are.
+  bool degenerate(double threshold, std::size_t count) const {
+    return threshold >= 1 || effective_size() < threshold * static_cast<double>(count);
+  }
 };
 
 /// The evenly spaced points of systematic resampling. Cumulative weights are in fixed point, where

@@ -1,6 +1,5 @@
 #include "worldfork/trace/gfi.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 #include <utility>
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from worldfork import _core
 from worldfork.errors import DataError, OptionError
-from worldfork.select import Name
+from worldfork.select import Name, parts_of
 
 Dims: TypeAlias = Mapping[Any, str | Sequence[str]]
 Coords: TypeAlias = Mapping[str, Iterable[Any]]
@@ -28,10 +28,7 @@ def plain_axes(draws: _core.Draws, name: Name) -> tuple[Axis, ...]:
     coords = [np.arange(extent) for extent in shape]
     if grid := len(shape) - len(draws.site_shape(name)):
         paths = [address for address in draws.addresses(name) if address is not None]
-        rows = [
-            [part for part in np.array(path, object).flat if isinstance(part, int)]
-            for path in paths
-        ]
+        rows = [[part for part in parts_of(path) if isinstance(part, int)] for path in paths]
         if {len(row) for row in rows} == {grid}:
             for axis, column in enumerate(zip(*rows, strict=True)):
                 if len(taken := np.unique(column)) == shape[axis]:

@@ -5,6 +5,8 @@ import contextvars
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from worldfork.select import parts_of
+
 
 class Declaration(NamedTuple):
     """The names as the model wrote them, with the scopes and scan steps around the site."""
@@ -31,4 +33,4 @@ def collect() -> Iterator[dict[Any, Declaration]]:
 def declare(address: Any, names: list[Any], scopes: Any, steps: tuple[int, ...]) -> None:
     """The site functions call it."""
     if (found := _declarations.get()) is not None:
-        found[address] = Declaration(names, scopes if type(scopes) is tuple else (scopes,), steps)
+        found[address] = Declaration(names, parts_of(scopes), steps)

@@ -6,9 +6,8 @@ squares, and the walk goes on from that fit while there is room for more vectors
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from worldfork._weights import Floats
 
 _NEGLIGIBLE = 1e-10  # of a unit vector
 _MOST_WALKS = 12

@@ -99,6 +99,16 @@ class Inference(contextlib.ExitStack):
             if hasattr(native, name):
                 setattr(native, name, value)
 
+    def need_concrete_values(self, who: str) -> None:
+        """Rules the graph out, since `who` runs Python on the values of each run."""
+        if self.engine == "graph":
+            raise OptionError(
+                f"{who} needs concrete values, which engine='graph' does not have: "
+                "use the worlds engine"
+            )
+        if self.engine == "auto":
+            self.engine = "worlds"
+
     def prepare(self, engine: Engine | None = None, *, moves: bool = False) -> Prepared:
         """The model on its engine, by default the one that the caller asked for."""
         engine = engine or self.engine

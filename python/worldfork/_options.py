@@ -2,6 +2,8 @@
 
 import enum
 import operator
+from collections.abc import Collection
+from numbers import Real
 from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from worldfork.errors import OptionError
 Engine: TypeAlias = Literal["auto", "graph", "worlds"]
 Seed: TypeAlias = Any  # whatever numpy.random.default_rng takes
 
+_Kind = TypeVar("_Kind")
 _Member = TypeVar("_Member", bound=enum.Enum)
 
 
@@ -27,17 +30,38 @@ def count(option: str, value: SupportsIndex | float, least: int = 1) -> int:
 
 def number(option: str, value: object) -> float:
     """A real number."""
-    if not isinstance(value, int | float | np.integer | np.floating):
+    if not isinstance(value, Real):
         raise OptionError(f"{option} must be a number, not {value!r}")
     return float(value)
 
 
+def check_among(option: str, value: object, names: Collection[str]) -> None:
+    if value not in names:
+        raise OptionError(f"{option} must be one of {', '.join(map(repr, names))}, not {value!r}")
+
+
 def choice(option: str, value: str, members: type[_Member]) -> _Member:
     """The member of an enumeration that `value` names."""
-    if value not in members.__members__:
-        names = ", ".join(map(repr, members.__members__))
-        raise OptionError(f"{option} must be one of {names}, not {value!r}")
+    check_among(option, value, members.__members__)
     return members[value]
+
+
+def instance(option: str, value: object, kind: type[_Kind], described: str) -> _Kind:
+    """`value`, which is of this kind."""
+    if not isinstance(value, kind):
+        raise OptionError(f"{option} must be {described}, not {value!r}")
+    return value
+
+
+def native_kernel(option: str, value: object) -> _core.Kernel:
+    return instance(option, value, _core.Kernel, "a kernel from wf.kernels")
+
+
+def check_function(option: str, function: object) -> str:
+    """Its name, for messages."""
+    if not callable(function):
+        raise OptionError(f"{option} must be a function, not {function!r}")
+    return getattr(function, "__name__", repr(function))
 
 
 def native_seed(seed: Seed) -> int | None:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldfork import _core
-from worldfork._gaps import ComputedGapError, vet
-from worldfork._guard import Guard
-from worldfork._reach import Reach, is_library
+from worldfork._checks.gaps import ComputedGapError, vet
+from worldfork._checks.guard import Guard
+from worldfork._checks.reach import Reach, is_library
 from worldfork._returns import Layout, split
 from worldfork._scan import split_inputs, split_result
 from worldfork._symbolic import views

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core
+from worldfork._checks.guard import is_table, named_arguments
 from worldfork._data import clean
-from worldfork._guard import is_table, named_arguments
 from worldfork.errors import DataError
 
 _MOST_ROWS, _MOST_ENTRIES, _MOST_COLUMNS, _DEEPEST = 128, 16, 256, 2

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
-from worldfork._guard import Guard, attributes, is_table
+from worldfork._checks.guard import Guard, attributes, is_table
 from worldfork._process import Process
 
 

@@ -9,10 +9,10 @@ from typing import Any, Literal, get_args
 
 from worldfork import _core, _returns
 from worldfork._advice import advise
-from worldfork._codes import check_run
+from worldfork._checks.codes import check_run
+from worldfork._checks.guard import Guard
 from worldfork._frames.outside import Outside
-from worldfork._guard import Guard
-from worldfork._options import Engine
+from worldfork._options import Engine, check_among
 from worldfork._recording import Recorded, record
 from worldfork._rows import Rows, rows_of
 from worldfork._worlds import explain_forks, worlds_model
@@ -60,6 +60,11 @@ class Prepared:
         if self.exported and not self.recorded:  # it takes the budget of the call in progress
             return _core.exported_model(self.exported, self._asked == "worlds")
         return self._native
+
+    @property
+    def movable(self) -> bool:
+        """Whether Markov moves can run on it."""
+        return not self.recorded or self.recorded.graph.movable
 
     @functools.cached_property
     def _native(self) -> _core.Model:
@@ -129,8 +134,7 @@ class Compiled:
 
 
 def _check_request(model: Any, args: tuple[Any, ...], engine: Engine) -> None:
-    if engine not in _ENGINES:
-        raise OptionError(f"engine must be 'auto', 'graph' or 'worlds', not {engine!r}")
+    check_among("engine", engine, _ENGINES)
     if not callable(model):
         raise ModelError(
             f"a model is a function, not a {type(model).__name__}; its arguments come after it"
@@ -154,7 +158,7 @@ def prepare(
     _check_request(model, args, engine)
     if moves and engine == "auto":
         prepared = prepare(model, args, engine, limits)
-        if not prepared.recorded or prepared.recorded.graph.movable:
+        if prepared.movable:
             return prepared
         engine = "worlds"
     if isinstance(model, Compiled):

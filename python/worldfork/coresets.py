@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from worldfork import _core, _tree
 from worldfork._data import clean
-from worldfork._giga import Floats, giga
+from worldfork._giga import giga
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
 from worldfork._options import count
 from worldfork._warnings import warn
+from worldfork._weights import Floats
 from worldfork.compiler import Prepared, prepare
 from worldfork.errors import DataError, LimitError, OptionError, UnsupportedError
 from worldfork.posterior import Posterior

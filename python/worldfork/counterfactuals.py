@@ -11,7 +11,8 @@ from worldfork import _core, select
 from worldfork._axes import Coords, Dims
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import count
+from worldfork._options import check_among, count
+from worldfork._weights import effective_size
 from worldfork.compiler import prepare
 from worldfork.conditioning import condition, do
 from worldfork.dist import Distribution
@@ -19,6 +20,7 @@ from worldfork.enumeration import exact
 from worldfork.errors import OptionError
 from worldfork.particles import smc
 from worldfork.posterior import Posterior, deliver
+from worldfork.select import parts_of
 
 _PAIRS = _core.SmcOptions().particles
 
@@ -109,13 +111,11 @@ def counterfactual(
     with Inference("counterfactual", model, args, options) as run:
         native = _core.CounterfactualOptions()
         run.configure(native)
-        if unaligned not in ("refuse", "fresh"):
-            raise OptionError(f"unaligned must be 'refuse' or 'fresh', not {unaligned!r}")
+        check_among("unaligned", unaligned, ("refuse", "fresh"))
         native.draw_unaligned = unaligned == "fresh"
         fixed, calls_back = _add_changes(native, interventions, mechanisms or {})
-        if calls_back and run.engine == "graph":
-            raise OptionError("a mechanism, or a Replace by a function, needs the worlds engine")
-        engine = "worlds" if calls_back else run.engine
+        if calls_back:
+            run.need_concrete_values("a mechanism, or a Replace by a function,")
         seen = condition(model, evidence) if evidence else model
         twin = do(model, fixed) if fixed else model
 
@@ -128,7 +128,9 @@ def counterfactual(
             fit = fit.resample(pairs or max(len(fit), _PAIRS), seed=run.seed)
         if fit._keep is not True:
             raise OptionError("method must keep every site; give `keep` to counterfactual instead")
-        before, plain, after = (prepare(f, args, engine, run.limits) for f in (seen, model, twin))
+        before, plain, after = (
+            prepare(f, args, run.engine, run.limits) for f in (seen, model, twin)
+        )
         found = _core.counterfactual(
             plain.native, before.native, fit._draws, after.native, native, run.keep, run.progress
         )
@@ -142,7 +144,7 @@ def counterfactual(
             for world, prepared in ((found.factual, before), (found.twin, after))
         )
         result.stats.update(
-            run.canon.spent(), unaligned=found.unaligned, ess=1 / np.sum(fit.weights**2)
+            run.canon.spent(), unaligned=found.unaligned, ess=effective_size(fit.weights)
         )
         own = {field.name: getattr(result, field.name) for field in fields(result) if field.init}
         return Counterfactual(**own, factual=factual)
@@ -179,4 +181,4 @@ def _add_changes(
 
 def _families_first(by_name: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
     """The last name that matches a site is the one that counts."""
-    return sorted(by_name.items(), key=lambda item: len(item[0]) if type(item[0]) is tuple else 1)
+    return sorted(by_name.items(), key=lambda item: len(parts_of(item[0])))

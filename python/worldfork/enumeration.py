@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from worldfork import _core
+from worldfork._checks.guard import Guard
+from worldfork._checks.reach import Reach
 from worldfork._frames import replay_only
-from worldfork._guard import Guard
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import count
+from worldfork._options import count, instance
 from worldfork._progress import Callback
-from worldfork._reach import Reach
 from worldfork.compiler import Prepared
-from worldfork.errors import OptionError, UnsupportedError
+from worldfork.errors import UnsupportedError
 from worldfork.posterior import Posterior
 from worldfork.savepoint import Policy
 
@@ -45,9 +45,7 @@ def exact(
         run.configure(native)
         native.max_worlds = count("max_worlds", max_worlds)
         if policy is not None:
-            if not isinstance(policy, Policy):
-                raise OptionError(f"policy must be a wf.savepoint.Policy, not {policy!r}")
-            native.policy = policy
+            native.policy = instance("policy", policy, Policy, "a wf.savepoint.Policy")
         prepared = run.prepare("worlds" if run.engine == "auto" else None)
         return run.deliver(_enumerate(prepared, native, run.progress))
 

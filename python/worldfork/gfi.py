@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import Any, TypedDict, Unpack
 
 from worldfork import _core, _declared
+from worldfork._checks.guard import Guard
 from worldfork._frames import replay_only
-from worldfork._guard import Guard
 from worldfork._options import Seed, native_seed
 from worldfork.compiler import prepare
 from worldfork.errors import OptionError

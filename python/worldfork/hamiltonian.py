@@ -1,17 +1,16 @@
 """Markov chains that follow gradients: NUTS and plain Hamiltonian Monte Carlo."""
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Any, Literal, Unpack
 
 from worldfork import _core
 from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
-from worldfork._options import choice, count
+from worldfork._options import choice, count, number
 from worldfork._resuming import resumable
 from worldfork._spread.chains import spreads_chains
-from worldfork.errors import OptionError, RecordingError, UnsupportedError
+from worldfork.errors import RecordingError, UnsupportedError
 from worldfork.posterior import Posterior
 
 
@@ -117,7 +116,7 @@ def _on_some_engine(
     try:
         return _sample(method, run, native)
     except UnsupportedError as error:
-        if run.engine != "auto" or not prepared.recorded or prepared.recorded.graph.movable:
+        if run.engine != "auto" or prepared.movable:
             raise
         # Discrete latents decide which others a run has, which only the worlds engine can move.
         run.prepare("worlds")
@@ -151,11 +150,7 @@ def _configure(native: _core.HamiltonianOptions, options: ChainOptions) -> None:
 
 
 def _real(option: str, value: object) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, Real):
-        raise OptionError(f"{option} must be a number, not {value!r}")
-    return float(value)
+    return None if value is None else number(option, value)
 
 
 def _named_metrics(posterior: Posterior) -> Posterior:

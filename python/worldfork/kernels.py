@@ -12,7 +12,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._core import Kernel
-from worldfork._options import choice, count, number
+from worldfork._options import check_function, choice, count, number
 from worldfork._recipes import with_recipe
 from worldfork.dist import Distribution
 from worldfork.errors import OptionError
@@ -167,7 +167,7 @@ def delayed_acceptance(
     `cheap(values)` is a log density of the sites' values, by address. It must be finite wherever
     the posterior is positive.
     """
-    _check_function("cheap", cheap)
+    check_function("cheap", cheap)
     return Kernel.delayed_acceptance(
         to_selector(sites), cheap, number("scale", scale), _steps(steps)
     )
@@ -186,7 +186,7 @@ def custom(
     It is asked again for the way back, so it may be asymmetric. If it is declared `symmetric`, its
     density is not needed.
     """
-    name = _check_function("propose", propose)
+    name = check_function("propose", propose)
 
     def law(value: Any, view: _core.TraceView) -> object:
         proposal = propose(value, Latents(view))
@@ -221,7 +221,7 @@ def involutive(
     Each step applies the map twice, and fails unless that leads back; without `check`, only the
     first steps do.
     """
-    _check_function("auxiliary", auxiliary)
+    check_function("auxiliary", auxiliary)
     jump = _jumps("involution", involution)
     return Kernel.involutive(lambda view: auxiliary(Latents(view)), jump, bool(check), None)
 
@@ -238,8 +238,8 @@ def smcp3(
     returns a `Jump`. `backward(latents)` is the program that would draw the jump's auxiliary
     variables from the new run. The evidence loses whatever mass it leads to runs of zero density.
     """
-    _check_function("forward", forward)
-    _check_function("backward", backward)
+    check_function("forward", forward)
+    check_function("backward", backward)
     return Kernel.involutive(
         lambda view: forward(Latents(view)),
         _jumps("bijection", bijection),
@@ -250,7 +250,7 @@ def smcp3(
 
 def _jumps(option: str, involution: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     """A user's map, in the form that the core calls."""
-    name = _check_function(option, involution)
+    name = check_function(option, involution)
 
     def jump(view: _core.TraceView, drawn: dict[Name, Any]) -> tuple[Any, ...]:
         match involution(Latents(view), drawn):
@@ -347,13 +347,6 @@ def _number(option: str, value: float | None) -> float | None:
 
 def _steps(steps: int | None) -> int | None:
     return None if steps is None else count("steps", steps)
-
-
-def _check_function(option: str, function: object) -> str:
-    """Its name, for messages."""
-    if not callable(function):
-        raise OptionError(f"{option} must be a function, not {function!r}")
-    return getattr(function, "__name__", repr(function))
 
 
 def _kernels(owner: str, kernels: Sequence[object]) -> list[Kernel]:

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from worldfork import _core, select
 from worldfork._approximate.runs import impossible, posterior_of, run_batch
-from worldfork._approximate.target import Floats
-from worldfork._approximate.weights import Weighing, effective_size, normalised
+from worldfork._approximate.weights import Weighing
 from worldfork._inference import Inference, Options
 from worldfork._options import count
+from worldfork._weights import Floats, effective_size, normalised
 from worldfork.errors import DataError, OptionError
 from worldfork.posterior import Posterior, values_of
-from worldfork.select import Name
+from worldfork.select import Name, parts_of
 
 __all__ = [
     "Guide",
@@ -273,6 +273,6 @@ def _members(name: Name, pair: Any, size: int) -> list[tuple[Any, Any, Floats]]:
         )
     if not (np.isfinite(values).all() and np.isfinite(log_q).all()):
         raise DataError(f"the guide gave {name!r} a value or a log_q that is not finite")
-    stem, sites = name if isinstance(name, tuple) else (name,), log_q.shape[1:2] or (0,)
+    stem, sites = parts_of(name), log_q.shape[1:2] or (0,)
     parts = [((*stem, t), values[:, t], log_q[:, t]) for t in range(sites[0])]
     return [(a, x, q.reshape(size, -1).sum(1)) for a, x, q in [(name, values, log_q), *parts]]

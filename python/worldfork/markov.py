@@ -7,10 +7,9 @@ from worldfork import _core
 from worldfork._chains import CommonOptions, configure
 from worldfork._inference import Inference
 from worldfork._nesting import algorithm
-from worldfork._options import count
+from worldfork._options import count, native_kernel
 from worldfork._resuming import resumable
 from worldfork._spread.chains import spreads_chains
-from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior
 
@@ -65,9 +64,7 @@ def mcmc(
     **options: Unpack[CommonOptions],
 ) -> Posterior:
     """Samples `model(*args)` by steps of a kernel from `wf.kernels`. It takes `mh`'s options."""
-    if not isinstance(kernel, Kernel):
-        raise OptionError(f"kernel must be made by a function of wf.kernels, not {kernel!r}")
-    return _run("mcmc", model, args, kernel, thin, options)
+    return _run("mcmc", model, args, native_kernel("kernel", kernel), thin, options)
 
 
 def _run(

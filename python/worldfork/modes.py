@@ -10,11 +10,11 @@ from worldfork import _core
 from worldfork._approximate import gaussians
 from worldfork._approximate.climb import Climb, climb
 from worldfork._approximate.search import is_apart, missed_modes
-from worldfork._approximate.target import Floats, Init, Target, each_start
-from worldfork._approximate.weights import effective_size, normalised
+from worldfork._approximate.target import Init, Target, each_start
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
 from worldfork._options import count
+from worldfork._weights import Floats, effective_size, normalised
 from worldfork.errors import NumericalError
 from worldfork.posterior import Posterior
 

@@ -13,7 +13,7 @@ from worldfork import _core
 from worldfork._declared import Declaration
 from worldfork.compiler import prepare
 from worldfork.errors import ModelError
-from worldfork.select import Name
+from worldfork.select import Name, parts_of
 
 Parents = dict[Name, tuple[Name, ...]]
 
@@ -61,10 +61,6 @@ def _label(address: Name) -> str:
     return shown.translate(_ESCAPES)
 
 
-def _parts(name: Any) -> tuple[Any, ...]:
-    return name if type(name) is tuple else (name,)
-
-
 def resolve(declarations: Mapping[Any, Declaration], addresses: Sequence[Name]) -> Parents:
     """The addresses that each declaration means. A parent that comes no earlier is an error."""
     reached: dict[tuple[Any, ...], Name] = {}
@@ -72,7 +68,7 @@ def resolve(declarations: Mapping[Any, Declaration], addresses: Sequence[Name]) 
 
     def meaning(name: Name, site: Declaration, child: Name) -> list[Name]:
         outwards = range(len(site.scopes), -1, -1)
-        for scoped in ((*site.scopes[:depth], *_parts(name)) for depth in outwards):
+        for scoped in ((*site.scopes[:depth], *parts_of(name)) for depth in outwards):
             for steps in range(len(site.steps), -1, -1):
                 if (address := (*scoped, *site.steps[:steps])) in reached:
                     return [reached[address]]
@@ -87,7 +83,7 @@ def resolve(declarations: Mapping[Any, Declaration], addresses: Sequence[Name]) 
         if (site := declarations.get(address)) is not None:
             found = (parent for name in site.names for parent in meaning(name, site, address))
             parents[address] = tuple(dict.fromkeys(found))
-        family = parts = _parts(address)
+        family = parts = parts_of(address)
         reached[parts] = address
         while family and isinstance(family[-1], int):
             family = family[:-1]

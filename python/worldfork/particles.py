@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from worldfork import _core, kernels, select
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import choice, count, number
+from worldfork._options import choice, count, instance, native_kernel, number
 from worldfork.errors import OptionError
 from worldfork.posterior import Posterior
 from worldfork.replication import spreads_islands
@@ -133,9 +133,7 @@ def _policy(policy: Policy | None, kernel: Kernel | None) -> Policy:
         return Policy(kernel=kernel)
     if kernel is not None:
         raise OptionError("give the kernel inside the policy: Policy(..., kernel=kernel)")
-    if not isinstance(policy, Policy):
-        raise OptionError(f"policy must be a wf.savepoint.Policy, not {policy!r}")
-    return policy
+    return instance("policy", policy, Policy, "a wf.savepoint.Policy")
 
 
 def _set_moves(native: _core.SmcOptions, options: Mapping[str, Any]) -> bool:
@@ -145,11 +143,8 @@ def _set_moves(native: _core.SmcOptions, options: Mapping[str, Any]) -> bool:
         steps = count("rejuvenate", int(rejuvenate), least=0)
         rejuvenate = kernels.repeat(kernels.prior(scan="random"), steps) if steps else None
     for name, kernel in (("rejuvenate", rejuvenate), ("smcp3", smcp3)):
-        if kernel is None:
-            continue
-        if not isinstance(kernel, _core.Kernel):
-            raise OptionError(f"{name} must be a kernel from wf.kernels, not {kernel!r}")
-        setattr(native, name, kernel)
+        if kernel is not None:
+            setattr(native, name, native_kernel(name, kernel))
     if (anchors := options.get("anchors")) is not None:
         if callable(anchors) and not isinstance(anchors, _core.Selector):
             native.anchors = select.where(lambda name, kind: kind == "sample" and anchors(name))
@@ -189,11 +184,8 @@ def run_native(method: Callable[..., _core.Posterior], run: Inference, *own: obj
     if (filtered := options.get("filtered")) is not None:
         native.filtered = to_selector(filtered)
     native.share_prefix = bool(options.get("share_prefix"))
-    engine = run.engine
     if options.get("policy") is not None or options.get("kernel") is not None:
         native.policy = policy = _policy(options.get("policy"), options.get("kernel"))
-        if policy._has_kernel and engine == "graph":
-            raise OptionError("a kernel needs concrete values, which engine='graph' does not have")
-        if policy._has_kernel and engine == "auto":
-            engine = "worlds"
-    return run.deliver(method(run.prepare(engine, moves=moves).native, native, run.progress, *own))
+        if policy._has_kernel:
+            run.need_concrete_values("a kernel")
+    return run.deliver(method(run.prepare(moves=moves).native, native, run.progress, *own))

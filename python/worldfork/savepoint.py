@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
+from worldfork._checks.guard import Guard
 from worldfork._core import Entry, Handlers, Limits, Outcome, Savepoint, Site, Trace
-from worldfork._guard import Guard
 from worldfork.errors import Abandoned, InferenceWarning, OptionError, StateError, ZeroWeightError
 
 __all__ = [

@@ -72,6 +72,11 @@ def is_name(sites: object) -> TypeGuard[Name]:
     )
 
 
+def parts_of(address: Name) -> tuple[Name, ...]:
+    """The words and integers of an address, which is a tuple unless it has only one."""
+    return address if isinstance(address, tuple) else (address,)
+
+
 def to_selector(sites: Sites) -> Selector:
     """A selector from an option: a selector, True or False, one name, or several."""
     if isinstance(sites, Selector):

@@ -9,7 +9,7 @@ import numpy as np
 from worldfork import _core, _returns
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import count
+from worldfork._options import check_function, count
 from worldfork._process import Function, Process
 from worldfork.errors import LimitError, OptionError, ZeroWeightError
 from worldfork.particles import ResamplingOptions, run_native
@@ -57,18 +57,16 @@ def steer(
     """
     functions = {"value": value, "log_value": log_value, "reward": reward, "done": done}
     for name, function in {"step": step, **functions}.items():
-        if not callable(function) and (function is not None or name == "step"):
-            raise OptionError(f"{name} must be a function of the state, not {function!r}")
+        if function is not None or name == "step":
+            check_function(name, function)
     if value is not None and log_value is not None:
         raise OptionError("give value or log_value, not both")
-    if options.get("engine") == "graph":
-        raise OptionError("steer runs each step for each particle, which engine='graph' cannot")
     limit = _MAX_STEPS if max_steps is None else count("max_steps", max_steps)
     in_logs = log_value is not None
     process = Process(step, init, log_value if in_logs else value, in_logs, reward, done, limit)
 
     with _Steering("steer", process, (), options, SteerOptions) as run:
-        run.engine = "worlds" if run.engine == "auto" else run.engine
+        run.need_concrete_values("steer")
         run.options = {**options, "share_prefix": True}
         try:
             post = run_native(_core.smc, run)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from worldfork import _core
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import choice, count, number
+from worldfork._options import choice, count, native_kernel, number
 from worldfork._spread.chains import spreads_chains
 from worldfork.compiler import Prepared
 from worldfork.errors import OptionError, UnsupportedError
@@ -80,11 +80,9 @@ def tempered_smc(
                 raise OptionError(f"betas must be a sequence that rises to 1, not {betas!r}")
             native.betas = [number("betas", beta) for beta in np.asarray(betas)]
         if kernel is not None:
-            if not isinstance(kernel, Kernel):
-                raise OptionError(f"kernel must be one from wf.kernels, not {kernel!r}")
-            native.kernel = kernel
+            native.kernel = native_kernel("kernel", kernel)
         prepared = run.prepare(moves=kernel is not None)
-        if prepared.recorded and not prepared.recorded.graph.movable and not _has_density(prepared):
+        if not prepared.movable and not _has_density(prepared):
             prepared = run.prepare(moves=True)
         return _sample(run, _core.tempered_smc, native)
 

@@ -10,11 +10,12 @@ from worldfork._approximate import gaussians, reparameterised
 from worldfork._approximate.correlated import with_correlations
 from worldfork._approximate.runs import impossible, posterior_of
 from worldfork._approximate.score import RATES, Ascent, Guide, Optimizer
-from worldfork._approximate.target import Floats, Target
-from worldfork._approximate.weights import Weighing, normalised
+from worldfork._approximate.target import Target
+from worldfork._approximate.weights import Weighing
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import count, number
+from worldfork._options import check_among, count, number
+from worldfork._weights import Floats, normalised
 from worldfork.errors import ModelError, OptionError, UnsupportedError
 from worldfork.posterior import Posterior
 
@@ -60,8 +61,7 @@ def bbvi(
     with Inference("bbvi", model, args, options) as run:
         draws, iterations = count("draws", draws), count("iterations", iterations)
         particles = None if particles is None else count("particles", particles, least=2)
-        if gradient not in get_args(Gradient):
-            raise OptionError(f"gradient must be one of {get_args(Gradient)}, not {gradient!r}")
+        check_among("gradient", gradient, get_args(Gradient))
         stepping = _stepping(optimizer, rate, decay)
         if (optimizer, rate, decay) != (None, None, None):
             if gradient == "reparameterised":
@@ -88,8 +88,7 @@ def bbvi(
 
 def _stepping(optimizer: Any, rate: object, decay: object) -> tuple[Optimizer, float, float]:
     name: Any = "natural" if optimizer is None else optimizer
-    if name not in get_args(Optimizer):
-        raise OptionError(f"optimizer must be one of {get_args(Optimizer)}, not {optimizer!r}")
+    check_among("optimizer", name, get_args(Optimizer))
     first = RATES[name] if rate is None else number("rate", rate)
     power = 0.0 if decay is None else number("decay", decay)
     if not (0 < first < np.inf and 0 <= power <= 1):
@@ -101,7 +100,7 @@ def _target(run: Inference) -> Target | None:
     """If the whole model has a gradient."""
     try:
         target = Target(run)
-        if not run.prepared.recorded:  # a replay shows whether the blocks hold every term
+        if target.density.replays:  # a replay shows whether the blocks hold every term
             target.latents(*(target.start({}) for _ in range(8)))
     except (UnsupportedError, ModelError):
         return None

@@ -15,15 +15,23 @@ LEVELS = np.array([0.9, 2.6, 1.4, 3.9])
 FLIP = kernels.custom("x", lambda x, _: dist.Bernoulli(1.0 - x), symmetric=True, scan="random")
 
 
-def sticky(stay):
+def sticky(stay, ys=BITS):
     """Three noisy bits, each equal to the last with probability `stay`. At 0.75, Z = 73/800."""
     x, path = 0, 0
-    for t, y in enumerate(BITS):
+    for t, y in enumerate(ys):
         p = 0.5 if t == 0 else x * stay + (1 - x) * (1 - stay)
         x = wf.sample(("x", t), dist.Bernoulli(p))
         wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y)
         path = 2 * path + x
     return path
+
+
+def sticky_without_last_barrier():
+    """The law of `sticky(0.75)`. No resampling, and so no move, follows its last bit."""
+    x = 0.5
+    for t, y in enumerate(BITS):
+        x = wf.sample(("x", t), dist.Bernoulli(0.25 + 0.5 * x))
+        wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y, barrier=t < 2)
 
 
 def switching(prior=0.5, guide=None):

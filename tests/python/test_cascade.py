@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import worldfork as wf
+from fixtures import varying
 from state_space import PATHS, assert_unbiased, sticky
 from worldfork import dist
 
@@ -54,15 +55,8 @@ def test_the_evidence_of_each_path_is_unbiased(engine, particles, cap):
 
 
 def test_runs_that_end_before_a_barrier():
-    def model():
-        if wf.sample("b", dist.Bernoulli(0.5)) == 0:
-            return 0
-        z = wf.sample("z", dist.Bernoulli(0.5))
-        wf.factor("w", np.log(2.0 + 2 * z), barrier=True)
-        return 1 + z
-
     assert_unbiased(
-        masses(model, outcomes=3, runs=100, engine="worlds", particles=40), [0.5, 0.5, 1]
+        masses(varying, outcomes=3, runs=100, engine="worlds", particles=40), [0.5, 0.5, 1]
     )
 
 

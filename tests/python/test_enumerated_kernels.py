@@ -13,7 +13,7 @@ import marginal_reference as marginal
 import moves_reference as moves
 import worldfork as wf
 from conditional_reference import assert_transitions
-from state_space import FLIP, PATHS, sticky, switching
+from state_space import FLIP, PATHS, sticky, sticky_without_last_barrier, switching
 from worldfork import dist
 
 pytestmark = pytest.mark.filterwarnings("ignore::worldfork.InferenceWarning")
@@ -131,16 +131,10 @@ def test_pgas_with_latents_that_exist_only_under_a_branch(engine):
 
 @both_engines
 def test_particle_gibbs_with_moves_run_backwards(engine):
-    def model():
-        x = 0.5
-        for t, y in enumerate((1, 0, 1)):
-            x = wf.sample(("x", t), dist.Bernoulli(0.25 + 0.5 * x))
-            wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y, barrier=t < 2)
-
     matrix = moves.over_runs(sample_ancestors=False, unwinds=True)
     target = np.array([*conditional.posterior(conditional.hidden_markov, 3).values()])
     assert list(target @ matrix) == list(target)
-    post = wf.particle_gibbs(model, rejuvenate=FLIP, **chain(engine))
+    post = wf.particle_gibbs(sticky_without_last_barrier, rejuvenate=FLIP, **chain(engine))
     assert_transitions(post["x"] @ [4, 2, 1], matrix)
 
 

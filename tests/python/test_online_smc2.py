@@ -5,7 +5,7 @@ import pytest
 
 import worldfork as wf
 from live_models import DATA, ENGINES, coin, pushed, without_source
-from state_space import BITS, LEVELS, assert_unbiased, drifting, exact_drifting
+from state_space import BITS, LEVELS, assert_unbiased, drifting, exact_drifting, sticky
 from worldfork import dist
 from worldfork._live.filter import Filter
 
@@ -13,12 +13,8 @@ pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
 
 def switching(ys, guide):
-    stay = 0.25 + 0.5 * wf.sample("high", dist.Bernoulli(0.5), proposal=dist.Bernoulli(guide))
-    p = 0.5
-    for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Bernoulli(p))
-        wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y)
-        p = x * stay + (1 - x) * (1 - stay)
+    high = wf.sample("high", dist.Bernoulli(0.5), proposal=dist.Bernoulli(guide))
+    sticky(0.25 + 0.5 * high, ys)
 
 
 def ending(ys):

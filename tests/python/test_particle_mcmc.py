@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, stats
 
 import worldfork as wf
+from fixtures import varying
 from state_space import (
     LEVELS,
     PATHS,
@@ -64,14 +65,7 @@ def test_pimh_accepts_from_five_to_two_with_probability_two_fifths(engine):
 
 
 def test_pimh_masks_the_sites_that_a_run_lacks():
-    def model():
-        if wf.sample("b", dist.Bernoulli(0.5)) == 0:
-            return 0
-        z = wf.sample("z", dist.Bernoulli(0.5))
-        wf.factor("w", np.log(2.0 + 2 * z), barrier=True)
-        return 1 + z
-
-    post = wf.pimh(model, **long_run("worlds"))
+    post = wf.pimh(varying, **long_run("worlds"))
     assert_chain_mean(post.returns[:, None] == np.arange(3), [0.25, 0.25, 0.5])
     assert np.array_equal(post["z"].filled(-1), post.returns - 1)
 

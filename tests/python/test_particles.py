@@ -7,20 +7,14 @@ import pytest
 from scipy import stats
 
 import worldfork as wf
+from live_models import walk
+from state_space import assert_unbiased
 from worldfork import dist
 
 pytestmark = pytest.mark.parametrize("engine", ["graph", "worlds"])
 
 SCHEMES = ["systematic", "stratified", "multinomial", "residual"]
 YS = np.array([1.0, 2.0, -0.5, 3.0, 2.5, 0.0])
-
-
-def walk(ys):
-    x = 0.0
-    for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Normal(x, 1.0))
-        wf.observe(("y", t), dist.Normal(x, 1.0), y)
-    return x
 
 
 def exact_walk(ys):
@@ -31,11 +25,6 @@ def exact_walk(ys):
     gain = prior @ np.linalg.inv(marginal)
     log_z = stats.multivariate_normal(cov=marginal).logpdf(ys)
     return log_z, gain @ ys, np.sqrt(np.diag(prior - gain @ prior))
-
-
-def assert_unbiased(estimates, exact):
-    error = np.mean(estimates, axis=0) - exact
-    assert np.all(np.abs(error) <= 4 * stats.sem(estimates, axis=0)), error
 
 
 def replicates(model, *args, runs, engine, method=wf.smc, **options):

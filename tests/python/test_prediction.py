@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import worldfork as wf
+from live_models import walk
 from worldfork import dist
 
 pytestmark = pytest.mark.parametrize("engine", ["graph", "worlds"])
@@ -23,13 +24,6 @@ def groups(index, ys, count):
     mu = wf.sample("mu", dist.Normal(0.0, 1.0))
     a = wf.sample("a", dist.Normal(mu, 2.0), shape=count)
     wf.observe("y", dist.Normal(a[index], 0.5), ys)
-
-
-def walk(ys):
-    x = 0.0
-    for t, y in enumerate(ys):
-        x = wf.sample(("x", t), dist.Normal(x, 1.0))
-        wf.observe(("y", t), dist.Normal(x, 1.0), y)
 
 
 def assert_normal(draws, weights, mean, variance):

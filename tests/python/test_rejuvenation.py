@@ -17,6 +17,7 @@ from state_space import (
     drifting,
     exact_drifting,
     sticky,
+    sticky_without_last_barrier,
 )
 from worldfork import dist, kernels
 
@@ -291,15 +292,9 @@ def test_scoring_an_ancestor_without_its_moves_would_be_biased():
 
 @both_engines
 def test_pgas_with_moves_takes_the_steps_of_the_enumerated_kernel(engine):
-    def model():
-        x = 0.5
-        for t, y in enumerate((1, 0, 1)):
-            x = wf.sample(("x", t), dist.Bernoulli(0.25 + 0.5 * x))
-            wf.observe(("y", t), dist.Bernoulli(0.2 + 0.6 * x), y, barrier=t < 2)
-
     draws = 6001 if engine == "graph" else 601
     options = {"particles": 2, "draws": draws, "warmup": 20, "chains": 1, "seed": 1}
-    bits = wf.pgas(model, rejuvenate=FLIP, engine=engine, **options)["x"]
+    bits = wf.pgas(sticky_without_last_barrier, rejuvenate=FLIP, engine=engine, **options)["x"]
     of_records = reference.runs_of_records() @ DIGITS
     steps = (reference.target()[:, None] * reference.kernel()).astype(float)
     changes = np.einsum("ij,ijk->k", steps, of_records[:, None] != of_records)

@@ -1,7 +1,6 @@
 // Scalar chains that need no interpreter: a running total becomes a sum, and a chain whose steps
 // are linear in earlier steps becomes one `Recurrence`. What feeds either is left for `pack`.
 #include <algorithm>
-#include <optional>
 #include <unordered_map>
 #include <utility>
 

@@ -11,10 +11,10 @@
 #include <cmath>
 #include <functional>
 #include <map>
-#include <numbers>
 #include <utility>
 
 #include "worldfork/core/error.hpp"
+#include "worldfork/dist/continuous.hpp"
 #include "worldfork/dist/transform.hpp"
 #include "worldfork/expr/arrays.hpp"
 
@@ -26,7 +26,7 @@ using namespace flat;
 /// Whether a masked sample is scored by its own law.
 Expr follows_law(const Site& site) { return *site.reached || all(site.law.valid()); }
 
-Expr standard_normal(const Expr& x) { return -0.5 * sum(x * x + std::log(2 * std::numbers::pi)); }
+Expr standard_normal(const Expr& x) { return sum(Normal<Expr>{0.0, 1.0}.log_prob(x)); }
 
 /// The graph's values on a new tape, with each latent constrained from its share of θ.
 struct Reparameterised {

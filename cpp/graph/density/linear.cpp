@@ -1,7 +1,6 @@
 #include "graph/density/linear.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "graph/density/passes.hpp"

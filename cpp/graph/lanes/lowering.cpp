@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dist/alike.hpp"
 #include "graph/lanes/squares.hpp"
 #include "graph/lanes/tabulate.hpp"
 
@@ -9,12 +10,9 @@ namespace worldfork::lanes {
 namespace {
 
 bool same_form(const Law& a, const Law& b) {
-  const auto same_array = [](const Expr& x, const Expr& y) {
+  return alike(a, b, [](const Expr& x, const Expr& y) {
     return x.shape() == y.shape() && x.dtype() == y.dtype();
-  };
-  return a.family() == b.family() &&
-         std::ranges::equal(a.parameters(), b.parameters(), same_array) &&
-         std::ranges::equal(a.parts(), b.parts(), same_form);
+  });
 }
 
 class Lowering {

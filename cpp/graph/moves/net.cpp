@@ -190,11 +190,7 @@ Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
   wiring_.emplace(formula.tape());
   for (std::uint32_t i = 0; i < terms_.size(); ++i)
     terms_[i].element = wiring_->views().source({all_terms, i});
-  for (const Tape* each : {builder.copy.tape().get(), graph_->tape.get()}) {
-    for (NodeId id = 0; id < each->size(); ++id) {
-      concurrent_ = concurrent_ && ((*each)[id].op != Op::Call || each->function(id)->concurrent());
-    }
-  }
+  concurrent_ = is_concurrent(*builder.copy.tape()) && is_concurrent(*graph_->tape);
   connect(builder.bounds);
 }
 
@@ -231,10 +227,6 @@ const Routine& Net::scorer() const {
                     true);
   });
   return *scorer_;
-}
-
-const Variable& Net::variable_at(std::uint32_t place) const {
-  return *std::prev(std::ranges::upper_bound(variables_, place, {}, &Variable::first));
 }
 
 std::optional<LatentId> Net::id_of(const Address& address) const {

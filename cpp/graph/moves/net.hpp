@@ -101,8 +101,6 @@ class Net {
   std::size_t state_size() const { return state_size_; }
   /// In the order of the sites, as the latents are.
   std::span<const Variable> variables() const { return variables_; }
-  /// The one that holds a place of the state.
-  const Variable& variable_at(std::uint32_t place) const;
   std::size_t latents() const { return latents_.size(); }
   const Variable& variable(LatentId id) const { return variables_[variable_of_[id]]; }
   const Latent& latent(LatentId id) const { return latents_[id]; }

@@ -6,9 +6,6 @@
 #include "graph/density/point.hpp"
 #include "trace/gaps.hpp"
 #include "trace/given.hpp"
-#include "worldfork/core/error.hpp"
-#include "worldfork/dist/transform.hpp"
-#include "worldfork/expr/arrays.hpp"
 #include "worldfork/expr/substitution.hpp"
 
 namespace worldfork::moves {

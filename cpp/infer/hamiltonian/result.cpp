@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "infer/chains.hpp"
+#include "infer/counts.hpp"
 #include "worldfork/trace/mentions.hpp"
 
 namespace worldfork::hamiltonian {
@@ -75,7 +76,7 @@ Posterior posterior_at(Density& density, std::span<const double> positions,
   Posterior posterior{.engine = "graph",
                       .draws = Draws(std::move(sites), std::move(weights)),
                       .returns = std::move(returns)};
-  posterior.stats["missing"] = {static_cast<double>(density.missing()), DType::Int};
+  posterior.stats["missing"] = counted(density.missing());
   return posterior;
 }
 

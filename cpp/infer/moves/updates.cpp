@@ -2,8 +2,6 @@
 // stepping out, then shrinking). The target of each unit is its full conditional.
 #include "infer/moves/updates.hpp"
 
-#include <numeric>
-
 namespace worldfork::markov {
 namespace {
 

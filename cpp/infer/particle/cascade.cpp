@@ -173,9 +173,8 @@ class Cascade {
                         .engine = std::string(model_.engine()),
                         .draws = Draws(join_trees(paths), std::move(weights)),
                         .returns = join_returns(returns)};
-    posterior.evidence_estimate =
-        sums.log_scale + std::log(sums.total / static_cast<double>(options_.particles));
-    posterior.stats["ess"] = sums.total * sums.total / sums.squares;
+    posterior.evidence_estimate = sums.log_mean(options_.particles);
+    posterior.stats["ess"] = sums.effective_size();
     add_count(posterior, "particles", options_.particles);
     add_count(posterior, "most_alive", std::max(most_alive_, options_.particles));
     report_runs(posterior, runs_);

@@ -15,9 +15,6 @@ constexpr std::size_t kStepWork = 1000;
 constexpr std::size_t kMuchWork = 1'000'000;  // enough for a monitor to read its clock
 constexpr std::size_t kBytesPerChain = 4096;
 
-/// Unwinds a helper thread's filter once another thread has failed.
-struct Stopped : std::exception {};
-
 struct Record {
   explicit Record(OnProgress callback) : monitor(std::move(callback)) {}
 
@@ -157,9 +154,8 @@ Posterior run_chains(std::string method, const Model& model, const SmcOptions& f
                      const ParticleChains& given, const StartChain& start) {
   ParticleChains options = as_resumed(given);
   if (!options.resume.empty()) options.warmup = 0;
-  if (options.draws == 0 || options.chains == 0 || options.threads == 0 || filter.threads == 0) {
-    fail(Cause::Option, "draws, chains and threads must be at least 1");
-  }
+  check_chain_counts(options);
+  if (filter.threads == 0) fail(Cause::Option, "threads must be at least 1");
   if (!filter.filtered.is_none())
     fail(Cause::Option, method, " gives no filtering summaries: use smc");
   if (filter.smooth > 0) fail(Cause::Option, method, " does not take smooth: use smc");
@@ -193,6 +189,11 @@ void check_plain(const char* method, const SmcOptions& filter) {
   if (filter.filtered.is_none() && filter.smooth == 0 && !has_moves(filter)) return;
   fail(Cause::Option, method,
        " takes no options for filtering summaries, smoothing or moves: use smc");
+}
+
+void refuse_start(std::size_t particles, const std::string& last_zero, const char* advice) {
+  fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ", particles,
+       " particles; the last lost its weight at ", last_zero, ". Use more particles", advice);
 }
 
 void add_count(Posterior& posterior, const char* name, std::size_t count) {

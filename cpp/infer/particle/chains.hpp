@@ -55,6 +55,12 @@ SmcOptions with_names_checked(SmcOptions options);
 /// Refuses the options for filtering summaries, smoothing and moves.
 void check_plain(const char* method, const SmcOptions& filter);
 
+/// How many filters a chain tries, for one whose particles do not all lose their weight.
+constexpr std::size_t kMostStarts = 100;
+/// When none of those did. `last_zero` is as from `Population::last_zero_weight`.
+[[noreturn]] void refuse_start(std::size_t particles, const std::string& last_zero,
+                               const char* advice = "");
+
 /// Adds to a statistic that counts something.
 void add_count(Posterior& posterior, const char* name, std::size_t count);
 /// Adds `missing`, and the warnings that the result lacks.

@@ -2,9 +2,7 @@
 // IPMCMC departs from its paper in giving one retained run as each draw, not every particle.
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <deque>
-#include <numeric>
 
 #include "infer/chains.hpp"
 #include "infer/particle/chains.hpp"
@@ -37,9 +35,6 @@ bool same_values(Latents a, Latents b) {
     return std::ranges::equal(x.second.elements(), y.second.elements());
   });
 }
-
-/// Unwinds a helper's filter once another thread has failed.
-struct Stopped : std::exception {};
 
 /// The node of another thread.
 struct Helper {

@@ -20,8 +20,6 @@ namespace worldfork {
 namespace particle {
 namespace {
 
-constexpr std::size_t kMostStarts = 100;
-constexpr double kFirstStepSize = 0.1;
 constexpr std::size_t kMostUsesOfEstimate = 4;
 constexpr std::uint64_t kHalfWord = std::uint64_t{1} << 32U;
 
@@ -112,9 +110,7 @@ class Independent : public Chain {
   }
 
   [[noreturn]] void fail_to_start(const char* advice = "") const {
-    fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ",
-         filter_.particles, " particles; the last lost its weight at ", last_zero_,
-         ". Use more particles", advice);
+    refuse_start(filter_.particles, last_zero_, advice);
   }
 
   const Model& model_;
@@ -292,16 +288,12 @@ Posterior pmmh(const Model& model, const PmmhOptions& options, const SmcOptions&
                const ParticleChains& chains) {
   particle::check_plain("pmmh", filter);
   particle::check_step_size(options.step_size);
-  const std::vector<SiteValues>& init = options.init;
-  if (init.size() > 1 && init.size() != chains.chains) {
-    fail(Cause::Option, "init has ", init.size(), " starts for ", chains.chains, " chains");
-  }
-  if (!init.empty() && !chains.resume.empty())
-    fail(Cause::Option, "init would be ignored, since the chains resume");
+  check_starts(options.init, chains.chains, !chains.resume.empty());
   return particle::run_chains("pmmh", model, filter, chains, [&](const particle::Origin& origin) {
     auto chain = std::make_unique<particle::Marginal>(model, options, filter, origin);
-    origin.saved != nullptr ? chain->resume_from(*origin.saved)
-                            : chain->start_from(start_of(init, origin.index), chains.warmup);
+    origin.saved != nullptr
+        ? chain->resume_from(*origin.saved)
+        : chain->start_from(start_of(options.init, origin.index), chains.warmup);
     return chain;
   });
 }

@@ -10,7 +10,6 @@
 namespace worldfork::particle {
 namespace {
 
-constexpr double kFirstStepSize = 0.1;
 constexpr double kFewEffective = 3, kManyParticles = 30;
 constexpr std::size_t kBytesPerParticle = 32;
 
@@ -161,15 +160,13 @@ void Nested::refuse_extinct(std::string last_zero) const {
 }
 
 double Nested::log_evidence() const {
-  return state_.log_normaliser + sums_.log_scale +
-         std::log(sums_.total / static_cast<double>(weights_.size()));
+  return state_.log_normaliser + sums_.log_mean(weights_.size());
 }
 
 void Nested::refresh(Filters& filters) {
   if (state_.effective_sizes.size() < state_.stages) {
-    const double size = effective_size(), threshold = options_.parameter_threshold;
-    const bool degenerate =
-        threshold == 1 || size < threshold * static_cast<double>(weights_.size());
+    const double size = effective_size();
+    const bool degenerate = sums_.degenerate(options_.parameter_threshold, weights_.size());
     if (degenerate) resample(filters);
     state_.effective_sizes.push_back(size);
     state_.resampled.push_back(degenerate ? 1 : 0);

@@ -81,7 +81,7 @@ class Nested {
   double log_proposal(const Values& values, Key key);
   Chance chance_for(std::uint64_t purpose) const;
   void exponentiate();
-  double effective_size() const { return sums_.total * sums_.total / sums_.squares; }
+  double effective_size() const { return sums_.effective_size(); }
   Walk fitted_walk(Rng& rng) const;
   void resample(Filters& filters);
   void move(Filters& filters);

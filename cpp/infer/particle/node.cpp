@@ -14,8 +14,6 @@
 namespace worldfork::particle {
 namespace {
 
-constexpr std::size_t kMostStarts = 100;
-
 SmcOptions without_moves(SmcOptions options) {
   options.rejuvenate = {};
   options.anchors = Selector::all();
@@ -57,8 +55,7 @@ void Node::start(Key key, Trajectory& trajectory) {
   for (std::size_t attempt = 0; attempt < kMostStarts; ++attempt) {
     if (filter(nullptr, trajectory) > -kInfinity) return;
   }
-  fail(Cause::ZeroWeight, "no start was found in ", kMostStarts, " filters of ", filter_.particles,
-       " particles; the last lost its weight at ", last_zero_, ". Use more particles");
+  refuse_start(filter_.particles, last_zero_);
 }
 
 double Node::filter(const Trajectory* retained, Trajectory& drawn) {

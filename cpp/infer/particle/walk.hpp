@@ -63,7 +63,9 @@ class AdaptiveWalk {
 
 /// Refuses more coordinates than the matrices of a walk have room for in `memory` bytes.
 void check_coordinates(std::size_t dimension, std::size_t memory);
-/// Refuses one that is not positive and finite.
+/// Of a walk that is given none.
+constexpr double kFirstStepSize = 0.1;
+/// Refuses a step size that is not positive and finite.
 void check_step_size(const std::optional<double>& step_size);
 
 }  // namespace worldfork::particle

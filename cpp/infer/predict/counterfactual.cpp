@@ -3,7 +3,6 @@
 // address. The twin's observations are predicted, and its factors have no effect.
 #include "worldfork/infer/counterfactual.hpp"
 
-#include <algorithm>
 #include <deque>
 #include <unordered_set>
 

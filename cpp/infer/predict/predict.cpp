@@ -247,7 +247,7 @@ Prediction log_likelihood(const Model& model, const PredictOptions& options) {
   constexpr std::size_t kCheckedDraws = 8;
   Prediction terms =
       prediction::Predictor(options).run("log_likelihood", model, prediction::Report::Terms);
-  if (options.posterior != nullptr && model.engine() != "graph") {
+  if (options.posterior != nullptr && model.may_have_noise()) {
     prediction::Predictor(options, kCheckedDraws).check_repeats(model);
   }
   return terms;

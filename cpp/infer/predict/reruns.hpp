@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
 
 #include "worldfork/core/executor.hpp"
 #include "worldfork/infer/predict.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "worldfork/expr/arrays.hpp"
 #include "worldfork/trace/walker.hpp"
 

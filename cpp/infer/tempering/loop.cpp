@@ -10,6 +10,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "infer/counts.hpp"
 #include "infer/genealogy.hpp"
 #include "infer/sweep.hpp"
 #include "infer/tempering/memory.hpp"
@@ -25,8 +26,6 @@ constexpr double kForgotten = 0.1;
 constexpr std::size_t kMostRounds = 50;
 constexpr double kStuck = 0.9;
 constexpr std::size_t kMostStuckStages = 2;
-constexpr double kFewEffective = 5;
-constexpr std::size_t kManyParticles = 100;
 /// Overflow leaves a model undefined in the prior's tails. Beyond this share, it is a mistake.
 constexpr double kMostUndefined = 0.25;
 
@@ -187,7 +186,7 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
     Tilt tilt(log_weights, particles.log_likelihoods());
     const WeightSums sums = tilt(next - beta);
     beta = next;
-    passage.log_evidence += sums.log_scale + std::log(sums.total / static_cast<double>(size));
+    passage.log_evidence += sums.log_mean(size);
 
     particles.tune(beta, tilt.weights());
     particles.select(
@@ -202,7 +201,7 @@ Passage temper(Particles& particles, const TemperingOptions& options, Key key, M
                 : grow_chains(particles, length, options.steps, effort);
 
     passage.betas.push_back(beta);
-    passage.effective_sizes.push_back(sums.total * sums.total / sums.squares);
+    passage.effective_sizes.push_back(sums.effective_size());
     passage.acceptance.push_back(static_cast<double>(effort.counts.accepted) /
                                  static_cast<double>(effort.counts.proposed));
     passage.steps.push_back(static_cast<double>(effort.rounds));
@@ -224,24 +223,19 @@ void report(const Pardons& pardons, Posterior& posterior) {
 }
 
 void Passage::describe(Posterior& posterior) const {
-  const auto count = [](std::size_t n) { return Array(static_cast<double>(n), DType::Int); };
   posterior.method = "tempered_smc";
   posterior.evidence_estimate = log_evidence;
-  posterior.stats.insert({{"particles", count(posterior.size())},
+  posterior.stats.insert({{"particles", counted(posterior.size())},
                           {"betas", Array(betas)},
                           {"ess_history", Array(effective_sizes)},
                           {"acceptance", Array(acceptance)},
                           {"steps", Array(steps).as(DType::Int)},
                           {"stagewise_log_evidence", log_evidence},
                           {"log_evidence_se", standard_error},
-                          {"ancestors", count(ancestors)}});
+                          {"ancestors", counted(ancestors)}});
   report(pardons, posterior);
-  if (const double least = std::ranges::min(effective_sizes);
-      least < kFewEffective && posterior.size() >= kManyParticles) {
-    posterior.warnings.push_back(
-        text("the effective sample size fell to ", std::round(least * 10) / 10, " of ",
-             posterior.size(), " particles, so the estimates may be far off: use more particles"));
-  }
+  warn_if_few_effective(posterior.warnings, std::ranges::min(effective_sizes), posterior.size(),
+                        "use more particles");
   if (stuck_stages > kMostStuckStages) {
     posterior.warnings.push_back(
         text("the moves hardly changed the likelihoods at ", stuck_stages, " of ", steps.size(),

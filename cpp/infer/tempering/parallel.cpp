@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "infer/chains.hpp"
+#include "infer/counts.hpp"
 #include "infer/tempering/ladder.hpp"
 #include "infer/tempering/vectors.hpp"
 #include "worldfork/core/executor.hpp"
@@ -24,8 +25,6 @@ struct Chain {
   std::vector<double> theta, log_densities, betas;
   Tally tally;
 };
-
-struct Stopped : std::exception {};
 
 void check(const Density& density, const ParallelTemperingOptions& options) {
   if (options.draws == 0 || options.chains == 0 || options.steps == 0 || options.threads == 0)
@@ -150,7 +149,7 @@ void describe(Posterior& posterior, std::span<const Chain> chains) {
                           {"barrier", std::accumulate(rejection.begin(), rejection.end(), 0.0)},
                           {"acceptance", Array(acceptance)},
                           {"chain_log_evidence", each.array()},
-                          {"round_trips", {static_cast<double>(trips), DType::Int}}});
+                          {"round_trips", counted(trips)}});
   if (trips < kFewestTripsEach * chains.size() &&
       posterior.size() >= kFewestDrawsToJudge * chains.size()) {
     posterior.warnings.push_back(

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "infer/counts.hpp"
 #include "worldfork/trace/mentions.hpp"
 
 namespace worldfork::tempering {
@@ -122,7 +123,7 @@ Posterior posterior_at(Density& density, std::span<const double> theta, const Se
   return {.engine = "graph",
           .draws = Draws(std::move(sites)),
           .returns = select(returns, lanes),
-          .stats = {{"missing", {static_cast<double>(density.missing()), DType::Int}}}};
+          .stats = {{"missing", counted(density.missing())}}};
 }
 
 }  // namespace worldfork::tempering

@@ -1,6 +1,7 @@
 // The methods that run the tempering loop, and their choice between vectors and traces.
 #include <cmath>
 
+#include "infer/counts.hpp"
 #include "infer/tempering/traces.hpp"
 #include "infer/tempering/vectors.hpp"
 #include "worldfork/core/error.hpp"
@@ -118,7 +119,7 @@ Posterior tempered_smc(Density& density, const TemperingOptions& options) {
     bridged = vectors->log_normaliser(bridged.value);
   }
   Posterior posterior = call.finish(*vectors, passage);
-  posterior.stats["recovered_modes"] = {static_cast<double>(recovered), DType::Int};
+  posterior.stats["recovered_modes"] = counted(recovered);
   // The errors of the stages add up, while a bridge has only that of the last population.
   const auto [log_evidence, error] = bridged;
   if (found_late || (2 * error < passage.standard_error && passage.steps.size() > 1)) {

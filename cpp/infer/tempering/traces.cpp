@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "infer/counts.hpp"
 #include "infer/tempering/guided.hpp"
 #include "worldfork/infer/kernels.hpp"
 #include "worldfork/infer/resampling.hpp"
@@ -168,7 +169,7 @@ Posterior Traces::result(std::vector<double> weights) {
   PopulationStats runs = lanes_->stats();
   return {.draws = std::move(sites),
           .returns = lanes_->returns(),
-          .stats = {{"missing", {static_cast<double>(runs.missing), DType::Int}}},
+          .stats = {{"missing", counted(runs.missing)}},
           .warnings = std::move(runs.warnings)};
 }
 

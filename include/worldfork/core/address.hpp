@@ -78,7 +78,8 @@ class Address {
   bool starts_with(const Address& prefix) const { return bytes_.starts_with(prefix.bytes_); }
   /// The words alone: `("x", 3)` is of the family `"x"`.
   Address family() const;
-  /// Whether `name` is this address, or this address with some of its integers left out.
+  /// Whether `name` is this address with some runs of integers left out, or with its last
+  /// integers left out.
   bool belongs_to(const Address& name) const;
   /// As in tables: `mu`, `x[3]`, `unit[2].x[3]`.
   std::string label() const;

@@ -1,8 +1,6 @@
 // Turns a scalar distribution into a `Family`. Include it where a new distribution is defined.
 #pragma once
 
-#include <array>
-#include <span>
 #include <utility>
 
 #include "worldfork/dist/family.hpp"

@@ -79,4 +79,7 @@ class Tape {
   bool closed_ = false;
 };
 
+/// Whether every function that it calls is `Function::concurrent`.
+bool is_concurrent(const Tape& tape);
+
 }  // namespace worldfork

@@ -48,6 +48,8 @@ class Compiled final : public Model {
     return model_->populate(launch);
   }
   bool concurrent() const override { return model_->concurrent(); }
+  bool self_contained() const override { return model_->self_contained(); }
+  bool may_have_noise() const override { return model_->may_have_noise(); }
   std::unique_ptr<Density> density() const override;
   std::unique_ptr<Walker> walker(const WalkerOptions& options) const override;
   /// How it will run, why, and what would make it faster.

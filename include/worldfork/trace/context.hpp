@@ -4,7 +4,6 @@
 #include <any>
 #include <cmath>
 #include <concepts>
-#include <optional>
 #include <ranges>
 #include <type_traits>
 #include <utility>

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <utility>
 
 #include "worldfork/core/address.hpp"
 #include "worldfork/random/key.hpp"

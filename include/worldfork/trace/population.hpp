@@ -140,11 +140,16 @@ class Density;
 class Model {
  public:
   virtual ~Model() = default;
-  /// "graph" or "worlds", for reports: no algorithm branches on it.
+  /// "graph", "worlds" or "steps", for reports: no algorithm branches on it.
   virtual std::string_view engine() const = 0;
   virtual std::unique_ptr<Population> populate(const Launch& launch) const = 0;
   /// Whether its populations may run on several threads at once.
   virtual bool concurrent() const { return false; }
+  /// Whether it needs no lock that its caller holds, such as an interpreter's. A `Function` or a
+  /// `Family` that needs one takes it for itself.
+  virtual bool self_contained() const { return concurrent(); }
+  /// Whether a run may draw randomness without a site, so that its latents do not determine it.
+  virtual bool may_have_noise() const { return true; }
   /// The density of every latent. An `Unsupported` error says why there is none.
   virtual std::unique_ptr<Density> density() const = 0;
   /// For one chain of moves. It has no run until it is started.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from worldfork._approximate.target import Floats
+from worldfork._weights import Floats
 
 
 @dataclass

@@ -9,7 +9,8 @@ import numpy as np
 
 from worldfork._approximate.gaussians import Gaussian
 from worldfork._approximate.reparameterised import balanced_noise
-from worldfork._approximate.target import Floats, Target
+from worldfork._approximate.target import Target
+from worldfork._weights import Floats
 
 _MOST_DIMENSIONS = 256
 _FEWEST_DRAWS, _DRAWS_A_DIMENSION = 256, 8

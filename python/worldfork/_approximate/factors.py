@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
-from worldfork._approximate.target import Floats
+from worldfork._weights import Floats
 
 _SMALL_TABLE, _LARGE_TABLE = 32, 256  # values of a whole number
 _LEAST_LOGIT = -12.0  # below the largest: no value dies out for good

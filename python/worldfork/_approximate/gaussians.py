@@ -7,7 +7,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._approximate.factors import normal_log_density
-from worldfork._approximate.target import Floats
+from worldfork._weights import Floats
 
 NEGLIGIBLE = 7  # nats of mass below the heaviest mode
 

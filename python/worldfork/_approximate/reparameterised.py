@@ -13,7 +13,8 @@ import numpy as np
 from worldfork._approximate.climb import climb
 from worldfork._approximate.gaussians import NEGLIGIBLE, Gaussian
 from worldfork._approximate.search import is_apart, missed_modes
-from worldfork._approximate.target import Floats, Target
+from worldfork._approximate.target import Target
+from worldfork._weights import Floats
 
 _STARTS = 4
 _SIZES = (16, 64, 256, 1024)

@@ -18,8 +18,8 @@ import numpy as np
 from worldfork import _core
 from worldfork._approximate.factors import Factor, Table, first_factor, has_factor
 from worldfork._approximate.runs import impossible, run_batch
-from worldfork._approximate.target import Floats
 from worldfork._inference import Inference
+from worldfork._weights import Floats
 from worldfork.errors import LimitError
 
 Optimizer: TypeAlias = Literal["natural", "adagrad", "rmsprop", "sgd"]

@@ -9,7 +9,8 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._approximate.gaussians import NEGLIGIBLE
-from worldfork._approximate.target import Floats, Target, next_seed
+from worldfork._approximate.target import Target, next_seed
+from worldfork._weights import Floats
 
 _ROUNDS = 4
 _PRIOR_DRAWS = 512

@@ -4,15 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from worldfork import _core
 from worldfork._chains import Start, starts
 from worldfork._inference import Inference
+from worldfork._weights import Floats
 from worldfork.errors import LimitError, UnsupportedError, ZeroWeightError
 from worldfork.posterior import Posterior
 
-Floats: TypeAlias = NDArray[np.float64]
 Init: TypeAlias = Start | Sequence[Start] | Posterior | None
 
 _NANOSECONDS_A_CALL = 2e7  # so that Ctrl-C gets through

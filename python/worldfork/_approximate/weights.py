@@ -9,24 +9,13 @@ from importlib import import_module
 import numpy as np
 
 from worldfork import _core
-from worldfork._approximate.target import Floats
+from worldfork._weights import Floats, effective_size, normalised
 
 _LARGEST_K = 0.7
 _LEAST_SHARE, _ENOUGH = 0.2, 200  # of effective draws: one or the other will do
 _EVEN_SHARE = 0.7  # above which no weight is large enough for k to matter
 _FEWEST_DRAWS = 50  # to fit a tail
 _ROUNDING = 1e-7  # in a log weight
-
-
-def normalised(log_weights: Floats) -> tuple[Floats, float]:
-    """Weights that sum to one, and the logarithm of their mean before."""
-    top = log_weights.max()
-    weights = np.exp(log_weights - top)
-    return weights / weights.sum(), float(top + np.log(weights.mean()))
-
-
-def effective_size(weights: Floats) -> float:
-    return float(1 / (weights @ weights))
 
 
 def _smoothed(log_weights: Floats) -> tuple[Floats, float]:

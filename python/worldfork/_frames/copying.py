@@ -24,9 +24,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from worldfork import _core
+from worldfork._checks.guard import attributes
+from worldfork._checks.reach import is_library
 from worldfork._frames.support import Entered
-from worldfork._guard import attributes
-from worldfork._reach import is_library
 from worldfork._state import Fixed, Slot, is_world_generator, shared_objects
 
 Copier: TypeAlias = "_core.Copier"

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from worldfork._guard import Guard
-from worldfork._reach import Reach, is_library, leads_to_tasks
+from worldfork._checks.guard import Guard
+from worldfork._checks.reach import Reach, is_library, leads_to_tasks
 from worldfork._state import Fixed, is_shared
 from worldfork.errors import ModelError
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from worldfork._reach import is_library, nested_codes
+from worldfork._checks.reach import is_library, nested_codes
 
 
 class Routes:

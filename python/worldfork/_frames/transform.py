@@ -17,6 +17,7 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._changed import Changed
+from worldfork._checks.reach import is_library
 from worldfork._frames import support
 from worldfork._frames.expressions import Expressions, Point
 from worldfork._frames.histories import mark_histories
@@ -24,7 +25,6 @@ from worldfork._frames.statements import Statements
 from worldfork._frames.syntax import TARGET
 from worldfork._independent import independent
 from worldfork._process import Process
-from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.nonparametric import ChineseRestaurant, Memo
 from worldfork.rewrite import NotRewritable, Rewriter

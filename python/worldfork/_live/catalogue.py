@@ -15,8 +15,8 @@ import numpy as np
 
 from worldfork import _core
 from worldfork._changed import Changed
-from worldfork._guard import attributes
-from worldfork._reach import is_library
+from worldfork._checks.guard import attributes
+from worldfork._checks.reach import is_library
 from worldfork._state import is_shared
 from worldfork.native import NativeModel
 from worldfork.rewrite.source import CodeTable, nested_code

@@ -24,10 +24,10 @@ from typing import Any
 
 import numpy as np
 
-from worldfork._guard import is_table
+from worldfork._checks.guard import is_table
+from worldfork._checks.reach import is_library
 from worldfork._live.catalogue import ATOMS, children, is_users, paths, plain
 from worldfork._live.turn import Feed
-from worldfork._reach import is_library
 from worldfork._state import is_shared
 from worldfork.dist._base import Native
 from worldfork.errors import OptionError

@@ -17,13 +17,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from worldfork import _core, _scan
+from worldfork._checks.reach import is_library
 from worldfork._frames import support as plain
 from worldfork._frames.transform import SITES, is_body
 from worldfork._live import iterators, masked
 from worldfork._live.positions import Stop
 from worldfork._live.transform import HELPERS, PULL, transform
 from worldfork._live.turn import Feed, NotResumable, Turn, Wait, current, stream
-from worldfork._reach import is_library
 from worldfork._tree import LEAF, flatten, unflatten
 from worldfork.errors import ModelError
 from worldfork.rewrite import NotRewritable, Rewriter

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core, dist
-from worldfork._codes import check_run
+from worldfork._checks.codes import check_run
+from worldfork._checks.reach import Reach
 from worldfork._live.script import Script, State
 from worldfork._live.state import Form, decode
-from worldfork._reach import Reach
 from worldfork._recording import record
 from worldfork.compiler import _Inputs
 from worldfork.errors import DataError, NumericalError, RecordingError, ZeroWeightError

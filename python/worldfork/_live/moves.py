@@ -8,7 +8,7 @@ again with the new samples, which gives the variables and the sites that go with
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from worldfork._live.filter import NO_ITEM, Filter, Runs, encode_item
 from worldfork._live.graph import Item
 from worldfork._live.script import START, State
 from worldfork._live.state import decode
+from worldfork._live.wrapper import FilterWrapper
 from worldfork._recording import record
 from worldfork._warnings import warn
 from worldfork.errors import RecordingError, UnsupportedError
@@ -26,7 +27,7 @@ from worldfork.posterior import Posterior
 _LANE = ".lane"
 
 
-class MovingFilter:
+class MovingFilter(FilterWrapper):
     """A push that follows a resampling first moves the particles."""
 
     def __init__(self, running: Filter) -> None:
@@ -37,18 +38,6 @@ class MovingFilter:
         self.proposed = self.accepted = 0
         self.idle = False
         """Whether the last moves found nothing to propose."""
-
-    @property
-    def pushes(self) -> int:
-        return self.filter.pushes
-
-    @property
-    def done(self) -> bool:
-        return self.filter.done
-
-    @property
-    def engine(self) -> Literal["graph", "worlds"]:
-        return self.filter.engine
 
     @property
     def log_evidence(self) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from worldfork._live.filter import Filter, Settings, encode_item
 from worldfork._live.graph import Item
 from worldfork._live.script import Script
 from worldfork._live.turn import NotResumable
+from worldfork._live.wrapper import FilterWrapper
 from worldfork.errors import OptionError, ZeroWeightError
 from worldfork.posterior import Posterior
 
@@ -33,7 +34,7 @@ class Outer(NamedTuple):
         return options
 
 
-class NestedFilter:
+class NestedFilter(FilterWrapper):
     """It keeps the data, since each move runs new filters over all of them."""
 
     def __init__(self, script: Script, settings: Settings, outer: Outer) -> None:
@@ -76,23 +77,15 @@ class NestedFilter:
         assert isinstance(current, Filter)
         return current
 
+    @filter.setter
+    def filter(self, current: Filter) -> None:
+        self.native.filter = current
+
     @property
     def items(self) -> list[Item]:
         """The data so far."""
         del self._items[self.pushes :]
         return self._items
-
-    @property
-    def pushes(self) -> int:
-        return self.filter.pushes
-
-    @property
-    def done(self) -> bool:
-        return self.filter.done
-
-    @property
-    def engine(self) -> Literal["graph", "worlds"]:
-        return self.filter.engine
 
     @property
     def log_evidence(self) -> float:
@@ -122,7 +115,7 @@ class NestedFilter:
         """In place of `start`. The caller gives the filter's runs their states."""
         self._items = items
         bank: Any = self.native.load(weights)
-        self.native.filter = Filter(self.script, self.settings, bank)
+        self.filter = Filter(self.script, self.settings, bank)
         return self.filter
 
     def fork(self, seed: int | None) -> NestedFilter:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from worldfork import _core
+from worldfork._checks.guard import attributes
 from worldfork._core import Expr
 from worldfork._frames.copying import SHARE, rule_for
-from worldfork._guard import attributes
 from worldfork._live import iterators, views
 from worldfork._live.frames import Entered, Scope
 from worldfork._live.masked import masks

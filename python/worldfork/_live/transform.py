@@ -16,10 +16,10 @@ from types import BuiltinFunctionType, FunctionType
 import numpy as np
 
 from worldfork import _core
+from worldfork._checks.reach import is_library
 from worldfork._frames.transform import move_into_body, simplify
 from worldfork._live.positions import Placing, Stop, mark, position_around, position_of, positions
 from worldfork._live.turn import stream
-from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork.rewrite import NotRewritable
 from worldfork.rewrite.names import global_value, local_names, own_nodes

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from worldfork._changed import Changed
+from worldfork._checks.reach import is_library
 from worldfork._core import Expr
 from worldfork._independent import independent
 from worldfork._masks import access, branches, doubts, effects, loops
@@ -30,7 +31,6 @@ from worldfork._masks.journal import note_fresh, touch
 from worldfork._masks.session import current, refuse, refuse_if_masked
 from worldfork._masks.substitutes import ALWAYS, FOR_LATENTS, SCIPY
 from worldfork._masks.transform import transform
-from worldfork._reach import is_library
 from worldfork._scan import scan
 from worldfork._symbolic.base import FUNCTIONS, UnsupportedError, as_array
 from worldfork.dist import Distribution

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from worldfork._checks.reach import is_library
 from worldfork._core import Expr
 from worldfork._masks.session import Doubt, current, refuse
-from worldfork._reach import is_library
 from worldfork._symbolic.base import Value, as_array, ops
 
 _LARGEST_EXACT = 2.0**53

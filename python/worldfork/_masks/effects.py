@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from worldfork._checks.reach import is_library
 from worldfork._masks.session import current, refuse, refuse_if_masked
-from worldfork._reach import is_library
 from worldfork.rewrite.syntax import SUPPORT
 
 _STORES = frozenset(

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from worldfork._checks.reach import is_library
 from worldfork._core import Expr, NumpyScalar, Recording
 from worldfork._masks.buffers import Buffer, plain
 from worldfork._masks.doubts import chosen
 from worldfork._masks.session import current, root_of
-from worldfork._reach import is_library
 from worldfork._symbolic import views
 from worldfork._symbolic.base import Value, elementwise, ops
 from worldfork.dist import Distribution

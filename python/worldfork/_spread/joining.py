@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core, _returns
+from worldfork._weights import normalised
 from worldfork.posterior import Posterior
 
 
@@ -22,9 +23,8 @@ def _joined(parts: Sequence[Posterior], shares: Sequence[float], **fields: Any) 
 
 def _pooled(logs: NDArray[np.float64]) -> tuple[float, float]:
     """The log of the mean of some estimates of the evidence, and its standard error."""
-    ratios = np.exp(logs - logs.max())
-    error = ratios.std(ddof=1) / ratios.mean() / np.sqrt(len(ratios))
-    return float(logs.max() + np.log(ratios.mean())), float(error)
+    shares, log_mean = normalised(logs)
+    return log_mean, float(shares.std(ddof=1) * np.sqrt(len(shares)))
 
 
 def _labels(parts: Sequence[Posterior]) -> dict[str, Any]:

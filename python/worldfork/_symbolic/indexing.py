@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from worldfork._codes import check_index
+from worldfork._checks.codes import check_index
 from worldfork._core import Expr, note_narrow
 from worldfork._symbolic import views
 from worldfork._symbolic.base import (

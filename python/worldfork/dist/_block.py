@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from worldfork._options import check_function
 from worldfork import _core
 from worldfork._options import count
 from worldfork.dist._base import Native, Value
@@ -53,6 +54,6 @@ class Block(Native):
             "sample_log_density": sample_log_density,
         }
         for name, callback in callbacks.items():
-            if callback is not None and not callable(callback):
-                raise OptionError(f"a Block's {name} must be a function, not {callback!r}")
+            if callback is not None:
+                check_function(f"a Block's {name}", callback)
         self._law = _core.block_law(count("size", size), **callbacks, low=low, high=high)

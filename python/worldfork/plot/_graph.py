@@ -13,7 +13,7 @@ from worldfork.compiler import prepare
 from worldfork.errors import LimitError
 from worldfork.gfi import simulate
 from worldfork.plot._canvas import INK, canvas, title_of
-from worldfork.select import Name
+from worldfork.select import Name, parts_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,7 +71,7 @@ def graph(model: Callable[..., Any], /, *args: Any, ax: Axes | None = None) -> A
 
 
 def _family(address: Name) -> Name:
-    words = tuple(part for part in np.array(address, object).flat if isinstance(part, str))
+    words = tuple(part for part in parts_of(address) if isinstance(part, str))
     return words[0] if len(words) == 1 else words or address
 
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from worldfork._axes import Axis, places
 from worldfork._data import clean
+from worldfork._weights import effective_size
 from worldfork.errors import DataError, OptionError
 from worldfork.plot._canvas import (
     ACCENT,
@@ -187,7 +188,7 @@ def _histogram(ax: Axes, column: NDArray[Any], weights: NDArray[np.float64]) -> 
     low, high = np.quantile(values, [_TAIL, 1 - _TAIL], weights=weights, method="inverted_cdf")
     edges: Any = np.arange(low - 0.5, min(high, low + _MOST_BARS) + 1)
     if column.dtype.kind == "f" or high - low > _MOST_BARS:
-        bars = int(np.clip(2 / np.cbrt(np.sum(weights**2)), 8, _MOST_BARS))
+        bars = int(np.clip(2 * np.cbrt(effective_size(weights)), 8, _MOST_BARS))
         edges = np.histogram_bin_edges(values, bars, (low, high))
     else:
         ax.locator_params("x", integer=True)

@@ -14,8 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from worldfork._approximate.target import Floats
-from worldfork._approximate.weights import effective_size, normalised
+from worldfork._weights import Floats, effective_size, normalised
 from worldfork.errors import NumericalError
 
 _FEW_EFFECTIVE, _MANY_PARTICLES = 5, 100

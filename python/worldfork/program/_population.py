@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core
-from worldfork._approximate.target import Floats
 from worldfork._options import Seed, choice, count, native_seed
 from worldfork._warnings import warn
+from worldfork._weights import Floats
 from worldfork.errors import OptionError, ZeroWeightError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior

@@ -14,10 +14,9 @@ from worldfork import _core, _tree
 from worldfork._handle import _Lease
 from worldfork._inference import Inference, Options
 from worldfork._nesting import algorithm
-from worldfork._options import count
+from worldfork._options import check_function, count
 from worldfork.compiler import Prepared, _check_request, prepare
 from worldfork.errors import OptionError, StateError
-from worldfork.kernels import _check_function
 from worldfork.posterior import Posterior
 from worldfork.program._population import Population
 from worldfork.program._targets import Source, Target, Tempered
@@ -146,7 +145,7 @@ def run(program: Callable[..., T], /, *args: Any, **options: Unpack[Options]) ->
         world: A `wf.worlds.World`, of which each trace gets its own copy.
         budget: What `wf.spend` may charge: amounts by name, or a `wf.worlds.Budget`.
     """
-    _check_function("program", program)
+    check_function("program", program)
     with Inference("program", program, args, options, unit="operation") as inference:
         _check_request(program, (), inference.engine)
         context = Context(inference)

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldfork import _core
-from worldfork._options import number
+from worldfork._options import check_function, number
 from worldfork.errors import NumericalError, OptionError
-from worldfork.kernels import _check_function
 
 
 def real(what: str, value: object) -> float:
@@ -41,7 +40,7 @@ class Target:
     """
 
     def __init__(self, log_density: Callable[[Any], float], name: str | None = None) -> None:
-        own_name = _check_function("log_density", log_density)
+        own_name = check_function("log_density", log_density)
         self.name = name or own_name
         self._function = log_density
         self._parent: Target | None = None
@@ -61,11 +60,11 @@ class Target:
 
     def kernel(self, step: Callable[[Any, np.random.Generator], Any]) -> Move:
         """Declares that `step(value, rng)`, which gives the next value, leaves this invariant."""
-        return Move(self, _check_function("step", step), step)
+        return Move(self, check_function("step", step), step)
 
     def metropolis(self, propose: Callable[[Any, np.random.Generator], Any]) -> Move:
         """A Metropolis kernel, for a symmetric proposal `propose(value, rng)` of a new value."""
-        return Move(self, _check_function("propose", propose), propose, _corrected=True)
+        return Move(self, check_function("propose", propose), propose, _corrected=True)
 
     def _descends_from(self, other: Target) -> bool:
         target: Target | None = self

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from worldfork import _core, kernels
-from worldfork._approximate.target import Floats
 from worldfork._handle import Handle
 from worldfork._options import number
+from worldfork._weights import Floats
 from worldfork.errors import OptionError
 from worldfork.kernels import Kernel
 from worldfork.posterior import Posterior, _known, deliver, values_of

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from worldfork import _core, _returns
-from worldfork._approximate.target import Floats
+from worldfork._options import check_function
+from worldfork._weights import Floats
 from worldfork.dist import Distribution
 from worldfork.dist._convert import to_law
 from worldfork.errors import ModelError, NumericalError, OptionError
-from worldfork.kernels import _check_function
 from worldfork.posterior import Posterior
 from worldfork.program._ledger import Ledger
 from worldfork.program._population import Indices, Population
@@ -62,7 +62,7 @@ class Values(Population[Target]):
 
     def __init__(self, context: Context, rng: np.random.Generator, copy: Copy | None) -> None:
         if copy is not None:
-            _check_function("copy", copy)
+            check_function("copy", copy)
         self._context, self._rng, self._copy = context, rng, copy or _unchangeable
 
     @property
@@ -171,7 +171,7 @@ class Values(Population[Target]):
         return self._holding(values, log_densities), acceptance
 
     def _transported(self, kernel: Any, target: Target) -> tuple[Self, Floats]:
-        name = _check_function("the kernel of a transport of values", kernel)
+        name = check_function("the kernel of a transport of values", kernel)
         values, log_terms = [], []
         for value in self._paced(self._values):
             leap = kernel(self._copy(value), self._rng)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from worldfork import _core
-from worldfork._guard import other_threads_at_work
+from worldfork._checks.guard import other_threads_at_work
 from worldfork.errors import ModelError
 from worldfork.worlds._system import _Home, current
 

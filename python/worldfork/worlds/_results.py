@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from worldfork._guard import attributes, is_table
+from worldfork._checks.guard import attributes, is_table
 from worldfork._state import Fixed, Slot, is_shared, shared_objects
 from worldfork.errors import ModelError
 from worldfork.worlds._array import Part

@@ -1,6 +1,5 @@
 """Inference on resumable frames, and on replay, against exact answers."""
 
-import contextlib
 import gc
 import math
 import random
@@ -19,12 +18,6 @@ from worldfork._frames import replay_only
 
 N = 1000
 pytestmark = pytest.mark.filterwarnings("ignore:the effective sample size")
-
-
-@pytest.fixture(params=["frames", "replay"])
-def forks(request):
-    with replay_only() if request.param == "replay" else contextlib.nullcontext():
-        yield request.param
 
 
 def smc(model, *args, particles=N, **options):

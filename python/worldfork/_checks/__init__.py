@@ -1,0 +1,1 @@
+"""Checks of a Python model for what would otherwise give a wrong answer in silence."""

@@ -1,0 +1,83 @@
+"""The data that a model holds: in its arguments, and in the variables that its code names."""
+
+import contextlib
+import functools
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from worldfork._changed import Changed
+from worldfork._checks.guard import attributes, is_table
+from worldfork._checks.reach import is_library, nested_codes
+from worldfork._state import is_shared
+
+_MOST_OBJECTS = 5_000
+_NUMBERS = frozenset({int, float, np.int64, np.int32, np.int16, np.int8, np.float64, np.float32})
+_NUMBERS |= {type(None)}
+_ROWS = frozenset({list, tuple})
+
+
+def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
+    """Its arrays, columns and functions, the nearest first. The numbers of a list are one array."""
+    found, seen = [model, *args], set()
+    for obj in found:  # it grows on the way
+        if id(obj) in seen or is_shared(obj):
+            continue
+        seen.add(id(obj))
+        if isinstance(obj, np.ndarray) or (is_table(obj) and not hasattr(obj, "columns")):
+            yield obj
+            continue
+        if (pandas := sys.modules.get("pandas")) and isinstance(obj, pandas.Categorical):
+            yield pandas.Series(obj)
+        elif isinstance(obj, FunctionType):
+            yield obj
+        if type(obj) in _NUMBERS and obj is not None:
+            yield np.array(obj)
+        parts = _parts(obj)
+        if isinstance(obj, list | tuple):
+            numbers, parts = _sorted_out(obj)
+            with contextlib.suppress(OverflowError):
+                yield np.array(numbers, float)
+        found += itertools.islice(parts, max(_MOST_OBJECTS - len(found), 0))
+
+
+def _sorted_out(parts: Iterable[Any]) -> tuple[list[Any], Iterable[Any]]:
+    """The numbers, those of a long list of rows too, and the rest."""
+    parts = list(parts)
+    kinds = set(map(type, parts))
+    if len(parts) > _MOST_OBJECTS // 10 and kinds <= _ROWS | {dict}:
+        return _sorted_out(x for row in parts for x in (row.values() if type(row) is dict else row))
+    if kinds <= _NUMBERS:
+        return parts, []
+    return [x for x in parts if type(x) in _NUMBERS], [x for x in parts if type(x) not in _NUMBERS]
+
+
+def _parts(obj: Any) -> Iterable[Any]:
+    if isinstance(obj, dict):
+        return obj.values()
+    if is_table(obj):
+        return obj.get_columns() if hasattr(obj, "get_columns") else [c for _, c in obj.items()]
+    if isinstance(obj, FunctionType):
+        return _named_by(obj)
+    if isinstance(obj, Changed):
+        return (obj.__wrapped__,)
+    if isinstance(obj, functools.partial):
+        return (obj.func, *obj.args, *obj.keywords.values())
+    if isinstance(obj, MethodType):
+        return obj.__func__, obj.__self__
+    own = not is_library(type(obj).__module__) or type(obj).__name__.endswith("Namespace")
+    return attributes(obj).values() if own and not isinstance(obj, type) else ()
+
+
+def _named_by(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # it is empty
+            yield cell.cell_contents
+    if not is_library(function.__module__):
+        yield from function.__defaults__ or ()
+        for code in nested_codes(function.__code__):
+            yield from map(function.__globals__.get, code.co_names)
