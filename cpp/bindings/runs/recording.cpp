@@ -203,16 +203,22 @@ struct Place {
 Place model_place() {
   static constexpr std::array<std::string_view, 5> kLibraries{"worldfork", "numpy", "scipy",
                                                               "pandas", "polars"};
+  // Every site that a live model reaches through this library comes here.
+  static const nb::handle back = PyUnicode_InternFromString("f_back");
+  static const nb::handle name_key = PyUnicode_InternFromString("__name__");
   Place place;
   auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
   if (innermost == nullptr) return place;
-  for (nb::object frame = nb::borrow(innermost); !frame.is_none(); frame = frame.attr("f_back")) {
-    const nb::str module(frame.attr("f_globals").attr("get")("__name__"));
+  for (nb::object frame = nb::borrow(innermost); !frame.is_none(); frame = frame.attr(back)) {
+    auto* const native = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const nb::object globals = nb::steal(PyFrame_GetGlobals(native));
+    PyObject* const found = PyDict_GetItem(globals.ptr(), name_key.ptr());
+    const nb::str module(nb::handle(found != nullptr ? found : Py_None));
     const std::string_view name = module.c_str();
     const auto* library = std::ranges::find(kLibraries, name.substr(0, name.find('.')));
     if (library == kLibraries.end()) {
       place.location = {intern_file_name(frame.attr("f_code").attr("co_filename")),
-                        nb::cast<int>(frame.attr("f_lineno"))};
+                        PyFrame_GetLineNumber(native)};
       break;
     }
     place.library = *library;

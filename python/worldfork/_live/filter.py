@@ -22,7 +22,7 @@ from worldfork.errors import RecordingError, UnsupportedError
 from worldfork.particles import _set_moves
 from worldfork.posterior import Posterior, deliver
 
-S = TypeVar("S", bound=State | Held)
+S = TypeVar("S", State, State | Held)
 _LANE = dist.Delta(0)
 Carried = list[tuple[Any, bool]]
 """Each value of a state on the graph engine, and whether all lanes share it."""
@@ -244,12 +244,7 @@ class Filter:
             tap = _core.Tap()
             tap.defers = True
             items = item[1] if number_alone else decode(item[0], item[1])
-            place = (
-                holder.copy(state.value)
-                if isinstance(state, Held)
-                else decode(state.form, state.leaves)
-            )
-            state = script.advance_held(tap, place, items, number, True, holder)
+            state = script.advance_held(tap, state.objects(holder), items, number, True, holder)
             barrier_due |= tap.barrier_due
             return _Outcome(state, lane)
 

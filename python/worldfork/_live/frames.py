@@ -31,6 +31,7 @@ from worldfork.rewrite.build import Template
 from worldfork.rewrite.source import CodeTable, Source, remember, source_of
 
 _stops: CodeTable[list[Stop]] = CodeTable()  # by body, then by point
+_SITES = frozenset(map(id, SITES))
 _idle_cells: CodeTable[list[list[int]]] = CodeTable()
 
 
@@ -65,7 +66,7 @@ class Frames(Turn):
             return self._block("next", args)
         if callee is iter and len(args) == 1:
             return iterators.iterate(*args)
-        if any(callee is site for site in SITES):
+        if id(callee) in _SITES:
             return self.call_site(callee, *args, **kwargs)
         callee = _REPLACEMENTS.get(id(callee), callee)
         body = self._body(callee, args, kwargs)

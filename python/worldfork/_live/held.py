@@ -41,6 +41,7 @@ class Holder:
     """Copies the runs of one push, until it meets one that needs its form."""
 
     def __init__(self, outside: dict[int, Any]) -> None:
+        self.outside = outside
         self.copy = _core.CopyRules(_Rules(outside)).copy
         self._willing = True
 

@@ -29,6 +29,10 @@ class State(NamedTuple):
         """For a copy of the run, whose generators go on with new numbers."""
         return self._replace(form=reseeded(self.form)) if self.streams else self
 
+    def objects(self, holder: Holder) -> Any:
+        """A new copy of what the run holds."""
+        return decode(self.form, self.leaves)
+
     def encoded(self) -> State:
         return self
 
@@ -42,6 +46,10 @@ class Held(NamedTuple):
 
     def forked(self) -> Held:
         return self
+
+    def objects(self, holder: Holder) -> Any:
+        copied = holder.copy(self.value) if holder.outside is self.outside else None
+        return copied or self.encoded().objects(holder)
 
     def encoded(self) -> State:
         form, leaves, opaque, streams = encode(self.value, self.outside)

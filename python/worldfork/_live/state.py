@@ -15,7 +15,7 @@ import numpy as np
 from worldfork import _core
 from worldfork._checks.guard import attributes
 from worldfork._core import Expr
-from worldfork._frames.copying import SHARE, rule_for
+from worldfork._frames.copying import SHARE, Rule, rule_for
 from worldfork._live import iterators, views
 from worldfork._live.frames import Entered, Scope
 from worldfork._live.masked import masks
@@ -38,7 +38,7 @@ _NULLS = ("NAType", "MaskedConstant")
 _OWN_SLOTS: dict[type, tuple[str, ...]] = {
     kind: kind.__slots__ for kind in iterators.CLASSES
 }  # a quicker way for the commonest
-known_rule = functools.lru_cache(256)(rule_for)
+known_rule: Callable[[type], Rule] = functools.lru_cache(256)(rule_for)
 
 
 class Ref:

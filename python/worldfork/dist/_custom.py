@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core
-from worldfork._tree import flatten, unflatten
+from worldfork._tree import LEAF, Structure, flatten, unflatten
 from worldfork.dist._base import Distribution, Support, Value
 from worldfork.dist._generator import RecordedGenerator
 from worldfork.errors import ModelError
+
+_LEAVES = frozenset({float, int, np.float64, np.ndarray})
 
 
 class Recipe:
@@ -28,12 +30,11 @@ class Recipe:
         if not self.defines("log_prob"):
             raise ModelError(f"{self.name} must define log_prob")
 
-        self._leaves, self._structure = flatten(attributes, _is_part)
+        self._leaves, self._structure, owners = _taken_apart(attributes)
         self._parameter_places = [i for i, x in enumerate(self._leaves) if _is_parameter(x)]
         self._part_places = [i for i, x in enumerate(self._leaves) if _is_part(x)]
         self.parameters = [self._leaves[i] for i in self._parameter_places]
         self.parts = [self._leaves[i] for i in self._part_places]
-        owners = [name for name, x in attributes.items() for _ in flatten(x, _is_part)[0]]
         self.parameter_names = ", ".join(owners[i] for i in self._parameter_places)
         for i in self._parameter_places + self._part_places:
             self._leaves[i] = None
@@ -88,6 +89,15 @@ def _attributes(d: Distribution) -> dict[str, Any]:
     if isinstance(state, tuple):
         return {**(state[0] or {}), **state[1]}
     return dict(state or {})
+
+
+def _taken_apart(attributes: dict[str, Any]) -> tuple[list[Any], Structure, list[str]]:
+    """The leaves, their structure, and the attribute that each is in."""
+    if _LEAVES.issuperset(map(type, attributes.values())):
+        names = tuple(attributes)
+        return [*attributes.values()], Structure(dict, names, (LEAF,) * len(names)), [*names]
+    owners = [name for name, x in attributes.items() for _ in flatten(x, _is_part)[0]]
+    return *flatten(attributes, _is_part), owners
 
 
 def _is_part(value: object) -> bool:
