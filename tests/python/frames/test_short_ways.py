@@ -165,14 +165,14 @@ def test_a_constructor_does_what_its_init_would(kind):
 @pytest.mark.parametrize("wrap", [lambda x: (x,), lambda x: [x]])
 def test_a_fork_may_take_over_the_list_of_an_ended_run(wrap):
     def model():
-        state = {"path": [wrap(0.0) for _ in range(70)]}
+        state = {"path": [(0.0,)] * 64 + [wrap(0.0)]}
         for t in range(40):
             x = wf.sample(("x", t), dist.Normal(state["path"][-1][0], 1))
             state["path"].append(wrap(x))
-            if type(state["path"][0]) is list:
-                state["path"][t][0] += x
+            if type(state["path"][64]) is list:
+                state["path"][64][0] += x
             elif x > 1:
-                state["path"][t * 2] = wrap(x)
+                state["path"][t + 20] = wrap(x)
             wf.observe(("y", t), dist.Normal(sum(item[0] for item in state["path"]) / 9, 1), 0)
         return len(state["path"])
 
