@@ -8,7 +8,7 @@ namespace worldfork {
 /// A recorded `odeint`. Its operands are the initial state, the times and the parameters.
 class OdeFunction : public Function {
  public:
-  /// Its inputs are the state, the time and the parameters.
+  /// Its inputs are the state, the time and the parameters: whole, or else `unrolled`.
   virtual const Formula& slope() const = 0;
   virtual const OdeOptions& options() const = 0;
 };

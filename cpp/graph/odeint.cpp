@@ -54,10 +54,7 @@ Formula transposed(const Formula& slope) {
 class Solution final : public OdeFunction {
  public:
   Solution(const Formula& slope, const OdeOptions& options)
-      : Solution(slope, unrolled(slope).value_or(slope), options) {}
-  /// `slope` is `recorded`, in the form that is quickest for one solve.
-  Solution(Formula recorded, const Formula& slope, const OdeOptions& options)
-      : recorded_(std::move(recorded)),
+      : formula_(slope),
         slope_(slope),
         jacobian_(with_jacobian(slope)),
         transpose_(transposed(slope)),
@@ -66,7 +63,7 @@ class Solution final : public OdeFunction {
 
   std::string_view name() const override { return "odeint"; }
   bool concurrent() const override { return concurrent_; }
-  const Formula& slope() const override { return recorded_; }
+  const Formula& slope() const override { return formula_; }
   const OdeOptions& options() const override { return options_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
@@ -209,7 +206,7 @@ class Solution final : public OdeFunction {
     return total;
   }
 
-  Formula recorded_;
+  Formula formula_;
   SmallRoutine slope_;
   SmallRoutine jacobian_;
   SmallRoutine transpose_;
@@ -270,7 +267,7 @@ Expr odeint(const std::shared_ptr<Tape>& tape, const Derivative& derivative, con
   const Formula slope{closure.inputs(), {lifted}};
   std::vector<Expr> operands{initial, times};
   operands.insert(operands.end(), closure.captures().begin(), closure.captures().end());
-  return call(std::make_shared<Solution>(slope, options), operands,
+  return call(std::make_shared<Solution>(unrolled(slope).value_or(slope), options), operands,
               times.shape() + initial.shape());
 }
 

@@ -31,16 +31,23 @@ class PartialColumns {
 
   void deliver(Sink& sink) const {
     const std::size_t lanes = rooms_.empty() ? 0 : rooms_.front().reached.size();
+    if (lanes == 0) return;
+    // Listed first, since a branch on each would be mispredicted.
+    std::vector<std::pair<Lane, std::uint32_t>> reached(lanes * forms_.size());
+    std::size_t count = 0;
     for (Lane lane = 0; lane < lanes; ++lane) {
-      for (std::size_t k = 0; k < forms_.size(); ++k) {
-        if (rooms_[k].reached[lane] == 0) continue;
-        const auto& [site, shape, dtype] = forms_[k];
-        Array value = Array::uninitialised(shape, dtype);
-        for (std::size_t e = 0; double& x : value.fill_span()) {
-          x = rooms_[k].values[e++ * lanes + lane];
-        }
-        sink.put(lane, site->address, site->kind, value);
+      for (std::uint32_t k = 0; k < forms_.size(); ++k) {
+        reached[count] = {lane, k};
+        count += rooms_[k].reached[lane] != 0 ? 1 : 0;
       }
+    }
+    for (const auto& [lane, k] : std::span(reached).first(count)) {
+      const auto& [site, shape, dtype] = forms_[k];
+      Array value = Array::uninitialised(shape, dtype);
+      for (std::size_t e = 0; double& x : value.fill_span()) {
+        x = rooms_[k].values[e++ * lanes + lane];
+      }
+      sink.put(lane, site->address, site->kind, value);
     }
   }
 

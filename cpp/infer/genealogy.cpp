@@ -1,6 +1,7 @@
 #include "infer/genealogy.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -15,6 +16,18 @@ namespace {
 constexpr std::size_t kMostFamilies = 64, kFewestFamilies = 4, kLanesPerFamily = 12;
 /// Families are founded anew when they count for fewer than this many of equal size.
 constexpr double kFewestEffective = 3, kLeastShareEffective = 0.125;
+
+constexpr std::size_t kFewLanes = 256;
+
+/// By differences of running sums: a loop for each range would be mispredicted.
+void sum_short_ranges(std::span<const double> weights, std::span<const Lane> ends,
+                      std::span<double> sums) {
+  std::array<double, kFewLanes + 1> running;
+  running[0] = 0;
+  std::partial_sum(weights.begin(), weights.end(), running.begin() + 1);
+  for (std::size_t k = 0; k < ends.size(); ++k)
+    sums[k] = running[ends[k]] - running[k == 0 ? 0 : ends[k - 1]];
+}
 
 }  // namespace
 
@@ -32,17 +45,21 @@ void Genealogy::found_families() {
 }
 
 void Genealogy::add_errors(std::span<const double> weights, double total) {
-  // A block of lanes sums the families that end in it.
-  for_each_range(executor_, lanes_, [&](std::size_t first, std::size_t count) {
-    const auto ended = [&](std::size_t lane) -> std::size_t {
-      if (lane == lanes_) return family_ends_.size();
-      return std::ranges::lower_bound(family_ends_, lane) - family_ends_.begin();
-    };
-    const std::size_t k = first == 0 ? 0 : ended(first), end = ended(first + count);
-    if (k == end) return;
-    weight_kernels().range_sums(weights.data(), k == 0 ? 0 : family_ends_[k - 1], &family_ends_[k],
-                                end - k, &masses_[k]);
-  });
+  if (lanes_ <= kFewLanes) {
+    sum_short_ranges(weights, family_ends_, masses_);
+  } else {
+    // A block of lanes sums the families that end in it.
+    for_each_range(executor_, lanes_, [&](std::size_t first, std::size_t count) {
+      const auto ended = [&](std::size_t lane) -> std::size_t {
+        if (lane == lanes_) return family_ends_.size();
+        return std::ranges::lower_bound(family_ends_, lane) - family_ends_.begin();
+      };
+      const std::size_t k = first == 0 ? 0 : ended(first), end = ended(first + count);
+      if (k == end) return;
+      weight_kernels().range_sums(weights.data(), k == 0 ? 0 : family_ends_[k - 1],
+                                  &family_ends_[k], end - k, &masses_[k]);
+    });
+  }
   const double gain = 1 / std::sqrt(1 - overlap_);  // the errors were made to sum to zero
   const double per_mass = gain / total, per_lane = gain / static_cast<double>(lanes_);
   Lane begin = 0;

@@ -69,10 +69,10 @@ void keep_sparse(Column& column, std::span<const Lane> new_rows) {
   std::size_t kept = 0;
   for (std::size_t k = 0; k < column.rows.size(); ++k) {
     const Lane row = new_rows[column.rows[k]];
-    if (row == kDropped) continue;
     for (std::size_t e = 0; e < width; ++e)
       column.values[kept * width + e] = column.values[k * width + e];
-    column.rows[kept++] = row;
+    column.rows[kept] = row;
+    kept += row != kDropped ? 1 : 0;
   }
   column.rows.resize(kept);
   column.values.resize(kept * width);

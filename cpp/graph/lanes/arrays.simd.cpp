@@ -16,17 +16,14 @@ WORLDFORK_INLINE Batch at(const Operand& x, std::size_t row, std::size_t lane) {
   return x.shared ? Batch(*first) : load(first + lane);
 }
 
-/// Calls `body(lane, batches)` over the lanes, with several batches at once where there are enough.
-template <class Body>
+/// Calls `body(first, size)` from 0 to `count`, with `size` units at once where there are enough.
+template <std::size_t kMost = 4, std::size_t kUnit = kWidth, class Body>
 WORLDFORK_INLINE void in_blocks(std::size_t count, Body body) {
-  std::size_t lane = 0;
-  for (; lane + 8 * kWidth <= count; lane += 8 * kWidth) {
-    body(lane, std::integral_constant<std::size_t, 8>());
+  std::size_t first = 0;
+  for (; kMost > 1 && first + kMost * kUnit <= count; first += kMost * kUnit) {
+    body(first, std::integral_constant<std::size_t, kMost>());
   }
-  for (; lane + 4 * kWidth <= count; lane += 4 * kWidth) {
-    body(lane, std::integral_constant<std::size_t, 4>());
-  }
-  for (; lane < count; lane += kWidth) body(lane, std::integral_constant<std::size_t, 1>());
+  for (; first < count; first += kUnit) body(first, std::integral_constant<std::size_t, 1>());
 }
 
 WORLDFORK_KERNEL void permute(double* __restrict to, const double* from, const std::uint32_t* rows,
@@ -144,29 +141,49 @@ WORLDFORK_KERNEL void cumsum(const Sweep& sweep) {
   reduce<true>(sweep, 0, [](Batch a, Batch b) { return a + b; });
 }
 
-template <bool kLeftShared, bool kRightShared>
-WORLDFORK_INLINE void multiply_matrices(const Sweep sweep) {
+/// `kBatches` of `kLines` entries of a product, which run down a column if the left factor is
+/// shared and else along a row. They all read the same entries of the other factor, which are
+/// loaded once.
+template <bool kLeftShared, bool kRightShared, std::size_t kLines, std::size_t kBatches>
+WORLDFORK_INLINE void multiply_block(const Sweep& sweep, std::size_t matrix, std::size_t i,
+                                     std::size_t j, std::size_t lane) {
   const Operand left{sweep.operands[0].data, sweep.operands[0].row_step, kLeftShared};
   const Operand right{sweep.operands[1].data, sweep.operands[1].row_step, kRightShared};
   const std::size_t m = sweep.dims[0], k = sweep.dims[1], n = sweep.dims[2];
-  double* result = sweep.result;
+  const auto row = [&](std::size_t line) { return matrix * m + i + (kLeftShared ? line : 0); };
+  const auto column = [&](std::size_t line) { return j + (kLeftShared ? 0 : line); };
+  Batch sums[kLines * kBatches];
+#pragma GCC unroll 16
+  for (Batch& sum : sums) sum = Batch(0.);
+  for (std::size_t l = 0; l < k; ++l) {
+#pragma GCC unroll 16
+    for (std::size_t s = 0; s < kLines * kBatches; ++s) {
+      const std::size_t line = s / kBatches, first = lane + s % kBatches * kWidth;
+      sums[s] = multiply_add(at(left, row(line) * k + l, first),
+                             at(right, (matrix * k + l) * n + column(line), first), sums[s]);
+    }
+  }
+#pragma GCC unroll 16
+  for (std::size_t s = 0; s < kLines * kBatches; ++s) {
+    const std::size_t entry = row(s / kBatches) * n + column(s / kBatches);
+    store(sweep.result + entry * sweep.lanes + lane + s % kBatches * kWidth, sums[s]);
+  }
+}
+
+template <bool kLeftShared, bool kRightShared>
+WORLDFORK_INLINE void multiply_matrices(const Sweep sweep) {
+  constexpr std::size_t kMostLines = !kLeftShared && !kRightShared ? 1 : kWidth == 8 ? 4 : 2;
+  const std::size_t m = sweep.dims[0], n = sweep.dims[2];
   for (std::size_t matrix = 0; matrix * m * n < sweep.rows; ++matrix) {
-    for (std::size_t i = matrix * m; i < (matrix + 1) * m; ++i) {
-      for (std::size_t j = 0; j < n; ++j, result += sweep.lanes) {
-        in_blocks(sweep.lanes, [&](std::size_t lane, auto batches) {
-          Batch sums[batches];
-          for (Batch& sum : sums) sum = Batch(0.);
-          for (std::size_t l = 0; l < k; ++l) {
-            for (std::size_t b = 0; b < batches; ++b) {
-              sums[b] =
-                  multiply_add(at(left, i * k + l, lane + b * kWidth),
-                               at(right, (matrix * k + l) * n + j, lane + b * kWidth), sums[b]);
-            }
-          }
-          for (std::size_t b = 0; b < batches; ++b) store(result + lane + b * kWidth, sums[b]);
+    in_blocks(sweep.lanes, [&](std::size_t lane, auto batches) {
+      for (std::size_t other = 0; other < (kLeftShared ? n : m); ++other) {
+        in_blocks<kMostLines, 1>(kLeftShared ? m : n, [&](std::size_t line, auto lines) {
+          multiply_block<kLeftShared, kRightShared, decltype(lines)::value,
+                         decltype(batches)::value>(sweep, matrix, kLeftShared ? line : other,
+                                                   kLeftShared ? other : line, lane);
         });
       }
-    }
+    });
   }
 }
 

@@ -45,6 +45,9 @@ class Assembler {
       for (const NodeId operand : operands) absorb_condition(operand);
     } else if (absorb(id, Op::Less)) {
       absorb(operands[0], Op::Abs);
+    } else if (tests_finiteness(id)) {
+      const NodeId test = operands[0];
+      nodes_[id].done = nodes_[test].done = nodes_[tape_.operands(test)[0]].done = true;
     } else {
       absorb(id, Op::LessEqual);
     }
@@ -76,6 +79,10 @@ class Assembler {
 
   Assembled finish() && {
     for (const auto& [output, tally] : tallies_) store(tally, output);
+    for (std::uint32_t id = 0; id < code_.places.size(); ++id) {
+      const Home home = code_.places[id].home;
+      if (home == Home::Table || home == Home::SharedInput) code_.borrowed.push_back(id);
+    }
     form_chains(code_);
     allocate_registers(code_);
     return {std::move(code_), std::move(pool_)};
@@ -100,12 +107,16 @@ class Assembler {
     return {Home::Number, 1, static_cast<std::uint32_t>(pool_.numbers.size() - 1)};
   }
 
+  Place table(const Array& values) {
+    pool_.tables.push_back(values);
+    return {Home::Table, static_cast<std::uint32_t>(values.size()),
+            static_cast<std::uint32_t>(pool_.tables.size() - 1)};
+  }
+
   Place place(NodeId id, const std::vector<bool>& shared) {
     const Node& node = tape_[id];
     if (node.op == Op::Constant) {
-      if (node.size == 1) return number(tape_.constant(id)[0]);
-      pool_.tables.push_back(tape_.constant_array(id));
-      return {Home::Table, node.size, static_cast<std::uint32_t>(pool_.tables.size() - 1)};
+      return node.size == 1 ? number(tape_.constant(id)[0]) : table(tape_.constant_array(id));
     }
     if (node.op == Op::Input) {
       const auto input = static_cast<std::uint32_t>(node.dims[0]);
@@ -126,6 +137,27 @@ class Assembler {
   }
   bool absorbed(NodeId id, Op op) const { return tape_[id].op == op && nodes_[id].done; }
 
+  /// Whether it is all(|x| < inf) of an array, and nothing else needs its parts.
+  bool tests_finiteness(NodeId id) const {
+    const auto sole = [&](NodeId node, Op op) {
+      return tape_[node].op == op && nodes_[node].uses == 1 && !code_.places[node].shared();
+    };
+    if (!sole(id, Op::Product) || tape_[id].size != 1 || !sole(tape_.operands(id)[0], Op::Less))
+      return false;
+    const auto sides = tape_.operands(tape_.operands(id)[0]);
+    return sole(sides[0], Op::Abs) && tape_[sides[1]].op == Op::Constant &&
+           tape_[sides[1]].size == 1 && tape_.constant(sides[1])[0] == kInfinity;
+  }
+
+  /// One pass over `x` that gives zero if it is finite, and NaN otherwise.
+  std::uint32_t emit_times_zero(NodeId x) {
+    const std::uint32_t size = tape_[x].size, result = add_place({});
+    const std::uint32_t zeros = add_place(table(Array::full({size}, 0)));
+    push({.op = Op::MatMul, .dims = {1, static_cast<std::int32_t>(size), 1}, .result = result},
+         std::array{zeros, x});
+    return result;
+  }
+
   void require(NodeId id) {
     std::uint32_t& weight = code_.weight_out;
     const auto x = tape_.operands(id);
@@ -135,6 +167,9 @@ class Assembler {
       require(x[1 - first]);
     } else if (absorbed(id, Op::LessEqual)) {
       weight = emit_fused(Fused::RequireAtMost, {weight, x[0], x[1]});
+    } else if (absorbed(id, Op::Product)) {
+      const std::uint32_t zero = emit_times_zero(tape_.operands(tape_.operands(x[0])[0])[0]);
+      weight = emit_fused(Fused::RequireLess, {weight, zero, add_place(number(1))});
     } else if (!absorbed(id, Op::Less)) {
       weight = emit_fused(Fused::Require, {weight, id});
     } else if (absorbed(x[0], Op::Abs)) {
@@ -313,12 +348,10 @@ class Assembler {
     operands.push_back(code_.places[id].shared() ? add_place(number(0)) : code_.weight_out);
     const Dims dims{static_cast<std::int32_t>(pool_.functions.size())};
     pool_.functions.push_back(tape_.function(id));
-    std::vector<bool> shared;
-    for (const NodeId operand : tape_.operands(id))
-      shared.push_back(code_.places[operand].shared());
-    const bool tiled = !code_.places[id].shared() && shared.size() > 1;
+    std::vector<Place> places;
+    for (const NodeId operand : tape_.operands(id)) places.push_back(code_.places[operand]);
     pool_.solvers.push_back(
-        tiled ? TileSolver::of(*tape_.function(id), shared, tape_[operands[1]].size) : nullptr);
+        code_.places[id].shared() ? nullptr : TileSolver::of(*tape_.function(id), places));
     push({.op = Op::Call, .dims = dims, .result = id}, operands);
   }
 

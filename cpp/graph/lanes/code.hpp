@@ -93,6 +93,7 @@ struct Code {
   std::vector<Pass> passes;
   std::vector<Link> links;
   std::vector<std::uint32_t> lane_inputs;  ///< The places at `Home::LaneInput`.
+  std::vector<std::uint32_t> borrowed;     ///< Those at `Home::Table` and `Home::SharedInput`.
   std::vector<std::uint32_t> outputs;      ///< The place that each output is copied from.
   std::uint32_t weight_in = 0, weight_out = 0;
   std::size_t rows = 0;     ///< Of registers.

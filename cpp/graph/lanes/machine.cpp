@@ -81,14 +81,17 @@ void Machine::locate(std::size_t tile) {
   double* registers = registers_.reserve(code.rows * tile);
   double* scratch = scratch_.reserve(code.scratch);
   if (at_.size() < code.places.size()) at_.resize(code.places.size());
-  const double* const numbers = job_->pool.numbers.data();
+  // By `Home`. The places that have no step here are set below, or for each tile.
+  const double* const starts[] = {job_->pool.numbers.data(), {}, {}, scratch, {}, {}, registers};
+  const std::size_t steps[] = {1, 0, 0, 1, 0, 0, tile};
   for (const double** at = at_.data(); const Place& place : code.places) {
-    *at++ = place.home >= Home::LaneInput
-                ? registers + (place.home == Home::Register ? place.offset * tile : 0)
-            : place.home == Home::Number  ? numbers + place.offset
-            : place.home == Home::Scratch ? scratch + place.offset
-            : place.home == Home::Table   ? job_->pool.tables[place.offset].data()
-                                          : job_->inputs[place.offset].data;
+    const auto home = static_cast<std::size_t>(place.home);
+    *at++ = starts[home] + place.offset * steps[home];
+  }
+  for (const std::uint32_t index : code.borrowed) {
+    const Place& place = code.places[index];
+    at_[index] = place.home == Home::Table ? job_->pool.tables[place.offset].data()
+                                           : job_->inputs[place.offset].data;
   }
 }
 
@@ -167,6 +170,14 @@ void Machine::run_tile(Outcome& outcome) {
   for (const std::uint32_t place : code.lane_inputs) {
     at_[place] = job_->inputs[code.places[place].offset].data + first_;
   }
+  // A single number is computed where it is to be stored, if there is room for the padding.
+  for (std::size_t k = 0; k < code.outputs.size(); ++k) {
+    const Place& place = code.places[code.outputs[k]];
+    const Target& to = job_->outputs[k];
+    if (place.home == Home::Register && place.size == 1 && to.data != nullptr && to.stride > 0 &&
+        to.stride % kGroup == 0)
+      at_[code.outputs[k]] = to.data + first_;
+  }
   double* log_weight = job_->log_weight.data() + first_;
   at_[code.weight_in] = log_weight;
   if (count_ < width_) {
@@ -239,6 +250,7 @@ void Machine::store(const Instruction& instruction) {
     if (first_ == 0) std::copy_n(from, place.size, to.data);
     return;
   }
+  if (from == to.data + first_) return;
   // Padding lanes hold ordinary values where there is room, which keeps kernels on their fast path.
   const std::size_t count = std::min(width_, to.stride - first_);
   for (std::size_t row = 0; row < place.size; ++row) {

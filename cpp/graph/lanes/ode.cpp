@@ -22,37 +22,56 @@ constexpr double kFirstStep = 0.1, kShortestStep = 1e-9;  // of the interval bet
 /// The inputs of an attempt, which its parameters follow. The first three are also its outputs.
 enum Variable : std::uint8_t { kState, kTime, kStep, kGoal, kVariables };
 
+/// The state, the time and the parameters, as `slope` takes them.
+std::vector<Expr> arguments_of(const Formula& slope, std::span<const Expr> inputs) {
+  std::vector<Expr> whole{inputs[kState], inputs[kTime]}, elements;
+  whole.insert(whole.end(), inputs.begin() + kVariables, inputs.end());
+  if (whole.size() == slope.inputs.size()) return whole;
+  for (const Expr& x : whole) {
+    for (std::uint32_t i = 0; i < x.size(); ++i) elements.push_back(flat::take(x, {&i, 1}));
+  }
+  return elements;
+}
+
 std::vector<Expr> attempt(const Formula& slope, std::span<const Expr> inputs,
                           const OdeOptions& options) {
-  const Expr &y = inputs[kState], &t = inputs[kTime], &wanted = inputs[kStep];
+  const Expr &t = inputs[kTime], &wanted = inputs[kStep];
   const Expr last = inputs[kGoal] - t <= wanted, step = where(last, inputs[kGoal] - t, wanted);
-  std::vector<Expr> slopes;
-  const auto blend = [&](std::span<const double> shares) {
+  const std::size_t parts = slope.outputs.size();
+  const std::vector<Expr> start = arguments_of(slope, inputs);
+  std::vector<Expr> point = start;
+  std::vector<std::vector<Expr>> slopes(parts);  // of each part, at each stage so far
+  const auto blend = [&](std::size_t part, std::span<const double> shares) {
     Expr total = 0.0;
-    for (std::size_t j = 0; j < slopes.size(); ++j) {
-      if (shares[j] != 0) total = flat::plus(total, slopes[j] * shares[j]);
+    for (std::size_t j = 0; j < slopes[part].size(); ++j) {
+      if (shares[j] != 0) total = flat::plus(total, slopes[part][j] * shares[j]);
     }
     return total;
   };
   const ButcherTableau tableau = dormand_prince_tableau();
-  Expr point = y;
   for (const std::vector<double>& shares : tableau.stages) {
-    if (!slopes.empty()) point = y + step * blend(shares);
+    for (std::size_t p = 0; p < parts && !slopes[p].empty(); ++p)
+      point[p] = start[p] + step * blend(p, shares);
+    point[parts] = t + step * std::reduce(shares.begin(), shares.end());
     Substitution at(slope.inputs.front().tape());
-    at.bind(slope.inputs[0].node(), point);
-    at.bind(slope.inputs[1].node(), t + step * std::reduce(shares.begin(), shares.end()));
-    for (std::size_t k = 2; k < slope.inputs.size(); ++k)
-      at.bind(slope.inputs[k].node(), inputs[kVariables + k - 2]);
-    slopes.push_back(flat::flatten(at(slope.outputs.front())));
+    for (std::size_t k = 0; k < point.size(); ++k) at.bind(slope.inputs[k].node(), point[k]);
+    for (std::size_t p = 0; p < parts; ++p)
+      slopes[p].push_back(flat::flatten(at(slope.outputs[p])));
   }
 
-  const Expr allowed = options.atol + options.rtol * (abs(y) + step * abs(slopes.front()));
-  const Expr errors = abs(blend(tableau.error)) / allowed;
-  const Expr error = step * (errors.size() == 1 ? errors : max(errors, 0));
+  Expr error = 0.0;
+  for (std::size_t p = 0; p < parts; ++p) {
+    const Expr allowed = options.atol + options.rtol * (abs(start[p]) + step * abs(slopes[p][0]));
+    const Expr errors = abs(blend(p, tableau.error)) / allowed;
+    error = maximum(error, errors.size() == 1 ? errors : max(errors, 0));
+  }
+  error = step * error;
   const Expr accepted = error <= 1.0;
   const Expr factor = 0.9 * exp(-0.2 * log(maximum(error, 2e-4)));
   const Expr next = step * where(factor > 0.2, factor, 0.2);
-  return {where(accepted, point, y), where(accepted, where(last, inputs[kGoal], t + step), t),
+  const Expr end = flat::join(std::span(point).first(parts));
+  return {where(accepted, end, inputs[kState]),
+          where(accepted, where(last, inputs[kGoal], t + step), t),
           where(accepted && last, maximum(next, wanted), next)};
 }
 
@@ -67,7 +86,9 @@ class TileSolver::Solve {
     inputs_ = {operands[0], times_, times_, times_};
     inputs_.insert(inputs_.end(), operands.begin() + 2, operands.end());
     keep(lanes_);
-    rows_.assign(lanes_.size(), 0);
+    going_ = lanes_.size();
+    rows_.resize(going_);
+    listed_.resize(going_);
     std::fill_n(own(kStep), stride_, 0.0);
   }
 
@@ -144,24 +165,35 @@ class TileSolver::Solve {
   /// Attends to the lanes that have arrived or are in trouble, and says whether any goes on.
   bool review(bool exhausted) {
     const double *now = own(kTime), *step = own(kStep), *goal = own(kGoal);
-    going_.clear();
+    const auto stalled = [&](std::size_t i) {
+      return !(step[i] > kShortestStep * (goal[i] - now[i]));
+    };
+    // They are listed without a branch, which could not be predicted.
+    std::size_t count = 0;
     for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
-      if (rows_[i] != kOver && !(now[i] < goal[i])) arrive(i);
-      if (rows_[i] == kOver) continue;
-      if (exhausted || !(step[i] > kShortestStep * (goal[i] - now[i]))) {
-        give_up(i);
-      } else {
-        going_.push_back(i);
-      }
+      listed_[count] = i;
+      const int needs = int{!(now[i] < goal[i])} | int{stalled(i)} | int{exhausted};
+      count += needs & int{rows_[i] != kOver};
     }
-    if (going_.empty() || 2 * padded(going_.size()) > stride_) return !going_.empty();
-    keep(going_);
-    for (std::size_t i = 0; i < going_.size(); ++i) {
-      lanes_[i] = lanes_[going_[i]];
-      rows_[i] = rows_[going_[i]];
+    for (const std::uint32_t i : std::span(listed_).first(count)) {
+      if (!(now[i] < goal[i])) arrive(i);
+      if (rows_[i] != kOver && (exhausted || stalled(i))) give_up(i);
+      going_ -= rows_[i] == kOver ? 1 : 0;
     }
-    lanes_.resize(going_.size());
-    return true;
+    if (going_ > 0 && 2 * padded(going_) <= stride_) shrink();
+    return going_ > 0;
+  }
+
+  void shrink() {
+    std::size_t count = 0;
+    for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
+      listed_[count] = i;
+      lanes_[count] = lanes_[i];
+      rows_[count] = rows_[i];
+      count += rows_[i] != kOver ? 1 : 0;
+    }
+    lanes_.resize(count);
+    keep(std::span(listed_).first(count));
   }
 
   const TileSolver& solver_;
@@ -169,28 +201,28 @@ class TileSolver::Solve {
   Target result_;
   std::vector<std::uint32_t> lanes_;  // the place of each in the tile
   std::vector<std::uint32_t> rows_;   // the next row of each, or `kOver`
-  std::vector<std::uint32_t> going_, given_up_;
+  std::vector<std::uint32_t> listed_, given_up_;
   std::vector<Source> inputs_;
   std::vector<double> weights_;  // unused but for their number
   Buffer buffer_, spare_;
-  std::size_t stride_ = 0;
+  std::size_t stride_ = 0, going_ = 0;
 };
 
 std::shared_ptr<const TileSolver> TileSolver::of(const Function& function,
-                                                 const std::vector<bool>& shared,
-                                                 std::size_t times) {
+                                                 std::span<const Place> operands) {
   const auto* ode = dynamic_cast<const OdeFunction*>(&function);
-  if (ode == nullptr || ode->slope().inputs.front().size() == 0) return nullptr;
+  if (ode == nullptr || operands[0].size == 0) return nullptr;
   const Formula& slope = ode->slope();
+  const std::size_t times = operands[1].size;
   const auto tape = std::make_shared<Tape>(~NodeId{0});
   const auto input = [&](std::size_t size) {
     return Expr::input(tape, flat::shape_of(size), DType::Real);
   };
-  std::vector<Expr> inputs{input(slope.inputs.front().size()), input(1), input(1), input(1)};
+  std::vector<Expr> inputs{input(operands[0].size), input(1), input(1), input(1)};
   std::vector<bool> same(kVariables, false);
-  for (std::size_t k = 2; k < slope.inputs.size(); ++k) {
-    inputs.push_back(input(slope.inputs[k].size()));
-    same.push_back(shared[k]);
+  for (const Place& parameter : operands.subspan(2)) {
+    inputs.push_back(input(parameter.size));
+    same.push_back(parameter.shared());
   }
   std::vector<NodeId> roots;
   std::vector<Effect> effects;

@@ -11,10 +11,9 @@ namespace worldfork::lanes {
 
 class TileSolver {
  public:
-  /// Null unless `function` is an `odeint` whose slope calls nothing. `shared` says of each of its
-  /// operands whether every lane has the same, and `times` is the size of the second.
+  /// Null unless `function` is an `odeint` whose slope calls nothing.
   static std::shared_ptr<const TileSolver> of(const Function& function,
-                                              const std::vector<bool>& shared, std::size_t times);
+                                              std::span<const Place> operands);
 
   /// Writes the function's value in `lanes`, and leaves in that list those that it gave up on.
   void solve(std::span<const Source> operands, Target result, std::vector<std::uint32_t>& lanes,

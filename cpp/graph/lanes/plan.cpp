@@ -46,11 +46,15 @@ void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
     __builtin_prefetch(&later->writes);
   }
   if (const Routine* next = ahead(1)) {
-    __builtin_prefetch(next->situation.reads.data());
+    // Never a null pointer, which costs a walk of the page table.
     for (const Known& read : next->situation.reads) __builtin_prefetch(&read.shared);
-    __builtin_prefetch(next->situation.directives.data());
-    __builtin_prefetch(next->pool.numbers.data());
-    __builtin_prefetch(next->writes.data());
+    const auto fetch = [](const auto& items) {
+      if (!items.empty()) __builtin_prefetch(items.data());
+    };
+    fetch(next->situation.reads);
+    fetch(next->situation.directives);
+    fetch(next->pool.numbers);
+    fetch(next->writes);
   }
 }
 

@@ -60,10 +60,11 @@ bool Runner::advance(Plan& plan, Cohort& cohort, const Step& step, std::size_t p
 void Runner::bind_reads(const Tape& tape, Columns& columns, const Stage& stage) {
   for (const Transfer& read : stage.reads) {
     situation_.reads.push_back(columns.known(read.slot));
-    inputs_.push_back(read.partial
-                          ? columns.read(read.slot, tape.constant(tape.operands(read.node)[1]))
-                      : read.last ? columns.read_once(read.slot)
-                                  : columns.read(read.slot));
+    // Built in place: to copy what was just written field by field stalls the processor.
+    new (&inputs_.emplace_back())
+        Source(read.partial ? columns.read(read.slot, tape.constant(tape.operands(read.node)[1]))
+               : read.last  ? columns.read_once(read.slot)
+                            : columns.read(read.slot));
   }
 }
 

@@ -36,6 +36,17 @@ def test_each_particle_solves_its_own_ode(particles):
         np.testing.assert_allclose(path, exact, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [3, 300])
+def test_an_ode_takes_arrays_of_parameters(size):
+    def model():
+        rates = wf.sample("rates", dist.Uniform(0.0, 2.0), shape=size)
+        path = wf.odeint(lambda y, t: -rates * y, np.ones(size), np.array([0.0, 1.5]))
+        wf.deterministic("end", path[-1])
+
+    post = prior(model, 20)
+    np.testing.assert_allclose(post["end"], np.exp(-1.5 * post["rates"]), rtol=1e-5)
+
+
 def test_particles_whose_ode_blows_up_or_is_stiff_do_not_disturb_the_others():
     def model():
         start = wf.sample("start", dist.Uniform(0.0, 2.0))
@@ -127,3 +138,15 @@ def test_a_truncated_normal_draw_is_the_quantile_of_a_uniform_one(low, high):
     law = dist.Truncated(dist.Normal(1.0, 2.0), low=1 + 2 * low, high=1 + 2 * high)
     exact = stats.truncnorm(low, high, 1, 2)
     np.testing.assert_allclose(prior(model(law), 200)["x"], exact.ppf(u), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_a_wide_mean_is_refused_only_if_it_is_not_finite(bad):
+    def model(last):
+        x = wf.sample("x", dist.Normal(0.0, 1.0), shape=5)
+        mean = np.where(x[0] > 2.5, np.array([1e308, 1e308, 0, 0, last]), x)
+        wf.sample("y", dist.Normal(mean, 1.0))
+
+    assert prior(lambda: model(1e308), 2000)["y"].max() == 1e308
+    with pytest.raises(wf.NumericalError, match="loc must be finite"):
+        prior(lambda: model(bad), 2000)

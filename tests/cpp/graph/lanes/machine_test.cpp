@@ -193,10 +193,11 @@ TEST_P(EachIsa, ArrayKernelsMatchInEveryLayout) {
       const Expr eye = Expr(Array::range(4)) == unsqueeze(Array::range(4));
       const Expr square = matmul(a, transpose(a));
       for (const Expr& x :
-           {matmul(a, b), cholesky(square + eye), cholesky(square - 0.2 * eye),
-            solve_lower(a * 0.1 + eye, b), sum(b, 1), sum(b), product(b, -1), max(log(b), -1),
-            cumsum(b, 2), gather(a, index), gather(a[1][2], index - 3), gather(a[0], index),
-            concatenate(std::array{a, b}, 2), a[0][0][0] * b + a[1][1][1], slice(b, 2, 2)}) {
+           {matmul(a, b), matmul(transpose(b), a), cholesky(square + eye),
+            cholesky(square - 0.2 * eye), solve_lower(a * 0.1 + eye, b), sum(b, 1), sum(b),
+            product(b, -1), max(log(b), -1), cumsum(b, 2), gather(a, index),
+            gather(a[1][2], index - 3), gather(a[0], index), concatenate(std::array{a, b}, 2),
+            a[0][0][0] * b + a[1][1][1], slice(b, 2, 2)}) {
         c.expect_plain(x, lanes, GetParam(), 1e-10, 1e-10);
       }
     }
