@@ -58,7 +58,8 @@ class NormalStretch {
     const Expr z = choose(
         far, [&] { return far_quantile(share); },
         [&] { return ndtri(where(far, 0.5, exp(log_below_end_) * share)); });
-    return loc_ + scale_ * choose(mirrored_, [&] { return -z; }, [&] { return z; });
+    return loc_ +
+           scale_ * choose(mirrored_, [&] { return -z; }, [&]() -> const Expr& { return z; });
   }
 
  private:

@@ -469,8 +469,7 @@ void Machine::solve(const TileSolver& solver, const Instruction& instruction) {
        code.operands_of(instruction).first(instruction.operand_count - 1))
     operands.push_back({at_[index], code.places[index].shared() ? 0 : width_});
   if (!inner_) inner_ = std::make_unique<Machine>(memory_limit_, nullptr, isa_);
-  solver.solve(operands, {result_of(instruction), width_}, calling_, *inner_);
-  if (monitor_ != nullptr) monitor_->poll(kCallCost * width_);
+  solver.solve(operands, {result_of(instruction), width_}, calling_, *inner_, monitor_);
 }
 
 }  // namespace worldfork::lanes

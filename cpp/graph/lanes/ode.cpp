@@ -93,18 +93,14 @@ class TileSolver::Solve {
   }
 
   /// Gives the lanes that did not finish.
-  std::vector<std::uint32_t> run(Machine& machine) {
+  std::vector<std::uint32_t> run(Machine& machine, Monitor* monitor) {
     for (std::size_t attempts = 0; review(attempts >= solver_.most_attempts_); ++attempts) {
       double* next = spare_.reserve(buffer_.size());
       std::array<Target, kGoal> outputs;
       for (std::size_t k = 0; k < outputs.size(); ++k)
         outputs[k] = {next + (own(k) - buffer_.data()), stride_};
-      machine.run({solver_.attempt_.code,
-                   solver_.attempt_.pool,
-                   inputs_,
-                   outputs,
-                   std::span(weights_).first(lanes_.size()),
-                   {}});
+      machine.run({solver_.attempt_.code, solver_.attempt_.pool, inputs_, outputs, weights_, {}});
+      if (monitor != nullptr) monitor->poll(solver_.attempt_.code.work * stride_ / 2);
       std::copy(next, next + (own(kGoal) - buffer_.data()), buffer_.data());
     }
     return std::move(given_up_);
@@ -172,8 +168,9 @@ class TileSolver::Solve {
     std::size_t count = 0;
     for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
       listed_[count] = i;
-      const int needs = int{!(now[i] < goal[i])} | int{stalled(i)} | int{exhausted};
-      count += needs & int{rows_[i] != kOver};
+      const unsigned needs =
+          unsigned{!(now[i] < goal[i])} | unsigned{stalled(i)} | unsigned{exhausted};
+      count += needs & unsigned{rows_[i] != kOver};
     }
     for (const std::uint32_t i : std::span(listed_).first(count)) {
       if (!(now[i] < goal[i])) arrive(i);
@@ -203,7 +200,7 @@ class TileSolver::Solve {
   std::vector<std::uint32_t> rows_;   // the next row of each, or `kOver`
   std::vector<std::uint32_t> listed_, given_up_;
   std::vector<Source> inputs_;
-  std::vector<double> weights_;  // unused but for their number
+  std::vector<double> weights_;  // one for padding lanes too, so that few lanes round as many do
   Buffer buffer_, spare_;
   std::size_t stride_ = 0, going_ = 0;
 };
@@ -240,8 +237,9 @@ std::shared_ptr<const TileSolver> TileSolver::of(const Function& function,
 }
 
 void TileSolver::solve(std::span<const Source> operands, Target result,
-                       std::vector<std::uint32_t>& lanes, Machine& machine) const {
-  if (!lanes.empty()) lanes = Solve(*this, operands, result, lanes).run(machine);
+                       std::vector<std::uint32_t>& lanes, Machine& machine,
+                       Monitor* monitor) const {
+  if (!lanes.empty()) lanes = Solve(*this, operands, result, lanes).run(machine, monitor);
 }
 
 }  // namespace worldfork::lanes

@@ -17,7 +17,7 @@ class TileSolver {
 
   /// Writes the function's value in `lanes`, and leaves in that list those that it gave up on.
   void solve(std::span<const Source> operands, Target result, std::vector<std::uint32_t>& lanes,
-             Machine& machine) const;
+             Machine& machine, Monitor* monitor) const;
 
  private:
   class Solve;

@@ -83,6 +83,22 @@ def test_a_long_regression_has_the_weights_of_its_rows(known_scale):
     assert post.log_evidence == pytest.approx(np.log(weights.mean()), abs=1e-9)
 
 
+@pytest.mark.parametrize("levels", [4, 80])
+def test_rows_that_read_noise_keep_their_own_draws(levels):
+    rng = np.random.default_rng(0)
+    group, ys = np.arange(80) % levels, rng.normal(size=80)
+
+    def model():
+        effect = wf.sample("effect", dist.Normal(0.0, 0.1), shape=levels)
+        size = wf.sample("size", dist.Gamma(np.full(levels, 9.0), rate=90.0))
+        wf.observe("y", dist.Normal((np.sin(effect) * size + effect)[group], 2.0), ys)
+
+    post = prior(model, 30)
+    means = (np.sin(post["effect"]) * post["size"] + post["effect"])[:, group]
+    weights = np.exp(stats.norm.logpdf(ys, means, 2.0).sum(axis=1))
+    np.testing.assert_allclose(post.weights, weights / weights.sum(), rtol=1e-9)
+
+
 def test_a_chain_of_many_states_reads_the_table_of_each_step():
     states, rng = 150, np.random.default_rng(1)
     targets = [rng.permutation(states) for _ in range(2)]

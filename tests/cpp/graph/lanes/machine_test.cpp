@@ -168,7 +168,7 @@ TEST_P(EachIsa, ChainsOverShiftsKeepTheValuesThatAreReadLater) {
     std::vector<Expr> values{c.input({}, lanes, normal), c.input({12}, 1, normal),
                              c.input({12}, lanes, normal, Range::real())};
     const auto pick = [&]() -> Expr {
-      const Expr x = rng_() % 2 == 0 ? values.back() : values[rng_() % values.size()];
+      Expr x = rng_() % 2 == 0 ? values.back() : values[rng_() % values.size()];
       if (x.size() == 1 || rng_() % 3 > 0) return x;
       return gather(x, mod(Expr(Array::range(12)) + rng_() % 12, 12.0));
     };
