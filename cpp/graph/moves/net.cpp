@@ -109,7 +109,7 @@ struct Net::Builder {
       if (bound.is_concrete() || role != Role::Plain) continue;
       std::ranges::copy(positions(add_operand(bound), bound.size()), std::back_inserter(bounds));
     }
-    if (site.reached) variable.reached = add_operand(copy(*site.reached));
+    if (site.reached) variable.reached = masks.emplace_back(add_operand(copy(*site.reached)));
     variable.guide = operand_count;
     if (site.proposal) site.proposal.map([&](const Expr& x) { return add_operand(copy(x)); });
     copy.bind(site.value.node(), variable.seen(take(state, positions(first, variable.size))));
@@ -160,7 +160,7 @@ struct Net::Builder {
   Indices variable_of_site;
   std::vector<Expr> terms, operands;
   std::uint32_t operand_count = 0;
-  Indices bounds;  // among the operands
+  Indices bounds, masks;  // among the operands
 };
 
 Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
@@ -191,10 +191,12 @@ Net::Net(std::shared_ptr<const Graph> graph, std::vector<Role> roles)
   for (std::uint32_t i = 0; i < terms_.size(); ++i)
     terms_[i].element = wiring_->views().source({all_terms, i});
   concurrent_ = is_concurrent(*builder.copy.tape()) && is_concurrent(*graph_->tape);
-  connect(builder.bounds);
+  connect();
+  bounding_ = behind(builder.bounds);
+  deciding_ = behind(builder.masks);
 }
 
-void Net::connect(const Indices& bounds) {
+void Net::connect() {
   using Set = Dependence::Set;
   std::vector<Set> labels(state_size_);
   for (LatentId id = 0; id < latents(); ++id) {
@@ -211,14 +213,19 @@ void Net::connect(const Indices& bounds) {
   for (std::uint32_t i = 0; i < terms_.size(); ++i)
     entries.emplace_back(sets.of(terms_[i].element), i);
   terms_of_ = Lists(sets.sets(), entries);
+}
 
-  std::vector<Set> of_bounds;
-  for (const std::uint32_t bound : bounds) of_bounds.push_back(sets.of(operand(bound)));
-  bounding_.resize(latents());
+std::vector<bool> Net::behind(const Indices& operands) const {
+  using Set = Dependence::Set;
+  const Dependence& sets = *dependence_;
+  std::vector<Set> own;
+  for (const std::uint32_t position : operands) own.push_back(sets.of(operand(position)));
+  std::vector<bool> found(latents());
   SetSearch search;
-  for (const Set set : search(sets.sets(), of_bounds, [&](Set of) { return sets.parts(of); })) {
-    if (set != 0 && set <= latents()) bounding_[set - 1] = true;
+  for (const Set set : search(sets.sets(), own, [&](Set of) { return sets.parts(of); })) {
+    if (set != 0 && set <= latents()) found[set - 1] = true;
   }
+  return found;
 }
 
 const Routine& Net::scorer() const {

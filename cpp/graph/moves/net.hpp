@@ -109,6 +109,8 @@ class Net {
   std::span<const LatentId> with_moving_atoms() const { return with_moving_atoms_; }
   /// Those that only some runs have.
   std::span<const LatentId> occasional() const { return occasional_; }
+  /// Whether it has a say in which of those a run has.
+  bool decides(LatentId id) const { return deciding_[id]; }
   /// Whether the bounds of some sample's support, or its atoms, depend on it.
   bool bounds_another(LatentId id) const { return bounding_[id]; }
 
@@ -139,7 +141,9 @@ class Net {
 
  private:
   struct Builder;
-  void connect(const Indices& bounds);
+  void connect();
+  /// For each latent, whether one of these operands depends on it.
+  std::vector<bool> behind(const Indices& operands) const;
 
   std::shared_ptr<const Graph> graph_;
   std::vector<Role> roles_;
@@ -148,7 +152,7 @@ class Net {
   Indices variable_of_;
   std::vector<Latent> latents_;
   std::unordered_map<Address, LatentId> ids_;
-  std::vector<bool> bounding_;
+  std::vector<bool> bounding_, deciding_;
   std::vector<LatentId> with_moving_atoms_, occasional_;
   std::vector<Block> blocks_;
   std::vector<Term> terms_;

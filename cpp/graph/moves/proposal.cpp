@@ -26,7 +26,6 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     if (const std::uint32_t site = net_.index_of(variable.site); site < run_.end())
       atoms_[site] = {id, atoms_at(id, Array(run_.values(variable), variable.site->shape))};
   }
-  for (const LatentId id : net_.occasional()) had_[id] = run_.reaches(id);
   for (const Change& change : changes) order_.push_back(&change);
   std::ranges::sort(order_, {}, &Change::latent);
   if (!std::ranges::all_of(order_, [this](const Change* change) { return apply(*change); }))
@@ -37,10 +36,11 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
     return std::isfinite(after_.tempered(run_.temperature));
   };
   const bool unsettled =
-      std::ranges::any_of(net_.occasional(), [this](LatentId id) { return is_new(id); }) ||
-      !is_possible() ||
+      std::ranges::any_of(flips(), [this](LatentId id) { return is_new(id); }) || !is_possible() ||
       std::ranges::any_of(atoms_, [this](const auto& entry) { return shifted(entry.first); });
-  if ((unsettled && !(settle(run_.end()) && is_possible())) || !find_dropped()) return outcome_;
+  if (unsettled && !(settle(run_.end()) && is_possible())) return outcome_;
+  std::vector<LatentId> flipped = flips();
+  if (!find_dropped(flipped)) return outcome_;
 
   const bool known = untouched && ids_ == last_ids_;
   bool reversible = true;
@@ -52,8 +52,10 @@ Outcome Proposal::make(std::span<const Change> changes, Stranded stranded, Chanc
   }
   last_ids_ = ids_;
   last_end_ = run_.end();
-  if (reversible)
-    outcome_.log_target = after_.tempered(run_.temperature) - before_.tempered(run_.temperature);
+  if (!reversible) return outcome_;
+  outcome_.log_target = after_.tempered(run_.temperature) - before_.tempered(run_.temperature);
+  flipped_ = std::move(flipped);
+  for (const LatentId id : flipped_) present_[id].flip();
   return outcome_;
 }
 
@@ -61,12 +63,15 @@ void Proposal::accept() {
   before_ = after_;
   last_version_ = run_.version();
   edits_.clear();
+  flipped_.clear();
 }
 
 void Proposal::reject() {
   exchange();
   last_version_ = outcome_.possible() ? run_.version() : 0;
   edits_.clear();
+  for (const LatentId id : flipped_) present_[id].flip();
+  flipped_.clear();
 }
 
 bool Proposal::apply(const Change& change) {
@@ -111,16 +116,15 @@ bool Proposal::draw(LatentId id, bool stranded) {
 
 bool Proposal::settle(std::size_t end) {
   const auto site_of = [this](std::uint32_t term) { return net_.terms()[term].site; };
-  const auto new_latent = [&](std::uint32_t term) -> std::optional<LatentId> {
-    const Site& site = net_.graph().sites[site_of(term)];
-    if (!site.reached || site.kind != SiteKind::Sample) return {};
-    const std::optional<LatentId> id = net_.id_of(site.address);
+  const auto place_of = [&](std::uint32_t term) { return std::pair(site_of(term), term); };
+  const auto new_latent = [this](std::uint32_t term) {
+    const std::optional<LatentId> id = flipped_at(term);
     return id && is_new(*id) ? id : std::nullopt;
   };
   // Those of the first edit come first, and are the likeliest to be at fault.
   const auto first_fault = [&](std::size_t from) -> std::optional<std::uint32_t> {
     terms_ = run_.blanket(ids_);
-    if (!std::ranges::is_sorted(terms_, {}, site_of)) std::ranges::stable_sort(terms_, {}, site_of);
+    if (!std::ranges::is_sorted(terms_, {}, place_of)) std::ranges::sort(terms_, {}, place_of);
     std::optional<std::uint32_t> fault;
     for (const std::uint32_t term : terms_) {
       if (site_of(term) >= end || (fault && site_of(term) > site_of(*fault))) break;
@@ -163,17 +167,36 @@ bool Proposal::shifted(std::uint32_t site) {
   return all(atoms_at(id, Array(run_.values(variable), variable.site->shape)) == atoms).item() == 0;
 }
 
-bool Proposal::is_new(LatentId id) {
-  return !had(id) && net_.index_of(net_.variable(id).site) < run_.end() && run_.reaches(id) &&
-         !is_edited(id);
+bool Proposal::take_stock() {
+  bool changed = false;
+  for (const LatentId id : net_.occasional()) {
+    if (net_.index_of(net_.variable(id).site) >= run_.end()) break;
+    if (present_[id] == run_.reaches(id)) continue;
+    present_[id].flip();
+    changed = true;
+  }
+  return changed;
 }
 
-bool Proposal::find_dropped() {
-  dropped_.clear();
-  for (const LatentId id : net_.occasional()) {
-    if (had_[id] && net_.index_of(net_.variable(id).site) < run_.end() && !run_.reaches(id))
-      dropped_.push_back(id);
+std::optional<LatentId> Proposal::flipped_at(std::uint32_t term) {
+  const Site& site = net_.graph().sites[net_.terms()[term].site];
+  if (!site.reached || site.kind != SiteKind::Sample) return {};
+  const std::optional<LatentId> id = net_.id_of(site.address);
+  return id && net_.own_term(*id) == term && present_[*id] != run_.reaches(*id) ? id : std::nullopt;
+}
+
+std::vector<LatentId> Proposal::flips() {
+  std::vector<LatentId> found;
+  if (std::ranges::none_of(ids_, [this](LatentId id) { return net_.decides(id); })) return found;
+  for (const std::uint32_t term : run_.blanket(ids_)) {
+    if (const std::optional<LatentId> id = flipped_at(term)) found.push_back(*id);
   }
+  return found;
+}
+
+bool Proposal::find_dropped(const std::vector<LatentId>& flipped) {
+  dropped_ = flipped;
+  std::erase_if(dropped_, [this](LatentId id) { return !present_[id]; });
   for (const Change* change : order_) {
     const LatentId id = change->latent;
     if (change->kind == Change::Kind::Redraw || id >= net_.latents()) continue;
@@ -203,7 +226,7 @@ bool Proposal::count_reverse() {
   };
   std::ranges::for_each(dropped_, count);
   return std::ranges::all_of(edits_, [&](const Edit& edit) {
-    if (!edit.drawn || !had(edit.latent)) return true;
+    if (!edit.drawn || !present_[edit.latent]) return true;
     count(edit.latent);
     const Variable& variable = net_.variable(edit.latent);
     const Shape& shape = variable.site->shape;

@@ -12,11 +12,18 @@ namespace worldfork::moves {
 /// The general move on a run, as `Walker::propose` describes it.
 class Proposal {
  public:
-  explicit Proposal(Run& run) : run_(run), net_(run.net()), had_(net_.latents()) {}
+  explicit Proposal(Run& run) : run_(run), net_(run.net()), present_(net_.latents(), true) {}
 
   Outcome make(std::span<const Change> changes, Stranded stranded, Chance& chance);
   void accept();
   void reject();
+
+  /// Whether the run, on trial if one is, has a latent that comes before the end.
+  bool has(LatentId id) const { return present_[id]; }
+  /// Whether the run on trial has other latents than the last.
+  bool reshapes() const { return !flipped_.empty(); }
+  /// After a change that was no move: finds which latents the run has. False if they are the same.
+  bool take_stock();
 
  private:
   struct Edit {
@@ -34,13 +41,15 @@ class Proposal {
   Expr atoms_at(LatentId id, const Expr& value);
   /// Whether the site's kept value has passed between an atom and a density, which strands it.
   bool shifted(std::uint32_t site);
-  /// Whether the old run has this latent.
-  bool had(LatentId id) const { return !net_.variable(id).reached || had_[id]; }
   bool is_edited(LatentId id) const { return std::ranges::find(ids_, id) != ids_.end(); }
-  /// Whether the run has come to a latent that has no value yet.
-  bool is_new(LatentId id);
+  /// The latent of a branch whose own term this is, if only one of the two runs has it.
+  std::optional<LatentId> flipped_at(std::uint32_t term);
+  /// All those.
+  std::vector<LatentId> flips();
+  /// Whether it is one of them that has no value yet.
+  bool is_new(LatentId id) const { return !present_[id] && !is_edited(id); }
   /// Lists what the new run drops. False if a change does not fit it.
-  bool find_dropped();
+  bool find_dropped(const std::vector<LatentId>& flipped);
   void exchange();
   /// Adds the way back, while the run has its old values.
   bool count_reverse();
@@ -53,8 +62,8 @@ class Proposal {
   std::vector<const Change*> order_;
   std::vector<Edit> edits_;
   std::vector<LatentId> ids_;  // of the edits
-  std::vector<bool> had_;      // by latent, of the occasional ones
-  std::vector<LatentId> dropped_;
+  std::vector<bool> present_;  // by latent; of the old run until a move is made
+  std::vector<LatentId> flipped_, dropped_;
   std::vector<double> others_, spare_;
   Indices terms_;
   /// By site, of `Net::with_moving_atoms`: whether its latest value was at an atom when it got it.

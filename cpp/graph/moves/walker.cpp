@@ -28,7 +28,6 @@ NetWalker::NetWalker(std::shared_ptr<const Net> net, WalkerOptions options)
       net_(run_.net()),
       options_(std::move(options)),
       proposal_(run_),
-      absent_(net_.latents()),
       steady_(net_.occasional().empty()) {
   if (options_.policy != nullptr) run_.temperature = options_.policy->temperature;
   run_.set_end(end_after(net_.graph(), options_.barriers));
@@ -38,19 +37,8 @@ NetWalker::NetWalker(std::shared_ptr<const Net> net, WalkerOptions options)
 
 void NetWalker::list() {
   latents_ = listable_;
-  std::erase_if(latents_, [this](LatentId id) { return absent_[id]; });
+  std::erase_if(latents_, [this](LatentId id) { return !proposal_.has(id); });
   ++structure_;
-}
-
-void NetWalker::relist() {
-  bool changed = false;
-  for (const LatentId id : net_.occasional()) {
-    if (net_.index_of(net_.variable(id).site) >= run_.end()) break;
-    const bool absent = !run_.reaches(id);
-    changed |= absent != absent_[id];
-    absent_[id] = absent;
-  }
-  if (changed) list();
 }
 
 void NetWalker::confine(std::size_t end, std::vector<LatentId> latents) {

@@ -21,8 +21,10 @@ class NetWalker final : public Walker {
   /// Groups and conditionals hold for one end and one set of latents, so a walker in which either
   /// will change must give none.
   void allow_groups(bool allowed) { steady_ = allowed && net_.occasional().empty(); }
-  /// After a change to the run: finds which latents it has.
-  void relist();
+  /// After a change to the run that was no move: finds which latents it has.
+  void relist() {
+    if (proposal_.take_stock()) list();
+  }
 
   std::optional<std::string> start(Key key, const SiteValues& given) override;
 
@@ -31,7 +33,7 @@ class NetWalker final : public Walker {
   std::optional<LatentId> id_of(const Address& address) override { return net_.id_of(address); }
   bool has(LatentId id) const override {
     return id < net_.latents() && net_.index_of(net_.variable(id).site) < run_.end() &&
-           !absent_[id];
+           proposal_.has(id);
   }
   const Latent& latent(LatentId id) const override { return net_.latent(id); }
   Array value(LatentId id) override;
@@ -39,13 +41,14 @@ class NetWalker final : public Walker {
 
   Outcome propose(std::span<const Change> changes, Stranded stranded, Chance& chance) override {
     const Outcome outcome = proposal_.make(changes, stranded, chance);
-    if (outcome.possible()) relist();
+    if (proposal_.reshapes()) list();
     return outcome;
   }
   void accept() override { proposal_.accept(); }
   void reject() override {
+    const bool reshaped = proposal_.reshapes();
     proposal_.reject();
-    relist();
+    if (reshaped) list();
   }
 
   std::vector<std::unique_ptr<Group>> groups(std::span<const LatentId> ids) override {
@@ -79,7 +82,6 @@ class NetWalker final : public Walker {
   WalkerOptions options_;
   Proposal proposal_;
   std::vector<LatentId> listable_, latents_;
-  std::vector<bool> absent_;
   std::uint64_t structure_ = 0;
   bool steady_;
   std::optional<DrawLog> log_;

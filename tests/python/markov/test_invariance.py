@@ -1,5 +1,7 @@
 """Every discrete kernel leaves the exact posterior invariant."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -25,7 +27,9 @@ def shifted_supports():
 
 def growing():
     n = wf.sample("n", dist.Categorical([0.2, 0.5, 0.3]))
-    total = sum(wf.sample(("x", i), dist.Bernoulli(0.3 + 0.2 * n)) for i in range(n))
+    total = 0
+    for i in range(n):
+        total += wf.sample(("x", i), dist.Bernoulli(0.3 + 0.2 * n))
     wf.observe("y", dist.Normal(total, 0.8), 1.3)
 
 
@@ -78,14 +82,17 @@ def test_fixed_sites(model, kernel, engine):
 
 
 @pytest.mark.parametrize("kernel", GENERAL)
-@pytest.mark.parametrize("model", [varying, growing, reshaped])
-def test_changing_structure(model, kernel):
-    assert_invariant(GENERAL[kernel], model)
+@pytest.mark.parametrize(
+    ("model", "engine"), [*itertools.product([varying, growing], ENGINES), (reshaped, "worlds")]
+)
+def test_changing_structure(model, kernel, engine):
+    assert_invariant(GENERAL[kernel], model, engine=engine)
 
 
 @pytest.mark.parametrize("kernel", ["prior", "random prior"])
-def test_keys_whose_sites_come_and_go(kernel):
-    assert_invariant(GENERAL[kernel], keyed)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_keys_whose_sites_come_and_go(kernel, engine):
+    assert_invariant(GENERAL[kernel], keyed, engine=engine)
 
 
 def test_the_reference_posteriors():
@@ -122,17 +129,20 @@ def test_gibbs_draws_from_the_full_conditional(engine):
 
 
 @pytest.mark.parametrize("scan", ["sweep", "random"])
-def test_custom_proposals_where_sites_come_and_go(scan):
-    assert_invariant(kernels.custom(True, lopsided, scan=scan), varying)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_custom_proposals_where_sites_come_and_go(scan, engine):
+    assert_invariant(kernels.custom(True, lopsided, scan=scan), varying, engine=engine)
 
 
-def test_a_block_keeps_its_members():
-    assert_invariant(kernels.block_gibbs(["b", "z"]), varying, irreducible=False)
-    assert_invariant(kernels.block_gibbs("n", "x"), growing)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_block_keeps_its_members(engine):
+    assert_invariant(kernels.block_gibbs(["b", "z"]), varying, irreducible=False, engine=engine)
+    assert_invariant(kernels.block_gibbs("n", "x"), growing, engine=engine)
 
 
 @pytest.mark.parametrize("declared", [True, False])
-def test_a_birth_and_death_involution(declared):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_birth_and_death_involution(declared, engine):
     def auxiliary(latents):
         n = latents["n"]
         if wf.sample("birth", dist.Bernoulli([1.0, 0.7, 0.0][n])) and declared:
@@ -147,4 +157,4 @@ def test_a_birth_and_death_involution(declared):
             values["x", n - 1], back["new"] = None, latents["x", n - 1]
         return values, back, 0.0
 
-    assert_invariant(kernels.involutive(auxiliary, involution), growing)
+    assert_invariant(kernels.involutive(auxiliary, involution), growing, engine=engine)
