@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 namespace worldfork {
 
@@ -16,6 +17,16 @@ void prefer_huge_pages(T* data, std::size_t count) {
     const std::size_t lead = reinterpret_cast<std::uintptr_t>(data) % kPage;
     madvise(reinterpret_cast<char*>(data) - lead, lead + bytes, MADV_HUGEPAGE);
   }
+}
+
+/// `size` default values.
+template <class T>
+std::vector<T> large_vector(std::size_t size) {
+  std::vector<T> values;
+  values.reserve(size);
+  prefer_huge_pages(values.data(), size);
+  values.resize(size);
+  return values;
 }
 
 }  // namespace worldfork

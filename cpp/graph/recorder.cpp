@@ -4,9 +4,11 @@
 #include <ranges>
 #include <utility>
 
+#include "core/huge_pages.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/graph/branches.hpp"
 #include "worldfork/trace/guard.hpp"
+#include "worldfork/trace/naming.hpp"
 
 namespace worldfork {
 namespace {
@@ -30,6 +32,12 @@ Interval hull(const Interval& a, const Interval& b) {
 
 }  // namespace
 
+std::size_t Recorder::Hash::operator()(const Address& address) const {
+  const std::vector<Part> parts = address.parts();
+  if (parts.empty() || parts.back().is_word()) return address.hash();
+  return fingerprint(0, std::span(parts).first(parts.size() - 1)) + parts.back().number();
+}
+
 Recorder::Recorder(const Limits& limits)
     : limits_(limits), graph_{.tape = std::make_shared<Tape>(limits.graph_nodes)} {}
 
@@ -37,7 +45,7 @@ void Recorder::close() {
   graph_.tape->close();
   graph_.sites = std::vector<Site>();
   branches_.clear();
-  addresses_ = std::unordered_set<Address>();
+  addresses_ = decltype(addresses_)();
 }
 
 void Recorder::check_usable(const Site& site) {
@@ -63,7 +71,12 @@ Site& Recorder::keep(const Site& site) {
     value.node_on(tape);  // refuses a value of another recording
     return value;
   };
-  return graph_.sites.emplace_back(map(site, own));
+  std::vector<Site>& sites = graph_.sites;
+  if (sites.size() == sites.capacity()) {
+    sites.reserve(2 * sites.size());
+    prefer_huge_pages(sites.data(), sites.capacity());
+  }
+  return sites.emplace_back(map(site, own));
 }
 
 Expr Recorder::visit(Site site) {

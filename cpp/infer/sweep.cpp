@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/huge_pages.hpp"
 #include "core/ranges.hpp"
 #include "infer/counts.hpp"
 #include "infer/sinks.hpp"
@@ -57,8 +58,8 @@ Sweep::Sweep(const Model& model, const SmcOptions& options, Key key, Monitor& mo
       policy_(mentions_.track(options.policy)),
       rng_(key.split(kResampling)),
       paths_(checked_size(options), options.limits.memory),
-      log_weights_(options.particles),
-      weights_(options.particles) {
+      log_weights_(large_vector<double>(options.particles)),
+      weights_(large_vector<double>(options.particles)) {
   const Selector keep = mentions_.track(options.keep, "keep");
   const Selector filtered = mentions_.track(options.filtered, "filtered");
   if (!filtered.is_none()) filter_log_.emplace(options.particles, filtered, keep, paths_);

@@ -27,19 +27,10 @@ std::size_t bytes_of(const Generation& generation) {
 }
 
 template <class T>
-std::vector<T> zeros(std::size_t size) {
-  std::vector<T> values;
-  values.reserve(size);
-  prefer_huge_pages(values.data(), size);
-  values.resize(size);
-  return values;
-}
-
-template <class T>
 std::vector<T> recycled(std::vector<std::vector<T>>& spares, std::size_t size) {
   const auto fits = [size](const std::vector<T>& spare) { return spare.size() == size; };
   const auto found = std::find_if(spares.rbegin(), spares.rend(), fits);
-  if (found == spares.rend()) return zeros<T>(size);
+  if (found == spares.rend()) return large_vector<T>(size);
   std::swap(*found, spares.back());
   std::vector<T> result = std::move(spares.back());
   spares.pop_back();
@@ -50,7 +41,7 @@ std::vector<T> recycled(std::vector<std::vector<T>>& spares, std::size_t size) {
 template <class T>
 std::vector<T> keep_of_each(std::vector<T>& values, std::size_t width, std::span<const Lane> rows,
                             Executor* executor) {
-  std::vector<T> kept = zeros<T>(rows.size() * width);
+  std::vector<T> kept = large_vector<T>(rows.size() * width);
   const auto gather = [&](std::size_t first, std::size_t count) {
     for (std::size_t element = 0; element < width; ++element) {
       const T* from = &values[element * (values.size() / width)];

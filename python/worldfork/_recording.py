@@ -56,11 +56,14 @@ def _record(
 ) -> Recorded:
     attempt = functools.partial(_attempt, model, args, reach)
 
-    def check_for_end() -> None:
+    def check_for_end(sites: int) -> int:
+        if sites < (due := _core.long_run(model, args)):
+            return due
         try:
             _core.refuse_endless(model, args, limits.sites, limits.sites)
         except LimitError as error:
             raise _EndlessError(*error.args) from None
+        return 0
 
     def as_written(recording: _core.Recording) -> Recorded:
         if rewrite:

@@ -69,16 +69,20 @@ def _is_sequence(node: Any) -> bool:
 
 
 def _stack(outs: list[Any]) -> Any:
-    if not outs:
+    if all(out is None for out in outs):
         return None
-    rows, structures = zip(*map(flatten, outs), strict=True)
-    for t, structure in enumerate(structures):
-        if structure != structures[0]:
+    leaves, structure = flatten(outs[0])
+    columns: list[list[Any]] = [[] for _ in leaves]
+    for t, out in enumerate(outs):  # one at a time, or the garbage collector visits them all often
+        row, own = flatten(out)
+        if own != structure:
             raise ModelError(f"the out of wf.scan has another structure at step {t} than at step 0")
-    return unflatten(structures[0], map(_stack_leaves, zip(*rows, strict=True)))
+        for column, leaf in zip(columns, row, strict=True):
+            column.append(leaf)
+    return unflatten(structure, map(_stack_leaves, columns))
 
 
-def _stack_leaves(leaves: tuple[Any, ...]) -> Any:
+def _stack_leaves(leaves: list[Any]) -> Any:
     if all(type(leaf) is float for leaf in leaves):
         return np.array(leaves)
     return np.stack(leaves)

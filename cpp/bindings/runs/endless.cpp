@@ -27,6 +27,12 @@ class PilotRun final : public Run {
 
 }  // namespace
 
+std::size_t long_run(nb::handle model, nb::handle args) {
+  constexpr std::size_t kSitesPerRow = 4;
+  const nb::object rows = nb::module_::import_("worldfork._held").attr("most_rows")(model, args);
+  return kLongRun + kSitesPerRow * nb::cast<std::size_t>(rows);
+}
+
 void refuse_endless(nb::handle model, nb::handle args, std::size_t limit, std::size_t gap) {
   Pilot pilot(limit, gap);
   try {

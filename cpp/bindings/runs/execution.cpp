@@ -142,6 +142,8 @@ std::invoke_result_t<Call> Execution::ask_engine(const char* callee, Location lo
 }
 
 void Execution::check_for_end() {
+  if (inference_.long_run == 0) inference_.long_run = long_run(inference_.model, inference_.args);
+  if (sites_in_turn_ < inference_.long_run) return;
   const worlds::Engine* engine = inference_.engine;
   if (std::exchange(inference_.piloted, true) || engine == nullptr || tap != nullptr) return;
   if (inference_.plan && nb::cast<bool>(inference_.plan->python.attr("runs_once"))) return;
@@ -158,7 +160,7 @@ void Execution::vet_gap(const Address& address, const Location& location, bool s
 }
 
 Expr Execution::visit(Site site) {
-  if (++sites_in_turn_ == kLongRun) check_for_end();
+  if (++sites_in_turn_ == kLongRun || sites_in_turn_ == inference_.long_run) check_for_end();
   at_site_ = true;
   return ask_engine(kFormula, site.location, [&] {
     worlds::Engine* engine = inference_.engine;
@@ -173,7 +175,7 @@ Execution* Execution::plain(Run& run, SiteKind kind) {
   if (run.frames == nullptr || run.tap != nullptr || run.naming.alteration) return nullptr;
   auto& self = static_cast<Execution&>(run);  // no other run has frames
   const worlds::Engine* engine = self.inference_.engine;
-  const bool usual = self.sites_in_turn_ + 1 != kLongRun && self.fiber_->can_park();
+  const bool usual = self.sites_in_turn_ + 1 != kLongRun && self.sites_in_turn_ + 1 != self.inference_.long_run && self.fiber_->can_park();
   return usual && engine != nullptr && engine->takes_plain(kind) ? &self : nullptr;
 }
 

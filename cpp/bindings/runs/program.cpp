@@ -60,6 +60,7 @@ class Guard {
   }
 
   void check() const { guard_.attr("check")(); }
+  std::size_t long_run() const { return bindings::long_run(guard_.attr("model"), guard_.attr("args")); }
 
   /// The result of `call`. If that fails, a changed argument is reported as the likelier cause.
   template <class Call>
@@ -97,7 +98,8 @@ class GuardedPopulation final : public Population {
     const bool stopped = guard_->explain([&] { return runs_->advance(step); });
     if (steps_++ == 0) guard_->check();
     if (stopped && check_for_end_ && steps_ >= kManyBarriers && steps_ * size() >= kLongRun) {
-      guard_->explain(std::exchange(check_for_end_, nullptr));
+      if (due_ == 0) due_ = guard_->long_run();
+      if (steps_ * size() >= due_) guard_->explain(std::exchange(check_for_end_, nullptr));
     }
     return stopped;
   }
@@ -138,6 +140,7 @@ class GuardedPopulation final : public Population {
   std::unique_ptr<Population> runs_;
   nb::object allowance_;
   std::size_t steps_ = 0;
+  std::size_t due_ = 0;  // the work at which to check for an end
 };
 
 class PythonModel final : public Model {

@@ -74,7 +74,9 @@ class Recording final : public Run {
   Recording(const Limits& limits, nb::object scan) : recorder(limits), scan_(std::move(scan)) {}
 
   Expr visit(Site site) override {
-    if (++visits_ == kLongRun && on_long_run.is_valid()) on_long_run();
+    if (++visits_ == next_check_ && on_long_run.is_valid()) {
+ next_check_ = nb::cast<std::size_t>(on_long_run(visits_));
+}
     check_replaced_arrays();
     if (recorder.in_branch() && site.kind == SiteKind::Sample &&
         (has_own_code(site.law) || has_own_code(site.proposal))) {
@@ -135,7 +137,7 @@ class Recording final : public Run {
 
   Recorder recorder;
   std::vector<Expr> partial_results;
-  nb::object on_long_run;
+  nb::object on_long_run;  ///< Given the sites so far, it says at how many to call it again.
   bool scanned = false;
   std::size_t copied_elements = 0;
 
@@ -147,6 +149,7 @@ class Recording final : public Run {
 
   nb::object scan_;
   std::size_t visits_ = 0;
+  std::size_t next_check_ = kLongRun;
   std::optional<std::pair<nb::object, std::string>> replaced_;
 };
 
@@ -337,6 +340,7 @@ void bind_recording(nb::module_& m) {
         return current_recording(value).copied_elements += elements;
       });
 
+  m.def("long_run", long_run);
   m.def("refuse_endless", refuse_endless);
   m.def("explain_worlds", explain_worlds);
   m.def(

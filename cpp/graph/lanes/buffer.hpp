@@ -5,13 +5,15 @@
 #include <new>
 #include <utility>
 
+#include "core/huge_pages.hpp"
+
 namespace worldfork::lanes {
 
 /// Uninitialised doubles that begin on a cache line.
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(std::size_t size) : data_(new (kAlignment) double[size]), size_(size) {}
+  explicit Buffer(std::size_t size) : data_(new (kAlignment) double[size]), size_(size) { prefer_huge_pages(data(), size); }
   Buffer(Buffer&& other) noexcept
       : data_(std::move(other.data_)), size_(std::exchange(other.size_, 0)) {}
   Buffer& operator=(Buffer&& other) noexcept {

@@ -1,17 +1,49 @@
 #include "trace/worlds/landmarks.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "core/huge_pages.hpp"
 
 namespace worldfork::worlds {
 namespace {
 
 constexpr std::uint64_t kFull = ~std::uint64_t{0};
 
+std::uint32_t hash_of(std::uint64_t fingerprint) {
+  return static_cast<std::uint32_t>(fingerprint * 0x9E3779B97F4A7C15U >> 32U);
+}
+
 }  // namespace
+
+std::uint32_t Places::number_of(std::uint64_t fingerprint) const {
+  if (const std::uint32_t next = last_ + 1; next < places_.size() && places_[next].digest == fingerprint) {
+    return last_ = next;
+  }
+  const std::uint32_t hash = hash_of(fingerprint);
+  for (std::size_t i = hash;; ++i) {
+    const Slot slot = slots_[i & (slots_.size() - 1)];
+    if (slot.number == kNone) return kNone;
+    if (slot.hash == hash && places_[slot.number].digest == fingerprint) return last_ = slot.number;
+  }
+}
+
+void Places::enter(Slot slot) {
+  std::size_t i = slot.hash;
+  while (slots_[i & (slots_.size() - 1)].number != kNone) ++i;
+  slots_[i & (slots_.size() - 1)] = slot;
+}
 
 Place& Places::add(std::uint64_t fingerprint, const Address& address, const Location& location) {
   const auto number = static_cast<std::uint32_t>(places_.size());
-  Place& place = places_[fingerprint];
+  if (2 * places_.size() >= slots_.size()) {
+    for (const Slot slot : std::exchange(slots_, large_vector<Slot>(2 * slots_.size()))) {
+      if (slot.number != kNone) enter(slot);
+    }
+  }
+  enter({hash_of(fingerprint), last_ = number});
+  Place& place = places_.emplace_back();
+  place.digest = fingerprint;
   place.next = &start_;
   place.number = number;
   place.address = address;

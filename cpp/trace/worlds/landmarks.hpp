@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "worldfork/trace/shortcut.hpp"
@@ -13,6 +13,7 @@ namespace worldfork::worlds {
 struct Place : Landmark {
   SiteKind kind = SiteKind::Sample;  ///< When it was last reached.
   std::uint32_t batch = 0;           ///< The collector's.
+  std::uint64_t digest = 0;          ///< The fingerprint of its address.
   Address address;
   Location location;
   /// Of an observation: how many sites came before it in the last run, and how many gaps it had.
@@ -31,16 +32,27 @@ class Places {
   /// Stands before every run's first site.
   Place& start() { return start_; }
   Place* find(std::uint64_t fingerprint) {
-    const auto found = places_.find(fingerprint);
-    return found == places_.end() ? nullptr : &found->second;
+    const std::uint32_t number = number_of(fingerprint);
+    return number == kNone ? nullptr : &places_[number];
   }
-  bool contains(std::uint64_t fingerprint) const { return places_.contains(fingerprint); }
+  bool contains(std::uint64_t fingerprint) const { return number_of(fingerprint) != kNone; }
   Place& add(std::uint64_t fingerprint, const Address& address, const Location& location);
-  std::size_t bytes() const { return places_.size() * (sizeof(Place) + 64); }
+  std::size_t bytes() const { return places_.size() * (sizeof(Place) + 4 * sizeof(Slot)); }
 
  private:
+  static constexpr std::uint32_t kNone = ~std::uint32_t{0};
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t number = kNone;
+  };
+
+  std::uint32_t number_of(std::uint64_t fingerprint) const;
+  void enter(Slot slot);
+
   Place start_;
-  std::unordered_map<std::uint64_t, Place> places_;
+  std::deque<Place> places_;
+  std::vector<Slot> slots_ = std::vector<Slot>(16);  // probed in order; at most half are used
+  mutable std::uint32_t last_ = kNone;  // found or added; the one after it is tried first
 };
 
 /// A set of landmark numbers in words of 64, one of which is held by the run's cursor. Runs that go

@@ -27,16 +27,26 @@ class Substitution {
 
  private:
   static constexpr std::uint32_t kUnknown = ~std::uint32_t{0};
+  /// Marks a place in `numbers_`. Most values of a long tape are single numbers.
+  static constexpr std::uint32_t kNumber = std::uint32_t{1} << 31U;
 
-  std::optional<Expr>& slot(NodeId node);
+  bool is_known(NodeId node) const { return slots_[node] != kUnknown; }
+  bool is_number(NodeId node) const { return (slots_[node] & kNumber) != 0; }
+  Expr value(NodeId node) const;
+  void set(NodeId node, double number);
+  void set(NodeId node, const Expr& value);
+  /// From the values of its operands.
+  void compute(NodeId node);
   Expr rebuild(NodeId node);
 
   std::shared_ptr<const Tape> source_;
   std::optional<Noise> noise_;
-  std::vector<std::uint32_t> slots_;  // by node: its place in values_
-  std::deque<std::optional<Expr>> values_;
+  std::vector<std::uint32_t> slots_;  // by node: its place in numbers_ or values_
+  std::vector<double> numbers_;
+  std::deque<Expr> values_;
   std::vector<NodeId> known_;  // the nodes that have a place
   std::vector<NodeId> pending_;
+  std::vector<Expr> unpacked_;  // the operands that are numbers
   std::vector<const Expr*> operands_;
 };
 

@@ -54,6 +54,10 @@ class Recorder final : public Interpreter {
   void close();
 
  private:
+  /// Those of `("x", t)` are consecutive, so a long loop fills and frees the table in order.
+  struct Hash {
+    std::size_t operator()(const Address& address) const;
+  };
   struct Branch {
     Expr condition;
     std::size_t first_site;
@@ -69,7 +73,7 @@ class Recorder final : public Interpreter {
   Limits limits_;
   Graph graph_;
   std::vector<Branch> branches_;
-  std::unordered_set<Address> addresses_;
+  std::unordered_set<Address, Hash> addresses_;
   std::unordered_map<NodeId, Interval> supports_;
 };
 

@@ -45,6 +45,12 @@ def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
         found += itertools.islice(parts, max(_MOST_OBJECTS - len(found), 0))
 
 
+def most_rows(model: Any, args: tuple[Any, ...]) -> int:
+    """The length of the longest array, column or list among them."""
+    arrays = (data for data in held(model, args) if np.ndim(data))
+    return max(map(len, arrays), default=0)
+
+
 def _sorted_out(parts: Iterable[Any]) -> tuple[list[Any], Iterable[Any]]:
     """The numbers, those of a long list of rows too, and the rest."""
     parts = list(parts)
