@@ -180,6 +180,36 @@ def test_nanosecond_stamps_are_subtracted_exactly(engine, model, form):
         assert huge.log_evidence == small.log_evidence
 
 
+def test_such_a_stamp_is_not_rounded_in_a_result(engine):
+    with pytest.raises(wf.DataError, match=r"'t'.*2\^53"):
+        wf.smc(wf.deterministic, "t", STAMPS[1], engine="auto" if engine == "graph" else engine)
+    assert wf.smc(lambda: STAMPS[1], particles=1).returns.tolist() == STAMPS[1:2].tolist()
+
+
+def test_a_null_covariate_in_a_loop_over_a_column(engine):
+    def by_row(column):
+        m = wf.sample("m", dist.Normal(0.0, 1.0))
+        for t, y in enumerate(column):
+            wf.observe(("y", t), dist.Normal(m * y, 1.0), y)
+
+    held, clean = (
+        wf.smc(by_row, column, particles=5, engine=engine, seed=1).log_evidence
+        for column in (GAPS["nullable"], np.array(GAPPED, float))
+    )
+    assert held == clean
+
+
+def test_unusual_scalars_are_pushed_as_they_are_observed(engine):
+    def fed(ys):
+        for t, y in enumerate(ys):
+            wf.observe(("y", t), dist.Normal(0.0, 1.0), y)
+
+    cursor = wf.online(fed, wf.feed(), particles=2, engine=engine).push(np.longdouble(0.5))
+    assert cursor.log_evidence == pytest.approx(stats.norm.logpdf(0.5))
+    with pytest.raises(wf.DataError, match="convert it to days"):
+        cursor.push(np.timedelta64(3, "ns"))
+
+
 TABLES = {
     "stamps": (np.arange(12) * 3 + STAMPS[0], lambda x, before: x - before),
     "wraps": (np.array([1] * 11 + [2**16], np.int32), lambda x, before: x * x),

@@ -175,7 +175,8 @@ Execution* Execution::plain(Run& run, SiteKind kind) {
   if (run.frames == nullptr || run.tap != nullptr || run.naming.alteration) return nullptr;
   auto& self = static_cast<Execution&>(run);  // no other run has frames
   const worlds::Engine* engine = self.inference_.engine;
-  const bool usual = self.sites_in_turn_ + 1 != kLongRun && self.sites_in_turn_ + 1 != self.inference_.long_run && self.fiber_->can_park();
+  const bool usual = self.sites_in_turn_ + 1 != kLongRun &&
+                     self.sites_in_turn_ + 1 != self.inference_.long_run && self.fiber_->can_park();
   return usual && engine != nullptr && engine->takes_plain(kind) ? &self : nullptr;
 }
 

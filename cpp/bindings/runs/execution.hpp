@@ -39,7 +39,7 @@ struct Inference {
   worlds::Engine* engine;  ///< The runtime, if it is one.
   std::size_t fiber_limit;
   std::size_t fibers = 0;
-  std::size_t long_run = 0;  ///< In sites; known once a run has many.
+  std::size_t long_run = 0;       ///< In sites; known once a run has many.
   bool piloted = false;           ///< Whether a long run has been checked for an end.
   std::array<bool, 2> vetted{};   ///< Whether an observed NaN of each sign has been.
   std::optional<FramePlan> plan;  ///< Empty if every fork is to replay.

@@ -60,7 +60,9 @@ class Guard {
   }
 
   void check() const { guard_.attr("check")(); }
-  std::size_t long_run() const { return bindings::long_run(guard_.attr("model"), guard_.attr("args")); }
+  std::size_t long_run() const {
+    return bindings::long_run(guard_.attr("model"), guard_.attr("args"));
+  }
 
   /// The result of `call`. If that fails, a changed argument is reported as the likelier cause.
   template <class Call>

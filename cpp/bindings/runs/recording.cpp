@@ -75,8 +75,8 @@ class Recording final : public Run {
 
   Expr visit(Site site) override {
     if (++visits_ == next_check_ && on_long_run.is_valid()) {
- next_check_ = nb::cast<std::size_t>(on_long_run(visits_));
-}
+      next_check_ = nb::cast<std::size_t>(on_long_run(visits_));
+    }
     check_replaced_arrays();
     if (recorder.in_branch() && site.kind == SiteKind::Sample &&
         (has_own_code(site.law) || has_own_code(site.proposal))) {
@@ -132,7 +132,12 @@ class Recording final : public Run {
 
   SharedGraph finish(nb::handle returns) {
     check_replaced_arrays();
-    return {std::make_shared<const Graph>(recorder.finish(to_exprs(returns)))};
+    std::vector<Expr> leaves = to_exprs(returns);
+    if (std::ranges::any_of(leaves, is_rounded)) {
+      recorder.tape()->refuse(
+          "the model returns an integer of 2^53 or more, which a graph would round");
+    }
+    return {std::make_shared<const Graph>(recorder.finish(std::move(leaves)))};
   }
 
   Recorder recorder;

@@ -10,6 +10,7 @@
 #include "bindings/runs/run.hpp"
 #include "bindings/runs/tap.hpp"
 #include "bindings/values/law.hpp"
+#include "bindings/expr.hpp"
 #include "trace/gaps.hpp"
 #include "trace/worlds/engine.hpp"
 #include "worldfork/core/error.hpp"
@@ -85,7 +86,7 @@ const Expr* pass(Run& run, SiteKind kind, nb::handle name, nb::handle d, nb::han
   if (d.is_valid() && site.law == nullptr) return nullptr;
   if (value.is_valid()) {
     const std::optional<Array> number = as_number(value);
-    if (!number) return nullptr;
+    if (!number || (number->dtype() == DType::Int && is_rounded(*number))) return nullptr;
     site.value = (*number)[0];
     site.dtype = number->dtype();
   }
@@ -172,6 +173,10 @@ nb::object deterministic(nb::handle name, nb::handle value, nb::handle parents) 
       return nb::borrow(value);
     Place at(run, name, parents);
     const Expr recorded = at.read(to_expr, value);
+    if (is_rounded(recorded)) {
+      fail(Cause::Data, describe(at.address, at.location), ": an integer of 2^53 or more would be ",
+           "kept without its last digits; return it, subtract an origin, or convert it to a float");
+    }
     Site site = deterministic_site(std::move(at.address), at.location, recorded);
     if (const std::optional<Expr> given = visit_altered(run, site)) return from_expr(*given);
     reach(run, std::move(site));

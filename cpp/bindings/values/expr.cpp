@@ -32,6 +32,7 @@ std::optional<Operand> to_operand(nb::handle x, bool lists) {
     return Operand{*value, value->shape().rank() > 0 || nb::isinstance<NumpyScalar>(x)};
   }
   if (PyLong_Check(object)) return Operand{to_expr(x), false};
+  if (std::string_view(Py_TYPE(object)->tp_name).ends_with("NAType")) return Operand{kNaN, false};
   const bool sequence = PyList_Check(object) || PyTuple_Check(object) || PyRange_Check(object);
   if (sequence ? lists : nb::hasattr(x, "__array__")) return Operand{to_expr(x), true};
   return {};
@@ -237,13 +238,18 @@ nb::object from_numpy(Expr value) {
   return nb::cast(NumpyScalar{std::move(value)});
 }
 
+bool is_rounded(const Expr& x) {
+  const auto is_huge = [](double element) { return abs(element) >= kExact; };
+  return x.dtype() == DType::Int && x.is_concrete() &&
+         std::ranges::any_of(x.array().elements(), is_huge);
+}
+
 void refuse_rounded(std::span<const Expr* const> operands) {
   const auto latent = std::ranges::find_if_not(operands, &Expr::is_concrete);
   const auto is_real = [](const Expr* x) { return x->dtype() == DType::Real; };
   if (latent == operands.end() || std::ranges::any_of(operands, is_real)) return;
   for (const Expr* x : operands) {
-    const auto is_huge = [](double element) { return abs(element) >= kExact; };
-    if (x->is_concrete() && std::ranges::any_of(x->array().elements(), is_huge)) {
+    if (is_rounded(*x)) {
       refuse(**latent,
              "works on integers of 2^53 or more, which a graph would round; subtract an origin "
              "from them first, or convert them to floats");

@@ -19,6 +19,8 @@ nb::object from_numpy(Expr value);
 /// An elementwise operation as NumPy's ufunc does it.
 Expr numpy_elementwise(Op op, std::span<const Expr* const> operands);
 
+/// Whether it holds an integer too large for a double to have kept its last digits.
+bool is_rounded(const Expr& x);
 /// Abandons the recording if whole numbers are to meet of which one is a latent, and another too
 /// large for a double.
 void refuse_rounded(std::span<const Expr* const> operands);

@@ -13,7 +13,9 @@ namespace worldfork::lanes {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(std::size_t size) : data_(new (kAlignment) double[size]), size_(size) { prefer_huge_pages(data(), size); }
+  explicit Buffer(std::size_t size) : data_(new (kAlignment) double[size]), size_(size) {
+    prefer_huge_pages(data(), size);
+  }
   Buffer(Buffer&& other) noexcept
       : data_(std::move(other.data_)), size_(std::exchange(other.size_, 0)) {}
   Buffer& operator=(Buffer&& other) noexcept {

@@ -17,7 +17,8 @@ std::uint32_t hash_of(std::uint64_t fingerprint) {
 }  // namespace
 
 std::uint32_t Places::number_of(std::uint64_t fingerprint) const {
-  if (const std::uint32_t next = last_ + 1; next < places_.size() && places_[next].digest == fingerprint) {
+  if (const std::uint32_t next = last_ + 1;
+      next < places_.size() && places_[next].digest == fingerprint) {
     return last_ = next;
   }
   const std::uint32_t hash = hash_of(fingerprint);

@@ -143,10 +143,10 @@ class _Encoder:
             return None
         if kind is FunctionType:
             return None if x.__closure__ or "<" in x.__qualname__ else ("ref", Ref(x))
-        if isinstance(x, np.integer | np.floating | np.bool_):
+        if isinstance(x, np.integer | np.floating | np.bool_) and kind is not np.timedelta64:
             if kind not in _DTYPES and not self._is_item:  # its arithmetic rounds or wraps
                 return ("narrow", x.dtype.str, x.tobytes().hex())
-            plain = self.form(x.item())
+            plain = self.form(float(x) if isinstance(x, np.floating) else x.item())
             return SCALAR if plain is NUMBER else plain
         if kind.__name__ in _NULLS:
             return _MISSING
