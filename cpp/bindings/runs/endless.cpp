@@ -29,7 +29,8 @@ class PilotRun final : public Run {
 
 std::size_t long_run(nb::handle model, nb::handle args) {
   constexpr std::size_t kSitesPerRow = 4;
-  const nb::object rows = nb::module_::import_("worldfork._held").attr("most_rows")(model, args);
+  const nb::object rows =
+      nb::module_::import_("worldfork._checks.held").attr("most_rows")(model, args);
   return kLongRun + kSitesPerRow * nb::cast<std::size_t>(rows);
 }
 

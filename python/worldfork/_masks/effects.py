@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -39,14 +40,21 @@ def watch_calls() -> None:
     Such are a property, an operator and a function that a library calls back.
     """
     outer: Callable[..., Any] | None = sys.gettrace()
+    collecting = False
+
+    def on_collection(phase: str, _: object) -> None:
+        """The finalisers that the garbage collector calls are no part of the model."""
+        nonlocal collecting
+        collecting = phase == "start"
 
     def on_call(frame: FrameType, *event: Any) -> Any:
         name = frame.f_globals.get("__name__")
-        if not is_library(name) and _changes_state(frame.f_code):
+        if not (is_library(name) or collecting) and _changes_state(frame.f_code):
             refuse_if_masked(f"changes state in {frame.f_code.co_qualname}")
         return outer and outer(frame, *event)
 
-    current().tracers = on_call, outer
+    current().tracers = on_call, outer, on_collection
+    gc.callbacks.append(on_collection)
     sys.settrace(on_call)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import gc
 import itertools
 import sys
 import weakref
@@ -72,8 +73,8 @@ class Session:
         """The results in place of which Python may raise, each with its line."""
         self.iterators: list[object] = []
         """Those that the model has assigned."""
-        self.tracers: tuple[Any, Any] | None = None
-        """While a branch is open: its tracer, and the one to go back to."""
+        self.tracers: tuple[Any, Any, Any] | None = None
+        """While a branch is open: its tracer, the one to go back to, and its collector callback."""
         self.folding: list[int] = []
         """The open loops that are being recorded as one operation."""
         self.origins: dict[int, tuple[Reference, int]] = {}
@@ -111,6 +112,8 @@ class Session:
         """The inverse of `effects.watch_calls`."""
         if self.tracers and sys.gettrace() is self.tracers[0]:
             sys.settrace(self.tracers[1])
+        if self.tracers:
+            gc.callbacks.remove(self.tracers[2])
         self.tracers = None
 
     def explain(self, failure: Exception) -> str | None:

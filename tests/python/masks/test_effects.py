@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: models here have `assert` statements, and their code must m
 """
 
 import collections
+import gc
 import math
 import operator
 from functools import partial
@@ -350,3 +351,23 @@ def test_pandas_tables_indexed_by_a_latent():
         return column[k] + table.iloc[k, 1]
 
     assert wf.exact(looked_up, engine="graph").mean() == pytest.approx(2.3 + 15)
+
+
+def test_a_finaliser_that_the_collector_calls_is_not_the_models():
+    class Litter:
+        def __del__(self):
+            self.closed = True
+
+    class Collects:
+        def __float__(self):
+            gc.collect(0)
+            return 1.0
+
+    def model(collects):
+        litter = Litter()
+        vars(litter)["cycle"] = litter
+        del litter
+        if wf.sample("k", dist.Bernoulli(0.5)):
+            wf.factor("f", float(collects))
+
+    assert wf.compile(model, Collects(), engine="graph").engine == "graph"
