@@ -112,7 +112,7 @@ PyObject* construct(PyObject* type, PyObject* const* args, std::size_t flags,
   return nullptr;
 }
 
-void add_form(nb::type_object type, std::string_view family, nb::list parameters) {
+void add_form(const nb::type_object& type, std::string_view family, const nb::list& parameters) {
   Form form{find_family(family), {}};
   for (const nb::handle each : parameters) {
     form.parameters.push_back({each[0], nb::cast<std::size_t>(each[1]), each[2]});

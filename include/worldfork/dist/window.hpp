@@ -35,7 +35,7 @@ struct Window {
   T log_between(const T& from, const T& to) const {
     if (settled(to < kInfinity) == false) {
       // As in a count that cannot be zero: one term is far cheaper than a tail.
-      if (const Expr point = from;
+      if (const Expr& point = from;
           discrete && settled(point > -kInfinity && point == base.support().low) == true)
         return log1mexp(base.log_prob(from));
       return base.log_tail(from, Tail::Upper);
