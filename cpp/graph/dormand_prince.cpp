@@ -33,6 +33,7 @@ double first_step(const State& y, const State& slope, double interval, const Ode
   return std::clamp(step, kShortestFirstStep * interval, kLongestFirstStep * interval);
 }
 
+constexpr std::size_t kUsualSteps = 32;
 constexpr std::size_t kStages = 7;
 using Weights = std::array<double, kStages>;
 
@@ -75,6 +76,25 @@ ButcherTableau dormand_prince_tableau() {
   return result;
 }
 
+std::size_t Trajectory::room(std::size_t steps, std::size_t size) {
+  return 1 + steps + (1 + steps * (kStages - 1)) * (size + 1);
+}
+
+void Trajectory::write(std::span<double> numbers) const {
+  const bool fits = 1 + steps.size() + points.size() <= numbers.size();
+  numbers[0] = fits ? static_cast<double>(steps.size()) : 0;
+  if (fits) std::ranges::copy(points, std::ranges::copy(steps, numbers.begin() + 1).out);
+}
+
+bool Trajectory::read(std::span<const double> numbers, std::size_t size) {
+  if (numbers.empty() || numbers[0] == 0) return false;
+  const auto count = static_cast<std::size_t>(numbers[0]);
+  const double* const first = numbers.data();
+  steps.assign(first + 1, first + 1 + count);
+  points.assign(first + 1 + count, first + room(count, size));
+  return true;
+}
+
 std::size_t dormand_prince(const OdeSystem& system, std::span<const double> initial,
                            std::span<const double> times, const OdeOptions& options,
                            std::span<double> rows, Trajectory* trajectory) {
@@ -98,7 +118,11 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
     points[point * stride] = t;
     for (std::size_t i = 0; i < at.size(); ++i) points[point * stride + 1 + i] = at[i];
   };
-  if (trajectory) note(y, times[0], 0);
+  if (trajectory) {
+    trajectory->points.reserve(Trajectory::room(kUsualSteps, y.size()));
+    trajectory->steps.reserve(kUsualSteps);
+    note(y, times[0], 0);
+  }
   const auto guarded = [&](const State& at, State& result, double t) {
     system(at, t, result);
     if (trajectory && (calls > 0 || !fresh))

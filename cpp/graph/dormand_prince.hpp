@@ -16,6 +16,13 @@ struct Trajectory {
   /// six further stages of each step. The last stage of a step is the first of the next.
   std::vector<double> points;
   std::vector<double> steps;  ///< The length of each.
+
+  /// The numbers that `write` needs for so many steps of a state of `size`.
+  static std::size_t room(std::size_t steps, std::size_t size);
+  /// Writes it as plain numbers, if they fit.
+  void write(std::span<double> numbers) const;
+  /// False if they hold no step.
+  bool read(std::span<const double> numbers, std::size_t size);
 };
 
 /// Fills one row of `rows` for each time, with NaN from where the solver fails. Returns the number

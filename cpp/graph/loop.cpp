@@ -54,14 +54,14 @@ class Loop final : public Function {
     std::vector<double> path;
     run(operands[0][0] != 0, inputs, &path);
     const std::size_t width = inputs.size();
-    inputs.resize(width + states_);
-    std::vector<double> total(width), part(width);
+    std::vector<double> total(width);
     std::copy_n(result_adjoint.begin(), states_, total.begin());
     SmallRoutine back = back_;
+    std::ranges::copy(inputs, back.inputs().begin());
     for (std::size_t end = path.size(); end > 0; end -= states_) {
-      std::copy_n(&path[end - states_], states_, inputs.begin());
-      std::copy_n(total.begin(), states_, &inputs[width]);
-      back.run(inputs, part);
+      std::copy_n(&path[end - states_], states_, back.inputs().begin());
+      std::copy_n(total.begin(), states_, &back.inputs()[width]);
+      const std::span<const double> part = back.run();
       for (std::size_t i = 0; i < width; ++i) total[i] = part[i] + (i < states_ ? 0 : total[i]);
     }
     const double* next = total.data();
@@ -83,10 +83,11 @@ class Loop final : public Function {
   bool run(bool again, std::vector<double>& inputs, std::vector<double>* path) const {
     if (!again) return true;
     SmallRoutine turn = turn_;
-    std::vector<double> outputs(states_ + 2);
+    std::ranges::copy(inputs, turn.inputs().begin());
     for (std::size_t turns = 0; turns < kMostTurns; ++turns) {
       if (path != nullptr) path->insert(path->end(), inputs.data(), inputs.data() + states_);
-      turn.run(inputs, outputs);
+      std::copy_n(inputs.begin(), states_, turn.inputs().begin());
+      const std::span<const double> outputs = turn.run();
       std::copy_n(outputs.begin(), states_, inputs.begin());
       if (outputs.back() != 0) return false;
       if (outputs[states_] == 0) return true;

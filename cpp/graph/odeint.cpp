@@ -12,6 +12,7 @@
 #include "graph/derivative.hpp"
 #include "graph/dormand_prince.hpp"
 #include "graph/flat.hpp"
+#include "graph/notes.hpp"
 #include "graph/ode_function.hpp"
 #include "graph/small_routine.hpp"
 #include "worldfork/core/error.hpp"
@@ -19,6 +20,9 @@
 
 namespace worldfork {
 namespace {
+
+/// A solve that takes more steps than these, or more room, is made again for its gradient.
+constexpr std::size_t kNotedSteps = 128, kMostNotes = 1 << 15;
 
 /// The slope, then for each of its elements the derivatives by the state and the parameters.
 Formula with_jacobian(const Formula& slope) {
@@ -51,7 +55,7 @@ Formula transposed(const Formula& slope) {
   return result;
 }
 
-class Solution final : public OdeFunction {
+class Solution final : public OdeFunction, public TakesNotes {
  public:
   Solution(const Formula& slope, const OdeOptions& options)
       : formula_(slope),
@@ -67,7 +71,16 @@ class Solution final : public OdeFunction {
   const OdeOptions& options() const override { return options_; }
 
   void evaluate(Operands operands, std::span<double> result) const override {
-    solve(operands, operands[1], result, nullptr);
+    const std::size_t size = operands[0].size() * operands[1].size();
+    const std::span<double> notes = result.subspan(size);
+    Trajectory trajectory;
+    const std::size_t reached =
+        solve(operands, operands[1], result.first(size), notes.empty() ? nullptr : &trajectory);
+    if (!notes.empty()) (reached == operands[1].size() ? trajectory : Trajectory()).write(notes);
+  }
+
+  std::size_t room_for_notes(std::size_t first_operand_size) const override {
+    return std::min(Trajectory::room(kNotedSteps, first_operand_size), kMostNotes);
   }
 
   void pull_back(Operands operands, std::span<const double> result,
@@ -85,7 +98,7 @@ class Solution final : public OdeFunction {
     const bool by_initial = !adjoints[0].empty() || !adjoints[1].empty();
     const std::vector<double> total =
         moves(result.first(rows * n), n)
-            ? adjoint(operands, rows, result_adjoint)
+            ? adjoint(operands, rows, result_adjoint, result.subspan(times.size() * n))
             : weighted_sensitivities(operands, rows, by_initial, result_adjoint);
     const double* next = total.data();
     for (std::size_t k = 2; k < operands.size(); ++k) {
@@ -95,13 +108,12 @@ class Solution final : public OdeFunction {
     for (std::size_t i = 0; i < adjoints[0].size(); ++i) adjoints[0][i] += next[i];
     if (adjoints[1].empty()) return;
 
-    SmallRoutine routine = slope_;
-    std::vector<double> inputs = inputs_of(operands);
-    std::vector<double> slope(n);
+    SmallRoutine routine = with_parameters(slope_, operands);
+    const std::span<double> inputs = routine.inputs();
     for (std::size_t row = 0; row < rows; ++row) {
       std::ranges::copy(result.subspan(row * n, n), inputs.begin());
       inputs[n] = times[row];
-      routine.run(inputs, slope);
+      const std::span<const double> slope = routine.run();
       adjoints[1][row] +=
           std::inner_product(slope.begin(), slope.end(), &result_adjoint[row * n], 0.0);
       // Starting later is starting from a state that is behind by the slope.
@@ -110,22 +122,21 @@ class Solution final : public OdeFunction {
   }
 
  private:
-  static std::vector<double> inputs_of(Operands operands) {
-    std::vector<double> inputs(operands[0].size() + 1);
-    for (const auto parameter : operands.subspan(2)) {
-      inputs.insert(inputs.end(), parameter.begin(), parameter.end());
-    }
-    return inputs;
+  static SmallRoutine with_parameters(SmallRoutine routine, Operands operands) {
+    auto next = routine.inputs().subspan(operands[0].size() + 1).begin();
+    for (const auto parameter : operands.subspan(2)) next = std::ranges::copy(parameter, next).out;
+    return routine;
   }
 
   std::size_t solve(Operands operands, std::span<const double> times, std::span<double> rows,
                     Trajectory* trajectory) const {
-    SmallRoutine slope = slope_;
-    std::vector<double> inputs = inputs_of(operands);
+    SmallRoutine routine = with_parameters(slope_, operands);
+    const std::span<double> inputs = routine.inputs();
     const auto system = [&](std::span<const double> y, double t, std::span<double> out) {
       for (std::size_t i = 0; i < y.size(); ++i) inputs[i] = y[i];
       inputs[y.size()] = t;
-      slope.run(inputs, out);
+      const std::span<const double> slope = routine.run();
+      for (std::size_t i = 0; i < y.size(); ++i) out[i] = slope[i];
     };
     return dormand_prince(system, operands[0], times, options_, rows, trajectory);
   }
@@ -143,22 +154,24 @@ class Solution final : public OdeFunction {
   }
 
   /// The derivative of sum(weights * y) by the parameters, then by the initial state.
-  std::vector<double> adjoint(Operands operands, std::size_t rows,
-                              std::span<const double> weights) const {
-    std::vector<double> inputs = inputs_of(operands);
-    const std::size_t n = operands[0].size(), p = inputs.size() - n - 1;
+  std::vector<double> adjoint(Operands operands, std::size_t rows, std::span<const double> weights,
+                              std::span<const double> notes) const {
+    SmallRoutine routine = with_parameters(transpose_, operands);
+    const std::span<double> inputs = routine.inputs();
+    const std::size_t n = operands[0].size(), p = inputs.size() - 2 * n - 1;
     const std::span<const double> times = operands[1].first(rows);
-    std::vector<double> path(rows * n), outputs(n + p), total(p);
     Trajectory trajectory;
-    if (solve(operands, times, path, &trajectory) < rows) return std::vector(p + n, kNaN);
+    if (rows < operands[1].size() || !trajectory.read(notes, n)) {
+      std::vector<double> path(rows * n);
+      if (solve(operands, times, path, &trajectory) < rows) return std::vector(p + n, kNaN);
+    }
 
-    SmallRoutine routine = transpose_;
-    inputs.resize(inputs.size() + n);
+    std::vector<double> total(p);
     const auto transpose = [&](std::span<const double> y, double t, std::span<const double> seed,
                                std::span<double> by_state) {
       for (std::size_t i = 0; i < n; ++i) inputs[i] = y[i], inputs[n + 1 + p + i] = seed[i];
       inputs[n] = t;
-      routine.run(inputs, outputs);
+      const std::span<const double> outputs = routine.run();
       for (std::size_t i = 0; i < n; ++i) by_state[i] = outputs[i];
       for (std::size_t j = 0; j < p; ++j) total[j] += outputs[n + j];
     };
@@ -171,16 +184,15 @@ class Solution final : public OdeFunction {
   /// The same by forward sensitivities, and by the initial state only if asked.
   std::vector<double> weighted_sensitivities(Operands operands, std::size_t rows, bool by_initial,
                                              std::span<const double> weights) const {
-    SmallRoutine routine = jacobian_;
-    std::vector<double> inputs = inputs_of(operands);
+    SmallRoutine routine = with_parameters(jacobian_, operands);
+    const std::span<double> inputs = routine.inputs();
     const std::size_t n = operands[0].size();
     const std::size_t p = inputs.size() - n - 1;
     const std::size_t columns = p + (by_initial ? n : 0);
-    std::vector<double> outputs(n + n * (n + p));
     const auto system = [&](std::span<const double> state, double t, std::span<double> out) {
       for (std::size_t i = 0; i < n; ++i) inputs[i] = state[i];
       inputs[n] = t;
-      routine.run(inputs, outputs);
+      const std::span<const double> outputs = routine.run();
       for (std::size_t i = 0; i < n; ++i) {
         out[i] = outputs[i];
         const double* partials = &outputs[n + i * (n + p)];

@@ -241,7 +241,8 @@ Range Range::of(std::span<const double> elements) {
     }
     result.low = std::min(result.low, x);
     result.high = std::max(result.high, x);
-    result.whole &= x == floor(x);
+    if (result.whole && abs(x) < 0x1p52)
+      result.whole = x == static_cast<double>(static_cast<std::int64_t>(x));
   }
   return result.low <= result.high ? result : Range{};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/flat.hpp"
 #include "graph/simplify.hpp"
 
 namespace worldfork {
@@ -9,6 +10,11 @@ namespace {
 
 /// Elements of all operations together.
 constexpr std::size_t kMostElements = 200;
+
+constexpr std::uint32_t code_of(Op op) { return static_cast<std::uint32_t>(op); }
+/// a b + c, a b - c, c - a b and a. They take the codes of operations that no scalar has.
+constexpr std::uint32_t kMultiplyAdd = code_of(Op::MatMul), kMultiplySubtract = code_of(Op::Sum),
+                        kSubtractProduct = code_of(Op::Cumsum), kCopy = code_of(Op::Gather);
 
 using Elements = std::vector<Expr>;
 
@@ -88,35 +94,70 @@ std::optional<Formula> unrolled(const Formula& formula) {
 
 SmallRoutine::SmallRoutine(const Formula& formula) {
   Tape& source = *formula.inputs.front().tape();
-  for (const Expr& output : formula.outputs) outputs_.push_back(output.node_on(source));
-  const Simplified simple = simplify(source, outputs_, std::vector<Range>(source.inputs().size()));
+  std::vector<NodeId> inputs, outputs;
+  for (const Expr& output : formula.outputs) {
+    outputs.push_back(output.node_on(source));
+    output_size_ += output.size();
+  }
+  const Simplified simple = simplify(source, outputs, std::vector<Range>(source.inputs().size()));
   const Tape& tape = *simple.tape;
-  registers_.resize(tape.size());
+  for (const Expr& input : formula.inputs) {
+    inputs.push_back(tape.inputs()[source[input.node()].dims[0]]);
+    input_size_ += input.size();
+  }
+  registers_.resize(input_size_ + output_size_);
   for (NodeId id = 0; id < tape.size(); ++id) {
     const Op op = tape[id].op;
     if (tape[id].size != 1 || !(is_elementwise(op) || op == Op::Constant || op == Op::Input)) {
       general_.emplace(formula.inputs, formula.outputs);
-      instructions_.clear();
       return;
     }
-    if (op == Op::Constant) registers_[id] = tape.constant(id)[0];
-    if (is_elementwise(op)) {
-      std::ranges::copy(tape.operands(id),
-                        instructions_.emplace_back(Instruction{op, id, {}}).operands.begin());
-    }
   }
-  outputs_ = simple.roots;
-  for (const Expr& input : formula.inputs)
-    inputs_.push_back(tape.inputs()[source[input.node()].dims[0]]);
+  assemble(tape, inputs, simple.roots);
 }
 
-void SmallRoutine::run(std::span<const double> in, std::span<double> out) {
-  if (general_) return general_->run(in, out);
+void SmallRoutine::assemble(const Tape& tape, std::span<const NodeId> inputs,
+                            std::span<const NodeId> outputs) {
+  const std::vector<std::uint32_t> uses = flat::use_counts(tape, outputs);
+  std::vector<std::uint32_t> places(tape.size());
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    places[id] = registers_.size();
+    registers_.push_back(tape[id].op == Op::Constant ? tape.constant(id)[0] : 0);
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) places[inputs[i]] = i;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (is_elementwise(tape[outputs[i]].op)) places[outputs[i]] = input_size_ + i;
+  }
+
+  std::vector<bool> absorbed(tape.size());
+  const auto is_product = [&](NodeId id) { return tape[id].op == Op::Multiply && uses[id] == 1; };
+  for (NodeId id = uses.size(); id-- > 0;) {
+    const Op op = tape[id].op;
+    if (!is_elementwise(op) || absorbed[id]) continue;
+    const auto x = tape.operands(id);
+    Instruction& next = instructions_.emplace_back(Instruction{code_of(op), places[id], {}});
+    for (std::size_t k = 0; k < x.size(); ++k) next.operands.at(k) = places[x[k]];
+    if ((op != Op::Add && op != Op::Subtract) || !(is_product(x[0]) || is_product(x[1]))) continue;
+    const std::size_t k = is_product(x[1]) ? 1 : 0;
+    const auto factors = tape.operands(x[k]);
+    absorbed[x[k]] = true;
+    next.code = op == Op::Add ? kMultiplyAdd : k == 0 ? kMultiplySubtract : kSubtractProduct;
+    next.operands = {places[factors[0]], places[factors[1]], places[x[1 - k]]};
+  }
+  std::ranges::reverse(instructions_);
+  for (std::uint32_t place = input_size_; const NodeId output : outputs) {
+    if (places[output] != place) instructions_.push_back({kCopy, place, {places[output]}});
+    ++place;
+  }
+}
+
+std::span<const double> SmallRoutine::run() {
   double* const r = registers_.data();
-  for (std::size_t i = 0; i < inputs_.size(); ++i) r[inputs_[i]] = in[i];
-  for (const auto& [op, to, from] : instructions_) {
+  const std::span outputs(r + input_size_, output_size_);
+  if (general_) general_->run(inputs(), outputs);
+  for (const auto& [code, to, from] : instructions_) {
 #define WORLDFORK_CASE(Name, value) \
-  case Op::Name:                    \
+  case code_of(Op::Name):           \
     r[to] = (value);                \
     break;
 #define WORLDFORK_UNARY(Name, function, result) WORLDFORK_CASE(Name, function(r[from[0]]))
@@ -124,15 +165,27 @@ void SmallRoutine::run(std::span<const double> in, std::span<double> out) {
   WORLDFORK_CASE(Name, function(r[from[0]], r[from[1]]))
 #define WORLDFORK_TERNARY(Name, function, result) \
   WORLDFORK_CASE(Name, function(r[from[0]], r[from[1]], r[from[2]]))
-    switch (op) {
-      WORLDFORK_UNARY_OPS(WORLDFORK_UNARY)
-      WORLDFORK_BINARY_OPS(WORLDFORK_BINARY)
-      WORLDFORK_TERNARY_OPS(WORLDFORK_TERNARY)
+    switch (code) {
+      case kMultiplyAdd:
+        r[to] = r[from[0]] * r[from[1]] + r[from[2]];
+        break;
+      case kMultiplySubtract:
+        r[to] = r[from[0]] * r[from[1]] - r[from[2]];
+        break;
+      case kSubtractProduct:
+        r[to] = r[from[2]] - r[from[0]] * r[from[1]];
+        break;
+      case kCopy:
+        r[to] = r[from[0]];
+        break;
+        WORLDFORK_UNARY_OPS(WORLDFORK_UNARY)
+        WORLDFORK_BINARY_OPS(WORLDFORK_BINARY)
+        WORLDFORK_TERNARY_OPS(WORLDFORK_TERNARY)
       default:
         break;
     }
   }
-  for (std::size_t i = 0; i < outputs_.size(); ++i) out[i] = r[outputs_[i]];
+  return outputs;
 }
 
 }  // namespace worldfork

@@ -24,21 +24,24 @@ std::optional<Formula> unrolled(const Formula& formula);
 class SmallRoutine {
  public:
   explicit SmallRoutine(const Formula& formula);
-  /// As `Routine::run`.
-  void run(std::span<const double> in, std::span<double> out);
+  /// End to end. They keep their values from run to run.
+  std::span<double> inputs() { return {registers_.data(), input_size_}; }
+  /// The outputs, end to end, until the next run.
+  std::span<const double> run();
 
  private:
   struct Instruction {
-    Op op;
-    NodeId result;
-    std::array<NodeId, 3> operands;
+    std::uint32_t code;  ///< An `Op`, or one of those that join a product and a sum.
+    std::uint32_t result;
+    std::array<std::uint32_t, 3> operands;
   };
+  void assemble(const Tape& tape, std::span<const NodeId> inputs, std::span<const NodeId> outputs);
 
+  std::size_t input_size_ = 0;
+  std::size_t output_size_ = 0;
   std::optional<Routine> general_;
   std::vector<Instruction> instructions_;
-  std::vector<double> registers_;
-  std::vector<NodeId> inputs_;
-  std::vector<NodeId> outputs_;
+  std::vector<double> registers_;  // the inputs, the outputs, and then the rest
 };
 
 }  // namespace worldfork

@@ -2,33 +2,25 @@
 // of L-BFGS on the target t gives a Gaussian N(θ + Σ∇log t, Σ), where Σ is the estimate of the
 // inverse Hessian, and each path keeps its Gaussian of highest ELBO.
 //
-// Departures. Σ is held in the product form of Brodlie, Gourlay and Greenstadt (1973), which draws
-// and scores with no factorisation, and the optimiser steps by that same Σ. A draw is scored by the
-// mixture of all paths, so that modes get their masses however many paths find each. Where t is
-// zero in places, the ELBO is that of the Gaussian cut to the rest. The best Gaussian then
-// takes a few natural-gradient steps in its mean and whitened scales, each kept only if it raises
-// the ELBO: a path to the mode of a hierarchical model passes wide of the typical set.
+// Departures. Σ is held in product form, and the optimiser steps by that same Σ. A draw is scored
+// by the mixture of all paths, so that modes get their masses however many paths find each. Where t
+// is zero in places, the ELBO is that of the Gaussian cut to the rest. The best Gaussian then takes
+// a few natural-gradient steps in its mean and whitened scales, each kept only if it raises the
+// ELBO: a path to the mode of a hierarchical model passes wide of the typical set.
 #include "infer/pathfinder.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <deque>
-#include <numbers>
 #include <numeric>
 
 #include "infer/hamiltonian/start.hpp"
-#include "infer/tiles.hpp"
+#include "infer/pathfinder/gaussian.hpp"
 #include "worldfork/core/error.hpp"
 #include "worldfork/random/rng.hpp"
 
 namespace worldfork::pathfinder {
 namespace {
-
-using Vector = std::vector<double>;
-using Point = hamiltonian::Start;
-
-using Row = std::array<double, kTile>;
 
 constexpr double kArmijo = 1e-4;
 constexpr double kWolfe = 0.9;
@@ -37,134 +29,6 @@ constexpr int kMostRefinements = 25;
 constexpr double kLeastRefinement = 0.05;  // nats
 constexpr int kMostTrials = 60;
 constexpr double kLeastGain = 1e-8;  // in nats, so that no constant in the density matters
-
-double dot(const Vector& a, const Vector& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
-
-/// x += factor a (b · x).
-void reflect(Vector& x, double factor, const Vector& a, const Vector& b) {
-  const double length = factor * dot(b, x);
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] += length * a[i];
-}
-
-void rescale(Vector& x, const Vector& by) {
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] *= by[i];
-}
-
-/// A step, and the fall of the gradient along it.
-struct Pair {
-  Vector s, y;
-};
-
-/// The gradient of the ELBO, in the coordinates that a Gaussian whitens.
-struct Slope {
-  Vector mean, log_scale;
-};
-
-/// Σ = C Cᵀ, where C = (I - sₘqₘᵀ) ⋯ (I - s₁q₁ᵀ) diag(scale).
-class Gaussian {
- public:
-  Gaussian() = default;
-  Gaussian(const Point& at, const Vector& diagonal, const std::deque<Pair>& pairs) {
-    for (const double variance : diagonal) {
-      scale_.push_back(std::sqrt(variance));
-      inverse_scale_.push_back(1 / scale_.back());
-      log_norm_ -= 0.5 * std::log(2 * std::numbers::pi * variance);
-    }
-    for (const Pair& pair : pairs) update(pair);
-    step_ = at.gradient;
-    for (std::size_t k = factors_.size(); k-- > 0;)
-      reflect(step_, -1, factors_[k].q, factors_[k].s);
-    rescale(step_, diagonal);
-    for (const Factor& factor : factors_) reflect(step_, -1, factor.s, factor.q);
-    mean_ = at.position;
-    for (std::size_t i = 0; i < mean_.size(); ++i) mean_[i] += step_[i];
-  }
-
-  /// From the iterate to the mean.
-  const Vector& step() const { return step_; }
-
-  /// Turns a tile of standard normals into draws, and gives their log densities.
-  Row draw(Vector& tile) const {
-    const Row log_density = score(tile);
-    kernels_->rescale(tile.data(), mean_.size(), scale_.data());
-    for (const Factor& factor : factors_) {
-      kernels_->reflect(tile.data(), mean_.size(), -1, factor.s.data(), factor.q.data());
-    }
-    kernels_->shift(tile.data(), mean_.size(), 1, mean_.data());
-    return log_density;
-  }
-
-  /// Turns a tile of gradients in θ into gradients in the standard normals.
-  void pull_back(Vector& tile) const {
-    for (std::size_t k = factors_.size(); k-- > 0;) {
-      kernels_->reflect(tile.data(), mean_.size(), -1, factors_[k].q.data(), factors_[k].s.data());
-    }
-    kernels_->rescale(tile.data(), mean_.size(), scale_.data());
-  }
-
-  /// After a step along the natural gradient. As in natural parameters, the mean moves by the
-  /// variance after its update.
-  Gaussian moved(const Slope& slope, double rate) const {
-    Gaussian next = *this;
-    Vector shift = slope.mean;
-    for (std::size_t i = 0; i < shift.size(); ++i) {
-      const double precision = std::max(1 - rate * slope.log_scale[i], 0.5);
-      shift[i] *= rate * scale_[i] / std::max(precision, 1.0);
-      next.scale_[i] /= std::sqrt(precision);
-      next.inverse_scale_[i] = 1 / next.scale_[i];
-      next.log_norm_ += 0.5 * std::log(precision);
-    }
-    for (const Factor& factor : factors_) reflect(shift, -1, factor.s, factor.q);
-    for (std::size_t i = 0; i < shift.size(); ++i) next.mean_[i] += shift[i];
-    return next;
-  }
-
-  Row log_density(Vector tile) const {
-    kernels_->shift(tile.data(), mean_.size(), -1, mean_.data());
-    for (std::size_t k = factors_.size(); k-- > 0;) {
-      const auto& [s, q, determinant] = factors_[k];
-      kernels_->reflect(tile.data(), mean_.size(), 1 / determinant, s.data(), q.data());
-    }
-    kernels_->rescale(tile.data(), mean_.size(), inverse_scale_.data());
-    return score(tile);
-  }
-
- private:
-  struct Factor {
-    Vector s, q;
-    double determinant;
-  };
-
-  void update(const Pair& pair) {
-    Vector q = pair.s;
-    for (std::size_t k = factors_.size(); k-- > 0;) {
-      reflect(q, 1 / factors_[k].determinant, factors_[k].s, factors_[k].q);
-    }
-    rescale(q, inverse_scale_);
-    const double length = dot(q, q), curvature = dot(pair.s, pair.y);
-    rescale(q, inverse_scale_);
-    for (const Factor& factor : factors_) reflect(q, 1 / factor.determinant, factor.q, factor.s);
-    const double determinant = std::sqrt(length / curvature);
-    if (!std::isnormal(determinant)) return;
-    for (std::size_t i = 0; i < q.size(); ++i) q[i] = (pair.y[i] - q[i] / determinant) / curvature;
-    factors_.push_back({pair.s, std::move(q), determinant});
-    log_norm_ -= std::log(determinant);
-  }
-
-  Row score(const Vector& white) const {
-    Row result;
-    kernels_->squares(white.data(), mean_.size(), result.data());
-    for (double& x : result) x = log_norm_ - 0.5 * x;
-    return result;
-  }
-
-  const TileKernels* kernels_ = &tile_kernels();
-  Vector mean_, step_, scale_, inverse_scale_;
-  std::vector<Factor> factors_;
-  double log_norm_ = 0;
-};
 
 /// The diagonal update of Gilbert and Lemaréchal (1989), equation 4.9.
 void update_diagonal(Vector& diagonal, const Pair& pair) {

@@ -3,7 +3,7 @@ import pytest
 import scipy.integrate
 
 import worldfork as wf
-from densities import assert_gradient, both_densities, points
+from densities import assert_gradient, assert_passes_agree, both_densities, points
 from worldfork import dist
 
 TIMES = [0.5, 0.5, 1.0, 2.7, 6.0]
@@ -92,3 +92,19 @@ def test_the_gradient_at_and_away_from_an_equilibrium(start):
 
     _, gradient = both_densities(model)[0].gradient([start])
     assert gradient[0] == pytest.approx(np.exp(-3) + np.exp(-6), rel=1e-4)
+
+
+@pytest.mark.parametrize(("end", "rows"), [(3, 4), (3, 2), (90, 4)])
+def test_a_gradient_from_the_steps_of_the_first_solve_or_of_a_second(end, rows):
+    """The longest solve has too many steps to keep, and a gradient skips rows that are unused."""
+
+    def model():
+        rate = wf.sample("rate", dist.LogNormal(0, 1))
+
+        def slope(y, t):
+            return np.array([y[1], np.sin(t) - rate * y[0] - y[1] / 9, rate])
+
+        path = wf.odeint(slope, [1, rate, 0], np.linspace(0, end, 4), rtol=1e-9, atol=1e-10)
+        wf.factor("f", np.sin(path[:rows]).sum())
+
+    assert_passes_agree(model)

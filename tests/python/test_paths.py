@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 
 import worldfork as wf
 from approximated import G_EVIDENCE, assert_evidence, assert_mean, dependent_support
@@ -133,3 +134,12 @@ def test_a_mode_at_a_hard_edge_gives_possible_draws():
         post = wf.pathfinder(model, seed=1)
     assert post["top"].min() >= 3
     assert post.mean("top") == pytest.approx(3.1, abs=0.1)
+
+
+@pytest.mark.parametrize(("size", "spread"), [(60, 1.0), (1000, 0.2), (2000, 1.0), (4003, 5.0)])
+def test_smoothing_agrees_with_arviz(size, spread):
+    log_weights = np.random.default_rng(size).normal(30, spread, size)
+    smooth, k = array_stats.psislw(-log_weights)  # it takes log likelihoods
+    weighing = Weighing.of(np.append(log_weights, -np.inf))
+    assert weighing.pareto_k == pytest.approx(k, abs=1e-9)
+    np.testing.assert_allclose(weighing.weights, np.append(np.exp(smooth), 0), rtol=1e-9)

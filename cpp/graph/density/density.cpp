@@ -248,7 +248,7 @@ class GraphDensity final : public Density {
   Routine compile_gradient(std::span<const Site> sites) const {
     Formula formula = log_joint(*graph_, *layout_, sites);
     formula.outputs = {formula.outputs[0] + formula.outputs[1]};
-    formula = improved(std::move(formula));
+    if (optimise_) formula = with_notes(optimised(std::move(formula)));
     formula.outputs.push_back(pull_back(formula.outputs[0], 1.0, {&formula.theta, 1})[0]);
     return compile(formula);
   }

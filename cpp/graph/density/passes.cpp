@@ -1,5 +1,7 @@
 #include "graph/density/passes.hpp"
 
+#include "graph/intrinsics.hpp"
+#include "graph/notes.hpp"
 #include "graph/simplify.hpp"
 
 namespace worldfork::joint {
@@ -25,6 +27,22 @@ Formula simplified(const Formula& formula) {
     result.outputs.push_back(output.is_concrete() ? output : flat::value_of(simple.tape, *root++));
   }
   return result;
+}
+
+Formula with_notes(const Formula& formula) {
+  const std::shared_ptr<Tape>& tape = formula.tape();
+  flat::Copier copy(tape);
+  bool found = false;
+  for (NodeId id = tape->size(); id-- > 0;) {
+    const auto* taker = intrinsic<TakesNotes>(*tape, id);
+    if (!taker) continue;
+    const std::vector<Expr> operands = flat::operands_of(tape, id);
+    const std::size_t size = (*tape)[id].size, room = taker->room_for_notes(operands[0].size());
+    const Expr noted = call(tape->function(id), operands, flat::shape_of(size + room));
+    copy.replace(id, flat::take(noted, flat::positions(0, size)));
+    found = true;
+  }
+  return found ? formula.copied(copy) : formula;
 }
 
 Formula rerolled(const Formula& formula) {

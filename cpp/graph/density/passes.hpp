@@ -41,6 +41,8 @@ std::optional<Formula> split_columns(const Formula& formula);
 Formula gather_predictors(const Formula& formula);
 /// Makes one operation of the dot products of rows that are picked from tables.
 Formula pair_rows(const Formula& formula);
+/// Gives each call that `TakesNotes` its room, which pays only where a derivative follows.
+Formula with_notes(const Formula& formula);
 
 /// The passes that suit any values, and those for log densities.
 Formula rerolled(const Formula& formula);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -95,6 +96,24 @@ bool find_data(const Expr& x, std::vector<Expr>& columns, std::unordered_set<Nod
              operands, [&](const Expr& operand) { return find_data(operand, columns, seen); });
 }
 
+/// If each row had a twin on average, a sample of 10 √rows would hold about 50 pairs of twins.
+template <class Hash>
+bool seem_distinct(std::size_t rows, const Hash& hash) {
+  constexpr std::size_t kFewestRows = 10'000, kFewPairs = 10;
+  if (rows < kFewestRows) return false;
+  std::vector<std::pair<std::uint64_t, std::size_t>> sample(
+      static_cast<std::size_t>(10 * std::sqrt(rows)));
+  for (std::uint64_t k = 0; k < sample.size(); ++k) {
+    const std::size_t row = random_bits<std::uint64_t>(rows, k) % rows;
+    sample[k] = {hash(row), row};
+  }
+  std::ranges::sort(sample);
+  std::size_t pairs = 0;
+  for (std::size_t k = 1; k < sample.size(); ++k)
+    pairs += sample[k].first == sample[k - 1].first && sample[k] != sample[k - 1] ? 1 : 0;
+  return pairs < kFewPairs;
+}
+
 }  // namespace
 
 std::optional<DataProduct> as_data_product(const Expr& x) {
@@ -144,16 +163,21 @@ std::optional<Classes> classes_of(std::span<const Expr> columns, std::size_t row
     });
   };
 
+  const auto hash = [&](std::size_t row) {
+    std::uint64_t mixed = 0;
+    for (const auto& [entries, width] : data) {
+      for (std::size_t k = 0; k < width; ++k)
+        mixed = random_bits(std::bit_cast<std::uint64_t>(entries[row * width + k]), mixed + 1);
+    }
+    return mixed;
+  };
+  if (seem_distinct(rows, hash)) return {};
+
   constexpr std::uint32_t kEmpty = ~std::uint32_t{0};
   Indices table(std::bit_ceil(rows + 2), kEmpty);
   Classes classes{Indices(rows), {}};
   for (std::size_t row = 0; row < rows; ++row) {
-    std::uint64_t at = 0;
-    for (const auto& [entries, width] : data) {
-      for (std::size_t k = 0; k < width; ++k)
-        at = random_bits(std::bit_cast<std::uint64_t>(entries[row * width + k]), at + 1);
-    }
-    at &= table.size() - 1;
+    std::uint64_t at = hash(row) & (table.size() - 1);
     while (table[at] != kEmpty && !same(classes.first_rows[table[at]], row))
       at = (at + 1) & (table.size() - 1);
     if (table[at] == kEmpty) {

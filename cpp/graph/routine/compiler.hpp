@@ -33,6 +33,8 @@ struct Step {
   std::uint32_t jumps = 0;
   /// For a product or a triangular solve: where the matrices lie in the operands.
   Strides left = {}, right = {};
+  /// For `Form::Addends`, with nodes in place of offsets.
+  std::vector<Addend> addends = {};
 
   bool is_tiled(std::size_t lanes) const { return rows * lanes > kTile; }
   /// Whether it reads an operand of that size in step with its sweep.
@@ -65,6 +67,7 @@ struct Code {
   std::size_t lanes = 1;
   double cost = 0;
   bool concurrent = true;
+  const PortKernels* ports = &routine_ports();
   std::vector<Instruction> instructions;
   std::vector<Segment> segments;
   Port input{};

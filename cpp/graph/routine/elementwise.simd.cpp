@@ -59,6 +59,21 @@ Kernel arithmetic(const Instruction& instruction) {
   }(std::make_integer_sequence<unsigned, 1U << Operands>());
 }
 
+WORLDFORK_KERNEL void add_up(const Instruction& instruction, double* memory, std::size_t,
+                             std::size_t) {
+  const Addend* const first = instruction.details->addends;
+  const Addend* const last = first + instruction.details->count;
+  for (double* at = memory; at < memory + kBlock; at += kWidth) {
+    Batch sum(-0.);
+    for (const Addend* addend = first; addend != last; ++addend) {
+      const Batch sign(addend->sign);
+      sum = multiply_add(load(at + addend->a),
+                         addend->is_product ? sign * load(at + addend->b) : sign, sum);
+    }
+    store(at + instruction.out.offset, sum);
+  }
+}
+
 #define WORLDFORK_FUNCTION(function, ...)                                    \
   decltype([](Batch a, [[maybe_unused]] Batch b, [[maybe_unused]] Batch c) { \
     return function(__VA_ARGS__);                                            \
@@ -85,6 +100,8 @@ Kernel find(Form form, Op op, const Instruction& instruction) {
       return arithmetic<WORLDFORK_FUNCTION(subtract_product, a, b, c), 3>(instruction);
     case Form::Weigh:
       return arithmetic<WORLDFORK_FUNCTION(weigh, a, b), 2>(instruction);
+    case Form::Addends:
+      return add_up;
     default:
       return nullptr;
   }

@@ -49,6 +49,9 @@ double estimate(const Tape& tape, std::span<const Step> steps, std::size_t lanes
       case Form::Elementwise:
         total += std::max(blocks, 1.0) * block_cost(node.op);
         break;
+      case Form::Addends:
+        total += static_cast<double>(step.addends.size());
+        break;
       case Form::TotalLog:
       case Form::TotalLog1p:
         total += blocks;

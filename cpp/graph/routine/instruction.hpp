@@ -44,6 +44,13 @@ struct Strides {
   std::int32_t column = 0;
 };
 
+/// `sign` a b, where b may be absent.
+struct Addend {
+  std::uint32_t a, b;
+  double sign;
+  bool is_product;
+};
+
 /// What only some kernels need.
 struct Details {
   std::size_t size = 0;      ///< Elements in the result.
@@ -55,6 +62,7 @@ struct Details {
 
   const std::uint32_t* paired[2] = {};  ///< For `count` pairs of rows: which they are.
   const Place* places = nullptr;
+  const Addend* addends = nullptr;
   const double* matrix = nullptr;
   Strides left = {}, right = {};  ///< Of the operands of a product or a triangular solve.
 };
@@ -84,7 +92,7 @@ enum class Form : std::uint8_t {
   TotalSoftplusAlone,
   Within,
   Collect,  ///< Elements from anywhere in memory.
-
+  Addends,  ///< A sum of single elements and of their products.
   Scatter,
   Columns,     ///< A data matrix times the short vector `a`.
   ColumnDots,  ///< The long vector `a` times a data matrix.
@@ -115,12 +123,18 @@ struct ElementwiseKernels {
 struct LaneKernels {
   Kernel (*find)(Form form, std::size_t lanes);
 };
+/// Between `kManyLanes` rows of `size` elements, one after another, and a value with those lanes.
+struct PortKernels {
+  void (*interleave)(const double* rows, std::size_t size, double* value);
+  void (*separate)(const double* value, std::size_t size, double* rows);
+};
 
 }  // namespace worldfork::routine
 
 namespace worldfork {
 WORLDFORK_DISPATCH(routine::ElementwiseKernels, routine_elementwise)
 WORLDFORK_DISPATCH(routine::LaneKernels, routine_sweeps)
+WORLDFORK_DISPATCH(routine::PortKernels, routine_ports)
 WORLDFORK_DISPATCH(routine::LaneKernels, routine_rows)
 WORLDFORK_DISPATCH(routine::LaneKernels, routine_products)
 WORLDFORK_DISPATCH(routine::LaneKernels, routine_factors)

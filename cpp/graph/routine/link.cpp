@@ -194,6 +194,14 @@ class Linker {
       for (const Element& element : views_.sources(step.node))
         offsets.push_back(offset_of(element));
       find_patterns(offsets, details);
+    } else if (step.form == Form::Addends) {
+      std::vector<Addend>& addends = keep(step.addends);
+      for (Addend& addend : addends) {
+        addend.a = values_[addend.a].place.offset;
+        addend.b = values_[addend.b].place.offset;
+      }
+      details.count = addends.size();
+      details.addends = addends.data();
     } else if (step.form == Form::Scatter) {
       flat::Indices offsets = flat::to_indices(tape_.constant(tape_.operands(step.node)[1]));
       for (std::uint32_t& offset : offsets) offset = offset_of({step.node, offset});

@@ -59,6 +59,7 @@ class Lowering {
     if (node.size > 0 && views_.is_view(id)) return view(id);
     if (node.size == 0 || std::ranges::any_of(tape_.operands(id), is_empty))
       return whole(Form::Plain, id);
+    if (auto sum = as_addends(id)) return *std::move(sum);
     if (is_elementwise(node.op)) return elementwise(id);
     switch (node.op) {
       case Op::Sum:
@@ -78,6 +79,33 @@ class Lowering {
       default:
         return call(id);
     }
+  }
+
+  /// A long sum of single elements, whose steps would each wait for the last to reach memory.
+  std::optional<Step> as_addends(NodeId id) const {
+    const auto adds = [&](NodeId node) {
+      const Op op = tape_[node].op;
+      return op == Op::Add || op == Op::Subtract || op == Op::Negate;
+    };
+    if (tape_[id].size != 1 || !adds(id)) return {};
+    Step step{Form::Addends, id, {}, 1, id};
+    boost::container::small_vector<std::pair<NodeId, double>, 8> pending{{id, 1}};
+    while (!pending.empty()) {
+      const auto [node, sign] = pending.back();
+      pending.pop_back();
+      const Op op = tape_[node].op;
+      if (adds(node) && (node == id || uses_[node] == 1)) {
+        if (op != Op::Negate) pending.emplace_back(operand(node, 1), op == Op::Add ? sign : -sign);
+        pending.emplace_back(operand(node), op == Op::Negate ? -sign : sign);
+      } else if (absorbs(node, Op::Multiply)) {
+        step.addends.push_back({operand(node), operand(node, 1), sign, true});
+        step.operands.insert(step.operands.end(), {operand(node), operand(node, 1)});
+      } else {
+        step.addends.push_back({node, node, sign, false});
+        step.operands.push_back(node);
+      }
+    }
+    return step.addends.size() > 2 ? std::optional(std::move(step)) : std::nullopt;
   }
 
   Step elementwise(NodeId id) {

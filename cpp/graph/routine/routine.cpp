@@ -107,6 +107,8 @@ void Routine::evaluate(const double* in, std::size_t rows) {
   double* const to = memory + offset;
   if (code.lanes == 1) {
     std::copy_n(in, size, to);
+  } else if (rows == kManyLanes) {
+    code.ports->interleave(in, size, to);
   } else {
     std::array<const double*, kManyLanes> from{};
     for (std::size_t r = 0; r < kManyLanes; ++r) from[r] = in + (r < rows ? r * size : 0);
@@ -143,6 +145,7 @@ void Routine::read(std::size_t index, double* out, std::size_t rows) const {
     std::copy_n(from, size, out);
     return;
   }
+  if (rows == kManyLanes) return code_->ports->separate(from, size, out);
   for (std::size_t r = 0; r < rows; ++r) {
     for (std::size_t i = 0; i < size; ++i) *out++ = from[i * lanes + r];
   }

@@ -198,6 +198,39 @@ WORLDFORK_KERNEL void recurrence(const Instruction& instruction, double* memory,
   }
 }
 
+/// Copies a square of `kManyLanes` rows, transposed.
+void transpose(const double* from, std::size_t from_stride, double* to, std::size_t to_stride) {
+  const Quad a = get<kManyLanes>(from), b = get<kManyLanes>(from + from_stride);
+  const Quad c = get<kManyLanes>(from + 2 * from_stride);
+  const Quad d = get<kManyLanes>(from + 3 * from_stride);
+  for (std::size_t odd = 0; odd < 2; ++odd) {
+    const auto pairs = [odd](const Quad& x, const Quad& y) {
+      return odd == 0 ? __builtin_shufflevector(x, y, 0, 4, 2, 6)
+                      : __builtin_shufflevector(x, y, 1, 5, 3, 7);
+    };
+    put(to + odd * to_stride, __builtin_shufflevector(pairs(a, b), pairs(c, d), 0, 1, 4, 5));
+    put(to + (odd + 2) * to_stride, __builtin_shufflevector(pairs(a, b), pairs(c, d), 2, 3, 6, 7));
+  }
+}
+
+WORLDFORK_KERNEL void interleave(const double* rows, std::size_t size, double* value) {
+  std::size_t i = 0;
+  for (; i + kManyLanes <= size; i += kManyLanes)
+    transpose(rows + i, size, value + i * kManyLanes, kManyLanes);
+  for (; i < size; ++i) {
+    put(value + i * kManyLanes,
+        Quad{rows[i], rows[size + i], rows[2 * size + i], rows[3 * size + i]});
+  }
+}
+
+WORLDFORK_KERNEL void separate(const double* value, std::size_t size, double* rows) {
+  std::size_t i = 0;
+  for (; i + kManyLanes <= size; i += kManyLanes)
+    transpose(value + i * kManyLanes, kManyLanes, rows + i, size);
+  for (; i < size; ++i)
+    unrolled<kManyLanes>([&](std::size_t r) { rows[r * size + i] = value[i * kManyLanes + r]; });
+}
+
 template <std::size_t L>
 Kernel find_for(Form form) {
   switch (form) {
@@ -223,6 +256,11 @@ Kernel find_for(Form form) {
 }
 
 }  // namespace
+
+const routine::PortKernels& routine_ports() {
+  static constexpr routine::PortKernels kKernels{interleave, separate};
+  return kKernels;
+}
 
 const routine::LaneKernels& routine_rows() {
   static constexpr routine::LaneKernels kKernels{[](Form form, std::size_t lanes) {

@@ -187,11 +187,14 @@ void Chain::heed_shape() {
 }
 
 // A metric makes most directions turn together, after a time of π. That would end every trajectory
-// before a curved or heavy-tailed direction, which no metric whitens, had been crossed.
+// before a curved or heavy-tailed direction, which no metric whitens, had been crossed. So trees
+// are given the period of the slowest, rounded down, unless it is too near the others' to tell.
 int Chain::least_depth() const {
   constexpr double kLongestTime = 16;
+  constexpr double kRamp = 7;
+  const double slowest = adaptation_.slowest_time();
   const double time =
-      std::min(3 * std::numbers::pi * (adaptation_.slowest_time() - 1), kLongestTime);
+      std::min(2 * std::numbers::pi * std::min(slowest, kRamp * (slowest - 1)), kLongestTime);
   return std::min(std::ilogb(std::max(time / step_size_, 1.0)), settings_.max_depth - 1);
 }
 

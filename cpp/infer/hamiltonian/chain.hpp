@@ -63,7 +63,14 @@ class Chain {
   void begin(double* request);
   /// Returns true when the transition is complete; otherwise writes the next request.
   bool answer(double log_density, const double* gradient, double* request) {
-    return kernels_.advance(trajectory_, log_density, gradient, request) && conclude(request);
+    Trajectory* const own = trajectory();
+    kernels_.arrive(&own, 1, &log_density, gradient);
+    return advance(request);
+  }
+  /// Several chains answer sooner if their trajectories `arrive` together, and then each advances.
+  Trajectory* trajectory() { return &trajectory_; }
+  bool advance(double* request) {
+    return kernels_.advance(trajectory_, request) && conclude(request);
   }
   /// Within a transition: the latest request.
   std::span<const double> request() const {

@@ -73,8 +73,11 @@ class Driver {
     double* positions = batch.vectors[0];
     double* gradients = batch.vectors[1];
     double* log_densities = batch.log_densities[0];
+    const auto arrive = trajectory_kernels().arrive;
+    std::vector<Trajectory*> trajectories(count);
     for (std::size_t k = 0; k < count; ++k) {
       Chain& chain = batch.chains[k].record->chain;
+      trajectories[k] = chain.trajectory();
       if (!std::exchange(batch.chains[k].begun, true)) chain.begin(positions + k * d);
       std::ranges::copy(chain.request(), positions + k * d);
     }
@@ -85,9 +88,10 @@ class Driver {
     auto steps_left = static_cast<std::size_t>(kTurn / cost) + 1;
     while (steps_left-- > 0 && !stopped_.load(std::memory_order_relaxed)) {
       density.gradient({positions, count * d}, {log_densities, count}, {gradients, count * d});
+      arrive(trajectories.data(), count, log_densities, gradients);
       for (std::size_t k = 0; k < count; ++k) {
         Record& record = *batch.chains[k].record;
-        if (!record.chain.answer(log_densities[k], gradients + k * d, positions + k * d)) continue;
+        if (!record.chain.advance(positions + k * d)) continue;
         keep(record, log_densities[k], {gradients + k * d, d});
         if (finished(record)) {
           steps_left = 0;

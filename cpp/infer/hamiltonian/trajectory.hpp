@@ -50,7 +50,7 @@ struct Trajectory {
 
   // Set before `begin`, along with a standard normal `momentum_sum`.
   double step_size;
-  int min_depth;  ///< A U-turn within fewer than 2 to this power leaves is ignored.
+  int min_depth;  ///< No U-turn ends a tree before it has 2 to this power leaves.
   int max_depth;
   std::uint64_t fixed_steps;  ///< Zero builds a tree.
   std::uint64_t key;
@@ -67,6 +67,7 @@ struct Trajectory {
   int candidate;
   int ends[2];
   int side;
+  bool turned;
   std::uint64_t leaf;  ///< Within the subtree being built.
   std::uint64_t directions;
   double signed_step;
@@ -74,6 +75,8 @@ struct Trajectory {
   double reference_energy;  ///< Weights are exp(this - energy).
   double tree_weight;
   double subtree_weight;
+  double* momentum;  ///< At the pending point, once its answer has come.
+  double weight;     ///< Likewise.
 };
 
 struct TrajectoryKernels {
@@ -81,8 +84,11 @@ struct TrajectoryKernels {
   void (*refresh)(Trajectory&);
   /// Starts from the chain's state, and writes the first position whose gradient is needed.
   void (*begin)(Trajectory&, double* request);
-  /// Takes the answer. Returns true at the trajectory's end; otherwise writes the next request.
-  bool (*advance)(Trajectory&, double log_density, const double* gradient, double* request);
+  /// Takes the answers to `count` trajectories of one dimension, whose gradients are end to end.
+  void (*arrive)(Trajectory* const*, std::size_t count, const double* log_densities,
+                 const double* gradients);
+  /// Then returns true at the trajectory's end; otherwise writes the next request.
+  bool (*advance)(Trajectory&, double* request);
 };
 
 }  // namespace worldfork::hamiltonian

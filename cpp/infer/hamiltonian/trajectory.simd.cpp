@@ -7,8 +7,9 @@
 // recursion: the bits of a leaf's index say which subtrees it begins or completes. A subtree's
 // candidate is chosen as leaves arrive, each in proportion to its weight.
 //
-// One departure: a tree may have a least depth. Whether a stretch is tested then depends on its
-// length alone, so every leaf of a tree would still have built the same tree.
+// One departure: a tree may have a least depth. It grows to that depth whatever happens, and no
+// further if any stretch of it has made a U-turn. So each leaf would still have built the same
+// tree.
 #include "infer/hamiltonian/trajectory.hpp"
 
 #include "simd/exp_log.hpp"
@@ -190,33 +191,54 @@ struct Kernels {
     t.depth = 0;
     t.steps = 0;
     t.acceptance = 0;
-    t.diverged = t.exhausted = false;
+    t.diverged = t.exhausted = t.turned = false;
     t.tree_weight = 1;
     t.directions = t.fixed_steps != 0 ? 1 : random_bits<std::uint64_t>(t.key, 0);
     start_subtree(t, bit(t.draw), request);
   }
 
-  // Completes the leapfrog step to the pending point. Returns false on a divergence.
-  static bool arrive(Trajectory& t, double log_density, const double* gradient, double* momentum) {
+  // A leaf whose index ends in k zeros begins subtrees up to level k; with k ones, it ends them.
+  static double* first_of(const Trajectory& t, std::uint64_t leaf) {
+    return t.first_momenta + __builtin_ctzll(leaf | bit(t.depth)) * t.stride;
+  }
+
+  // Completes the leapfrog step to the pending point, with no branch that depends on the tree.
+  // Returns the logarithm of its weight.
+  static double land(Trajectory& t, double log_density, const double* gradient) {
+    double* const rooms[] = {first_of(t, t.leaf),
+                             t.last_momenta + __builtin_ctzll(~t.leaf) * t.stride};
+    t.momentum = t.fixed_steps != 0 ? t.momentum_sum : rooms[t.leaf & 1];
     Point& point = t.points[t.pending];
     take_gradient(t, point, gradient);
     point.log_density = log_density;
-    point.energy = kick(t, point, momentum) - log_density;
+    const double energy = point.energy = kick(t, point, t.momentum) - log_density;
     ++t.steps;
-    t.diverged = !(point.energy - t.initial_energy <= kDivergence && point.energy > -kInfinity);
-    return !t.diverged;
+    t.diverged = !(energy - t.initial_energy <= kDivergence && energy > -kInfinity);
+    return t.reference_energy - energy;
   }
 
-  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_plain(Trajectory& t, double log_density,
-                                                               const double* gradient,
-                                                               double* request) {
-    if (!arrive(t, log_density, gradient, t.momentum_sum)) return true;
+  WORLDFORK_KERNEL static void arrive(Trajectory* const* all, std::size_t count,
+                                      const double* log_densities, const double* gradients) {
+    for (std::size_t first = 0; first < count; first += kWidth) {
+      const std::size_t end = first + kWidth < count ? first + kWidth : count;
+      Batch logs(0.);
+      for (std::size_t k = first; k < end; ++k) {
+        const Batch own(land(*all[k], log_densities[k], gradients + k * all[k]->dimension));
+        logs = xsimd::select(load(kPositions) == Batch(kPositions[k - first]), own, logs);
+      }
+      double weights[kWidth];
+      store(weights, exp(logs));
+      for (std::size_t k = first; k < end; ++k) all[k]->weight = weights[k - first];
+    }
+  }
+
+  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_plain(Trajectory& t, double* request) {
+    if (t.diverged) return true;
     if (t.steps < t.fixed_steps) {
       drift(t, t.pending, t.momentum_sum, bit(t.draw) | bit(t.pending), request);
       return false;
     }
-    const double gain = t.initial_energy - t.points[t.pending].energy;
-    t.acceptance = gain > 0 ? 1 : exponential(gain);
+    t.acceptance = t.weight < 1 ? t.weight : 1;
     if (uniform(t, 0) < t.acceptance) t.draw = t.pending;
     return true;
   }
@@ -229,8 +251,9 @@ struct Kernels {
       t.tree_weight *= shrink;
       t.subtree_weight *= shrink;
       t.reference_energy = energy;
+      t.weight = 1;
     }
-    const double weight = exponential(t.reference_energy - energy);
+    const double weight = t.weight;
     const double ratio =
         t.reference_energy == t.initial_energy ? weight : exponential(t.initial_energy - energy);
     t.acceptance += ratio < 1 ? ratio : 1;
@@ -243,17 +266,11 @@ struct Kernels {
     return true;
   }
 
-  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_tree(Trajectory& t, double log_density,
-                                                              const double* gradient,
-                                                              double* request) {
-    // A leaf whose index ends in k zeros begins subtrees up to level k; with k ones, it ends them.
-    const auto first_of = [&](std::uint64_t leaf) {
-      return t.first_momenta + __builtin_ctzll(leaf | bit(t.depth)) * t.stride;
-    };
+  [[gnu::noinline]] WORLDFORK_KERNEL static bool advance_tree(Trajectory& t, double* request) {
+    if (t.diverged) return finish(t);
     const std::uint64_t leaf = t.leaf;
     const int merges = __builtin_ctzll(~leaf);
-    double* momentum = merges == 0 ? first_of(leaf) : t.last_momenta + merges * t.stride;
-    if (!arrive(t, log_density, gradient, momentum)) return finish(t);
+    const double* momentum = t.momentum;
 
     // Read before `weigh`, so that the next step need not wait for the weight.
     const int newest = t.pending;
@@ -264,15 +281,16 @@ struct Kernels {
     Stretch subtree{momentum, momentum, momentum};
     if (merges > 0) {
       double* sum = t.subtree_sums + merges * t.stride;
-      subtree = {first_of(leaf - 1), momentum, sum};
-      bool onward = join_leaves(t, subtree.first, momentum, sum) || t.min_depth > 1;
+      subtree = {first_of(t, leaf - 1), momentum, sum};
+      bool onward = join_leaves(t, subtree.first, momentum, sum);
       for (int level = 1; level < merges; ++level) {
-        const Stretch earlier{first_of(leaf + 1 - bit(level + 1)),
+        const Stretch earlier{first_of(t, leaf + 1 - bit(level + 1)),
                               t.last_momenta + level * t.stride, t.subtree_sums + level * t.stride};
-        onward &= join(t, earlier, subtree, sum) || t.min_depth > level + 1;
+        onward &= join(t, earlier, subtree, sum);
         subtree.first = earlier.first;
       }
-      if (!onward) return finish(t);
+      if (!onward && t.depth >= t.min_depth) return finish(t);
+      t.turned |= !onward;
     }
     if (merges < t.depth) {
       ++t.leaf;
@@ -285,7 +303,8 @@ struct Kernels {
     ++t.depth;
     double* near_end = t.end_momentum[t.side];
     const Stretch tree{t.end_momentum[1 - t.side], near_end, t.momentum_sum};
-    if (!join(t, tree, subtree, t.momentum_sum) && t.depth >= t.min_depth) return finish(t);
+    t.turned |= !join(t, tree, subtree, t.momentum_sum);
+    if (t.turned && t.depth >= t.min_depth) return finish(t);
     t.exhausted = t.depth == t.max_depth;
     if (t.exhausted) return finish(t);
     for (std::size_t i = 0, size = extent(t); i < size; i += kWidth) {
@@ -302,17 +321,26 @@ WORLDFORK_KERNEL void refresh(Trajectory& t) {
   Kernels<0>::take_gradient(t, state, state.gradient);
 }
 
-bool advance(Trajectory& t, double log_density, const double* gradient, double* request) {
-  if (t.fixed_steps != 0) return Kernels<0>::advance_plain(t, log_density, gradient, request);
-  if (t.dimension <= kWidth) return Kernels<1>::advance_tree(t, log_density, gradient, request);
-  if (t.dimension <= 2 * kWidth) return Kernels<2>::advance_tree(t, log_density, gradient, request);
-  return Kernels<0>::advance_tree(t, log_density, gradient, request);
+void arrive(Trajectory* const* all, std::size_t count, const double* log_densities,
+            const double* gradients) {
+  const std::size_t dimension = all[0]->dimension;
+  if (dimension <= kWidth) return Kernels<1>::arrive(all, count, log_densities, gradients);
+  if (dimension <= 2 * kWidth) return Kernels<2>::arrive(all, count, log_densities, gradients);
+  Kernels<0>::arrive(all, count, log_densities, gradients);
+}
+
+bool advance(Trajectory& t, double* request) {
+  if (t.fixed_steps != 0) return Kernels<0>::advance_plain(t, request);
+  if (t.dimension <= kWidth) return Kernels<1>::advance_tree(t, request);
+  if (t.dimension <= 2 * kWidth) return Kernels<2>::advance_tree(t, request);
+  return Kernels<0>::advance_tree(t, request);
 }
 
 }  // namespace
 
 const hamiltonian::TrajectoryKernels& trajectory_kernels() {
-  static constexpr hamiltonian::TrajectoryKernels kKernels{refresh, Kernels<0>::begin, advance};
+  static constexpr hamiltonian::TrajectoryKernels kKernels{refresh, Kernels<0>::begin, arrive,
+                                                           advance};
   return kKernels;
 }
 

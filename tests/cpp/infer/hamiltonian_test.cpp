@@ -88,7 +88,10 @@ TEST(Hmc, OneLeapfrogStepMatchesArithmeticByHand) {
   kernels.begin(t, request);
   EXPECT_EQ(request[0], 7. / 8);
   gradient[0] = -request[0];
-  EXPECT_TRUE(kernels.advance(t, -request[0] * request[0] / 2, gradient, request));
+  Trajectory* const all[] = {&t};
+  const double log_density = -request[0] * request[0] / 2;
+  kernels.arrive(all, 1, &log_density, gradient);
+  EXPECT_TRUE(kernels.advance(t, request));
   EXPECT_EQ(t.momentum_sum[0], -15. / 32);
   EXPECT_EQ(t.initial_energy - t.points[t.draw].energy, 15. / 2048);
 }
@@ -135,11 +138,15 @@ class RecursiveTree {
     }
     const auto a = build(from, step, depth - 1);
     const auto b = a ? build(a->last, step, depth - 1) : std::nullopt;
-    if (!b || !onward(*a, *b)) return {};
+    if (!b) return {};
+    turned = turned || !onward(*a, *b);
+    if (turned && !forced) return {};
     return Tree{a->first, b->last, plus(a->sum, b->sum)};
   }
 
   std::size_t steps = 0;
+  bool forced = false;
+  bool turned = false;
 };
 
 // The first request gives the momentum, up to the sign of time; later ones show each direction.
@@ -149,6 +156,11 @@ TEST(Nuts, TreesStopWhereTheRecursionDoes) {
     for (const double step : {0.13, 0.7, 1.3}) {
       Driven driven(size, {.warmup = 0, .step_size = step, .metric = MetricKind::Unit}, Key{size});
       for (int transition = 0; transition < 100; ++transition) {
+        const int least = transition / 20;
+        Tuning tuning;
+        driven.chain.save(tuning);
+        tuning.at(Address().append(Part("min_depth"))) = {static_cast<double>(least)};
+        driven.chain.restore(tuning);
         const Vector start(driven.chain.position().begin(), driven.chain.position().end());
         std::vector<Vector> requests;
         const Transition& result = driven.step(&requests);
@@ -166,10 +178,12 @@ TEST(Nuts, TreesStopWhereTheRecursionDoes) {
             signed_step = -signed_step;
             std::swap(tree.first, tree.last);
           }
+          twin.forced = depth < least;
           const auto subtree = twin.build(tree.last, signed_step, depth);
           if (!subtree) break;
           ++depth;
-          if (!Twin::onward(tree, *subtree)) break;
+          twin.turned = twin.turned || !Twin::onward(tree, *subtree);
+          if (twin.turned && depth >= least) break;
           tree = {tree.first, subtree->last, plus(tree.sum, subtree->sum)};
         }
         ASSERT_EQ(result.steps, twin.steps) << size << " dimensions, step " << step;

@@ -359,3 +359,12 @@ def test_a_mixture_in_several_dimensions():
         wf.factor("x", wf.math.logsumexp(terms, axis=1).sum())
 
     assert assert_passes_agree(model).cost < 0.7 * both_densities(model)[1].cost
+
+
+def test_many_rows_that_each_have_one_twin_are_merged():
+    def model(x):
+        wf.factor("f", np.tanh(np.sin(wf.sample("b", dist.Normal(0, 1)) * x)).sum())
+
+    distinct = np.linspace(0, 1, 20_000)
+    twins = assert_passes_agree(model, np.tile(distinct[::2], 2))
+    assert twins.cost < 0.6 * both_densities(model, distinct)[0].cost
