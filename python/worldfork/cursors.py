@@ -64,6 +64,7 @@ class Cursor(Handle[snapshot.Running]):
         with self._using(to_go_on=True) as running:
             if running.done:
                 raise StateError("the model has ended, and takes no more values")
+            running.script.check_codes(value)
             try:
                 running.push(value)
             except _BAD_VALUE:

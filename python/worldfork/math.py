@@ -123,7 +123,8 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 
 def take(table: Any, index: Value, axis: int = 0) -> Value:
     """`table[index]` along `axis`, for a list or an array and an index that may be a latent."""
-    table, index = as_array(table), as_array(index)
+    whole = isinstance(table, list | tuple) and all(type(entry) is int for entry in table)
+    table, index = np.array(table) if whole else as_array(table), as_array(index)
     if isinstance(table, Expr) or isinstance(index, Expr):
         return indexing.take(table, index, axis)
     return np.take(table, index, axis)

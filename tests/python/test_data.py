@@ -144,6 +144,40 @@ def test_a_minus_one_that_the_model_makes_is_the_last(engine):
     assert own.log_evidence == spelt.log_evidence
 
 
+LAST = -1
+
+
+def entry(x, i=-1):
+    return x[i] + x[LAST]
+
+
+def test_so_is_one_that_it_passes_between_functions(engine):
+    def at(x, i):
+        return x[i]
+
+    def before(t):
+        return t - 1
+
+    def passing(signs):
+        x = wf.sample("x", dist.Normal(0.0, 1.0), shape=3)
+        mean = at(x, -1) + at(x, i=np.arange(2) - 1) + x[before(0)] + entry(x)
+        wf.observe("y", dist.Normal(mean, 1.0), signs)
+
+    assert wf.smc(passing, np.array([1, -1]), engine=engine).engine == engine
+
+
+def test_a_pushed_missing_category_is_refused(engine):
+    def fed(rows):
+        effects = wf.sample("a", dist.Normal(0.0, 1.0), shape=2)
+        for t, row in enumerate(rows):
+            wf.observe(("y", t), dist.Normal(effects[row["group"]] * row["sign"], 1.0), 0.5)
+
+    cursor = wf.online(fed, wf.feed(), engine=engine).push({"group": 1, "sign": -1})
+    with pytest.raises(wf.ModelError, match="missing category"):
+        cursor.push({"group": -1, "sign": 1})
+    assert cursor.push({"group": 0, "sign": 1}).pushes == 2
+
+
 STAMPS = 1_700_000_000_000_000_000 + np.array([0, 3, 4, 9])
 
 
@@ -183,6 +217,7 @@ def test_nanosecond_stamps_are_subtracted_exactly(engine, model, form):
 def test_such_a_stamp_is_not_rounded_in_a_result(engine):
     with pytest.raises(wf.DataError, match=r"'t'.*2\^53"):
         wf.smc(wf.deterministic, "t", STAMPS[1], engine="auto" if engine == "graph" else engine)
+    assert wf.math.take(STAMPS.tolist(), 1) == STAMPS[1]
     assert wf.smc(lambda: STAMPS[1], particles=1).returns.tolist() == STAMPS[1:2].tolist()
 
 

@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import special
 
 import worldfork as wf
 from worldfork import dist
@@ -50,6 +51,7 @@ with np.errstate(invalid="ignore"):
         (lambda y, m: np.log(y), np.array([1.0, -1.0])),
         (lambda y, m: np.log(y), np.array([1.0, np.nan, -1.0])),
         (lambda y, m: -np.log(y), np.array([1.0, -1.0])),
+        (lambda y, m: special.ndtri(y), np.array([0.5, 2.0])),
         (lambda y, m: np.sqrt(-1 - m * m), [1.0]),
         (lambda y, m: m * 1e308 * 1e308 - m * 1e308 * 1e308, [1.0]),
     ],

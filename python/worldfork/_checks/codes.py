@@ -6,11 +6,10 @@ last entry, and one that it reads from its data means no group. So if the data h
 the model is simulated once with its subscripts checked.
 """
 
-import ast
 import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextvars import ContextVar
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -21,13 +20,15 @@ from worldfork._changed import Changed
 from worldfork._checks.guard import Guard, is_table
 from worldfork._checks.held import held
 from worldfork._checks.reach import is_library, running_line
+from worldfork._checks.subscripts import transform
 from worldfork._scan import scan
 from worldfork.errors import ModelError
 from worldfork.rewrite import NotRewritable, Rewriter
-from worldfork.rewrite.syntax import SUPPORT, support
+from worldfork.rewrite.syntax import SUPPORT
 
 _CURE = "drop those rows, or give them a category"
 _SITES_PER_ROW = 10
+_own_values = ContextVar[dict[int, Any]]("own_values")
 
 
 class MissingGroupError(ModelError):
@@ -51,6 +52,8 @@ def check_index(key: Any) -> None:
 def _check_codes(codes: Any) -> Any:
     """`codes`, which come from the data and are about to index an array or a list."""
     check_index(codes)
+    if id(codes) in _own_values.get():
+        return codes
     if isinstance(codes, int | list) or hasattr(codes, "__array__"):
         values = np.asarray(codes)
         if values.dtype.kind == "i" and (values == -1).any():
@@ -62,12 +65,25 @@ def _check_codes(codes: Any) -> Any:
     return codes
 
 
+class _Own(int):
+    """A -1 with an identity."""
+
+
+def _own(value: Any) -> Any:
+    """`value`, which the model made with a minus sign and hands to another function."""
+    if isinstance(value, int | np.integer) and value == -1:
+        value = _Own(-1)
+    if isinstance(value, _Own | list | np.ndarray):
+        _own_values.get()[id(value)] = value
+    return value
+
+
 def check_run(model: Callable[..., Any], args: tuple[Any, ...]) -> None:
     """If the data may hold a missing code, one simulated run shows whether it is an index."""
     rows = max((np.size(data) for data in held(model, args) if _may_lack_codes(data)), default=0)
     if not rows:
         return
-    checked = _callee(model)
+    checked, token = _callee(model), _own_values.set({})
     if checked is model:
         _core.view_samples_as(_Checked)
     try:
@@ -79,80 +95,25 @@ def check_run(model: Callable[..., Any], args: tuple[Any, ...]) -> None:
         return
     finally:
         _core.view_samples_as(None)
+        _own_values.reset(token)
 
 
 def _may_lack_codes(data: Any) -> bool:
     if isinstance(data, FunctionType):
         return False
-    values = np.asarray(data)
-    if values.ndim and values.dtype.kind in "if" and (values == -1).any():
+    if np.ndim(data) and has_minus_one(data):
         return True
     if is_table(data) and hasattr(data, "isna"):  # the model may turn a column into codes
         return bool(data.isna().any())
-    return values.dtype.kind in "iu" and bool(np.ma.is_masked(data))
+    return bool(np.ma.is_masked(data)) and data.dtype.kind in "iu"
 
 
-class _Transform(ast.NodeTransformer):
-    """Checks each index to which no minus sign of the function's own leads."""
-
-    def __init__(self, tree: ast.FunctionDef) -> None:
-        self._sources: dict[str, list[ast.expr]] = defaultdict(list)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.For | ast.comprehension):
-                self._bind(node.target, node.iter)
-            elif isinstance(node, ast.AugAssign):
-                self._bind(node.target, ast.BinOp(node.value, node.op, node.value))
-            elif isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value:
-                self._bind(node.target, node.value)
-            elif isinstance(node, ast.Assign):
-                for target in node.targets:
-                    self._bind(target, node.value)
-
-    def _bind(self, target: ast.expr, value: ast.expr) -> None:
-        zipped = isinstance(value, ast.Call) and getattr(value.func, "id", "") == "zip"
-        parts = getattr(value, "args" if zipped else "elts", ())
-        if isinstance(target, ast.Name):
-            self._sources[target.id].append(value)
-        elif isinstance(target, ast.Subscript):
-            self._bind(target.value, value)
-        for i, each in enumerate(targets := getattr(target, "elts", ())):
-            self._bind(each, parts[i] if len(parts) == len(targets) else value)
-
-    def _leading_to(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The nodes whose values may become that of `node`."""
-        if isinstance(node, ast.Name):
-            yield from self._sources.get(node.id, ())
-        elif isinstance(node, ast.Subscript):
-            yield node.value
-        elif isinstance(node, ast.Call):
-            yield node.func
-            yield from () if getattr(node.func, "attr", "") == "reshape" else node.args
-        elif not isinstance(node, ast.Compare):
-            yield from ast.iter_child_nodes(node)
-
-    def _is_own(self, index: ast.expr) -> bool:
-        found: list[ast.AST] = [index]
-        for node in found:  # it grows on the way
-            found += [source for source in self._leading_to(node) if source not in found]
-        return any(isinstance(node, ast.Sub | ast.USub) for node in found)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        read = [i for i, part in enumerate(parts) if not self._is_own(part)]
-        self.generic_visit(node)
-        node.value = support("Indexed", node.value, ast.Constant(tuple(read)))  # type: ignore[arg-type]
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        takes = getattr(node.func, "attr", "") == "take" and node.args
-        read = takes and not self._is_own(node.args[:2][-1])
-        self.generic_visit(node)
-        if read:
-            at = min(len(node.args), 2) - 1
-            node.args[at] = support("codes", node.args[at])
-        if getattr(node.func, "id", "") != "super":
-            node.func = support("callee", node.func)
-        return node
+def has_minus_one(data: Any) -> bool:
+    """Whether it is the integer -1, or an array or a column that holds it."""
+    if type(data) is int or not hasattr(data, "__array__"):
+        return type(data) is int and data == -1
+    values = np.asarray(data)
+    return values.dtype.kind in "if" and bool((values == -1).any())
 
 
 class _Indexed:
@@ -199,14 +160,8 @@ def _callee(function: Any) -> Any:
     return function
 
 
-def _transform(tree: ast.FunctionDef, function: FunctionType) -> None:
-    transform = _Transform(tree)
-    tree.body = [transform.visit(statement) for statement in tree.body]
-
-
-_rewriter = Rewriter(
-    _transform, {SUPPORT: SimpleNamespace(Indexed=_Indexed, callee=_callee, codes=_check_codes)}
-)
+_support = SimpleNamespace(Indexed=_Indexed, callee=_callee, own=_own, codes=_check_codes)
+_rewriter = Rewriter(transform, {SUPPORT: _support})
 
 
 class _Checked(np.ndarray):

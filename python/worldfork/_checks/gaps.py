@@ -6,6 +6,8 @@ and one more run shows whether NumPy made it.
 """
 
 import contextlib
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -62,12 +64,20 @@ def _signs(data: Any) -> Iterator[bool]:
 
 
 def _invalid_operation(model: Callable[..., Any], args: tuple[Any, ...]) -> str:
-    """The first line of a run at which NumPy makes a NaN of numbers, or nothing."""
+    """The first line of a run at which NumPy or SciPy makes a NaN of numbers, or nothing."""
     lines: list[str] = []
 
     def note(*_: object) -> None:
         lines.append(running_line())
 
-    with np.errstate(all="ignore", invalid="call", call=note), contextlib.suppress(Exception):
-        _core.rehearse(model, args, _core.Limits())
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore", invalid="call", call=note))
+        if special := sys.modules.get("scipy.special"):
+            stack.enter_context(special.errstate(domain="raise"))
+        try:
+            _core.rehearse(model, args, _core.Limits())
+        except Exception as error:
+            if special and isinstance(error, special.SpecialFunctionError):
+                last = traceback.extract_tb(error.__traceback__)[-1]
+                lines.append(f"{last.filename}:{last.lineno}")
     return lines[0] if lines else ""

@@ -18,7 +18,6 @@ from worldfork._state import is_shared
 _MOST_OBJECTS = 5_000
 _NUMBERS = frozenset({int, float, np.int64, np.int32, np.int16, np.int8, np.float64, np.float32})
 _NUMBERS |= {type(None)}
-_ROWS = frozenset({list, tuple})
 
 
 def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
@@ -51,12 +50,13 @@ def most_rows(model: Any, args: tuple[Any, ...]) -> int:
     return max(map(len, arrays), default=0)
 
 
-def _sorted_out(parts: Iterable[Any]) -> tuple[list[Any], Iterable[Any]]:
-    """The numbers, those of a long list of rows too, and the rest."""
+def _sorted_out(parts: Iterable[Any], depth: int = 2) -> tuple[list[Any], Iterable[Any]]:
+    """The numbers, those of a list of rows too, and the rest."""
     parts = list(parts)
     kinds = set(map(type, parts))
-    if len(parts) > _MOST_OBJECTS // 10 and kinds <= _ROWS | {dict}:
-        return _sorted_out(x for row in parts for x in (row.values() if type(row) is dict else row))
+    if depth and parts and all(kind is dict or issubclass(kind, list | tuple) for kind in kinds):
+        rows = (row.values() if type(row) is dict else row for row in parts)
+        return _sorted_out(itertools.chain.from_iterable(rows), depth - 1)
     if kinds <= _NUMBERS:
         return parts, []
     return [x for x in parts if type(x) in _NUMBERS], [x for x in parts if type(x) not in _NUMBERS]

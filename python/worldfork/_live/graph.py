@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from worldfork import _core, dist
-from worldfork._checks.codes import check_run
 from worldfork._checks.reach import Reach
 from worldfork._live.script import Script, State
 from worldfork._live.state import Form, decode
@@ -166,8 +165,6 @@ class Steps:
 
         self._recordings += 1
         trusted = self._recordings > _CHECKED and not (general and self._refused)
-        if not trusted:
-            check_run(step, (script.model, script.args))
         graph = self._record_unchecked(step) if trusted else None
         graph = (
             graph or record(step, (script.model, script.args), self._limits, rewrite=False).graph

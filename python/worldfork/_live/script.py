@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from worldfork import _core
+from worldfork._checks.codes import check_run, has_minus_one
 from worldfork._live.catalogue import Catalogue
 from worldfork._live.frames import Frames, support
 from worldfork._live.held import Holder
 from worldfork._live.state import Form, decode, encode, reseeded
-from worldfork._live.turn import Turn, Wait, current
+from worldfork._live.turn import Feed, Turn, Wait, current
+from worldfork._tree import flatten
 from worldfork.errors import ModelError, UnsupportedError
 from worldfork.worlds import _system
 
@@ -72,6 +75,7 @@ class Script:
         self.model, self.args = model, args
         self.outside: dict[int, Any] = {}
         """The objects that belong to no run, by identity."""
+        self._checked: set[tuple[int, ...]] = set()
         self.look_outside()
         self.from_top = from_top
         """Why each push runs the model from the top; None if it goes on from the last wait."""
@@ -80,6 +84,16 @@ class Script:
         self.forecasts = False
         self.moves = False
         """Whether its runs will be made again from their samples."""
+
+    def check_codes(self, item: Any) -> None:
+        """Refuses a missing category: at the first item, and at one with -1 in a new place."""
+        leaves = () if type(item) is float else flatten(item)[0]
+        places = tuple(i for i, leaf in enumerate(leaves) if has_minus_one(leaf))
+        if places not in self._checked:
+            args = tuple([item, item] if isinstance(arg, Feed) else arg for arg in self.args)
+            if any(map(operator.is_not, args, self.args)):
+                check_run(self.model, args)
+            self._checked.add(places)
 
     def look_outside(self) -> None:
         objects = Catalogue(self.model, self.args).objects.values()
