@@ -17,11 +17,8 @@
 
 namespace worldfork {
 
+/// What a generic model, one of `auto& c`, is given while it is recorded.
 using RecordingContext = BasicContext<Expr>;
-
-/// A model of `auto& c`, which can be recorded as well as run.
-template <class F>
-concept GenericModel = FunctionModel<F> && std::invocable<const F&, RecordingContext&>;
 
 /// What a compiled model is to run on.
 enum class Engine : std::uint8_t { Auto, Graph, Worlds };
