@@ -4,7 +4,8 @@
 
 namespace worldfork::lanes {
 
-void Incident::record(std::size_t stage, const Routine& routine, const Job& job, std::size_t lane) {
+void Incident::record(std::size_t stage, const StageCode& routine, const Job& job,
+                      std::size_t lane) {
   stage_ = stage;
   routine_ = routine.shared_from_this();
   noise_ = {job.noise.key, job.noise.first + lane, job.noise.lanes};

@@ -14,7 +14,7 @@ namespace worldfork::lanes {
 class Incident {
  public:
   /// Takes note of lane `lane` of a job that ran `routine`.
-  void record(std::size_t stage, const Routine& routine, const Job& job, std::size_t lane);
+  void record(std::size_t stage, const StageCode& routine, const Job& job, std::size_t lane);
   /// The site at which the lane lost its weight; empty if nothing was recorded.
   std::string zero_weight(Plan& plan) const;
   /// Throws the error of the site at which its weight became NaN or +inf.
@@ -24,7 +24,7 @@ class Incident {
   Lowered replay(Plan& plan) const;
 
   std::size_t stage_ = 0;
-  std::shared_ptr<const Routine> routine_;
+  std::shared_ptr<const StageCode> routine_;
   NoiseWindow noise_;
   std::vector<double> inputs_;  // end to end
 };

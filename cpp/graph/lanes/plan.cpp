@@ -40,12 +40,12 @@ void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
   const auto ahead = [&](std::size_t stages) {
     return lasting_[stage + stages][place].load(std::memory_order_acquire);
   };
-  if (const Routine* later = ahead(2)) {
+  if (const StageCode* later = ahead(2)) {
     __builtin_prefetch(&later->situation);
     __builtin_prefetch(&later->code);
     __builtin_prefetch(&later->writes);
   }
-  if (const Routine* next = ahead(1)) {
+  if (const StageCode* next = ahead(1)) {
     // Never a null pointer, which costs a walk of the page table.
     for (const Known& read : next->situation.reads) __builtin_prefetch(&read.shared);
     const auto fetch = [](const auto& items) {
@@ -58,23 +58,23 @@ void Plan::prefetch_after(std::size_t stage, std::size_t place) const {
   }
 }
 
-const Routine& Plan::routine(std::size_t stage, const Situation& situation, Monitor* monitor,
-                             std::shared_ptr<const Routine>& owner) {
+const StageCode& Plan::routine(std::size_t stage, const Situation& situation, Monitor* monitor,
+                               std::shared_ptr<const StageCode>& owner) {
   for (std::size_t place = kLasting; place-- > 0;) {
-    const Routine* known = lasting_[stage][place].load(std::memory_order_acquire);
+    const StageCode* known = lasting_[stage][place].load(std::memory_order_acquire);
     if (known == nullptr || known->situation != situation) continue;
     prefetch_after(stage, place);
     return *known;
   }
   std::unique_lock lock(mutex_);
   auto& kept = routines_[stage];
-  for (const std::shared_ptr<const Routine>& known : kept) {
+  for (const std::shared_ptr<const StageCode>& known : kept) {
     if (known->situation == situation) return *(owner = known);
   }
   const Stage sites = schedule_.stage(stage);
   Lowered lowered = lower(*graph_, sites, needs_, situation, substitution_, tables_);
   for (Array& table : lowered.assembled.pool.tables) tables_.intern(table);
-  const auto made = std::make_shared<Routine>();
+  const auto made = std::make_shared<StageCode>();
   made->situation = situation;
   made->code = intern(std::move(lowered.assembled.code));
   made->pool = std::move(lowered.assembled.pool);

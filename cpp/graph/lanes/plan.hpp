@@ -18,7 +18,7 @@ class Nets;
 namespace worldfork::lanes {
 
 /// One stage in one situation.
-struct Routine : std::enable_shared_from_this<Routine> {
+struct StageCode : std::enable_shared_from_this<StageCode> {
   Situation situation;
   std::shared_ptr<const Code> code;
   Pool pool;
@@ -35,8 +35,8 @@ class Plan {
   const Schedule& schedule() const { return schedule_; }
 
   /// It lasts as long as both the plan and `owner`.
-  const Routine& routine(std::size_t stage, const Situation& situation, Monitor* monitor,
-                         std::shared_ptr<const Routine>& owner);
+  const StageCode& routine(std::size_t stage, const Situation& situation, Monitor* monitor,
+                           std::shared_ptr<const StageCode>& owner);
   /// The stage with every site's values as outputs, to explain a failure.
   Lowered probe(std::size_t stage, const Situation& situation);
 
@@ -51,11 +51,11 @@ class Plan {
   Schedule schedule_;
   std::mutex mutex_;
   Substitution substitution_;
-  std::vector<std::vector<std::shared_ptr<const Routine>>> routines_;  // by stage, oldest first
-  std::unordered_map<std::size_t, std::weak_ptr<const Code>> codes_;   // by hash
+  std::vector<std::vector<std::shared_ptr<const StageCode>>> routines_;  // by stage, oldest first
+  std::unordered_map<std::size_t, std::weak_ptr<const Code>> codes_;     // by hash
   Tables tables_;
   /// The first routines of each stage are never dropped, and are found here without the lock.
-  std::vector<std::array<std::atomic<const Routine*>, kLasting>> lasting_;
+  std::vector<std::array<std::atomic<const StageCode*>, kLasting>> lasting_;
 };
 
 /// The plans that were last used on one graph.

@@ -115,7 +115,7 @@ void Runner::bind_policy(const Policy& policy, Cohort& cohort, const Stage& stag
   }
 }
 
-void Runner::bind_outputs(const Plan& plan, const Routine& routine, Columns& columns,
+void Runner::bind_outputs(const Plan& plan, const StageCode& routine, Columns& columns,
                           const Stage& stage, Sink* sink) {
   const Code& code = *routine.code;
   outputs_.clear();
@@ -159,8 +159,8 @@ void Runner::run_stage(Plan& plan, Cohort& cohort, const Stage& stage, const Ste
   bind_reads(*plan.graph().tape, columns, stage);
   if (step.policy != nullptr) bind_policy(*step.policy, cohort, stage, population);
 
-  std::shared_ptr<const Routine> owner;
-  const Routine& routine = plan.routine(cohort.stage, situation_, monitor_, owner);
+  std::shared_ptr<const StageCode> owner;
+  const StageCode& routine = plan.routine(cohort.stage, situation_, monitor_, owner);
   bind_outputs(plan, routine, columns, stage, step.sink);
   const std::array terms{step.log_prior, step.log_likelihood, step.log_proposal};
   const std::size_t first_term = outputs_.size();

@@ -42,8 +42,8 @@ class Runner {
   void bind_reads(const Tape& tape, Columns& columns, const Stage& stage);
   void bind_policy(const Policy& policy, Cohort& cohort, const Stage& stage,
                    std::size_t population);
-  void bind_outputs(const Plan& plan, const Routine& routine, Columns& columns, const Stage& stage,
-                    Sink* sink);
+  void bind_outputs(const Plan& plan, const StageCode& routine, Columns& columns,
+                    const Stage& stage, Sink* sink);
 
   Key key_;
   std::uint64_t stages_run_ = 0;  // so that no noise is drawn twice, whatever lanes are advanced
