@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <thread>
 #include <vector>
 
+#include "bindings/runs/run.hpp"
 #include "bindings/runs/tap.hpp"
 #include "bindings/values/expr.hpp"
 #include "core/huge_pages.hpp"
@@ -126,6 +128,18 @@ nb::object numpy_copy(const Array& array, const char* dtype_name) {
   return result;
 }
 
+/// Makes a run current, or none, while it lives.
+class CurrentRun {
+ public:
+  explicit CurrentRun(Run* run) : before_(Run::exchange(run)) {}
+  CurrentRun(const CurrentRun&) = delete;
+  CurrentRun& operator=(const CurrentRun&) = delete;
+  ~CurrentRun() { Run::exchange(before_); }
+
+ private:
+  Run* before_;
+};
+
 }  // namespace
 
 Address to_address(nb::handle name) {
@@ -208,10 +222,14 @@ std::vector<std::pair<Address, Array>> to_site_values(nb::handle mapping) {
 
 OnProgress to_progress(nb::handle callback) {
   // The handle is borrowed: the caller's frame keeps it alive while the algorithm runs.
-  return [callback](const Progress& progress) {
+  return [callback, caller = Run::current(),
+          thread = std::this_thread::get_id()](const Progress& progress) {
     const nb::gil_scoped_acquire lock;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (!callback.is_none()) callback(progress.done, progress.total);
+    if (callback.is_none()) return;
+    // A site may be what polls, but the callback is the caller's code and no part of that run.
+    const CurrentRun as_caller(thread == std::this_thread::get_id() ? caller : nullptr);
+    callback(progress.done, progress.total);
   };
 }
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -158,3 +160,22 @@ def test_a_thread_that_outlives_its_inference_is_refused(make):
             late[0].result()
         pool.submit(lambda: worlds.outside()(write)("application")).result()
     assert (state.state if app else state.get()) == ["application"]
+
+
+def test_a_progress_function_works_for_the_caller():
+    connection = sqlite3.connect(":memory:")
+    connection.execute("create table log(done)")
+    app = worlds.World(stock=worlds.Mapping({"reports": 0}), db=worlds.Database(connection))
+
+    def report(done, total):
+        app.stock["reports"] += 1
+        connection.execute("insert into log values(?)", (done,))
+
+    def model():
+        time.sleep(0.03)
+        wf.sample("x", wf.dist.Normal())
+        return app.stock["reports"]
+
+    assert not wf.smc(model, world=app, particles=5, progress=report).returns.any()
+    assert app.db.execute("select count(*) from log").fetchone()[0] == app.stock["reports"] > 0
+    connection.close()
