@@ -7,6 +7,8 @@ namespace worldfork::kernels {
 namespace {
 
 constexpr double kInvolutionTolerance = 1e-6;
+/// Of the largest value that a map makes, whose rounding a small one may inherit.
+constexpr double kCancellation = 1e-13;
 /// So many of its first possible moves are checked, whatever the option says.
 constexpr std::size_t kAlwaysChecked = 20;
 
@@ -82,11 +84,19 @@ const Array* find(const SiteValues& values, const Address& name) {
   return found == values.end() ? nullptr : &found->second;
 }
 
-bool close(const Array& a, const Array& b) {
+bool close(const Array& a, const Array& b, double slack = 0) {
   return a.shape() == b.shape() &&
-         std::ranges::equal(a.elements(), b.elements(), [](double x, double y) {
-           return x == y || std::abs(x - y) <= kInvolutionTolerance * (1 + std::abs(x));
+         std::ranges::equal(a.elements(), b.elements(), [slack](double x, double y) {
+           return x == y || std::abs(x - y) <= kInvolutionTolerance * (1 + std::abs(x)) + slack;
          });
+}
+
+double largest(const SiteValues& values) {
+  double most = 0;
+  for (const auto& [name, value] : values) {
+    for (const double x : value.elements()) most = std::max(most, std::abs(x));
+  }
+  return most;
 }
 
 class Involutive final : public Move {
@@ -117,16 +127,7 @@ class Involutive final : public Move {
     }
 
     const Outcome outcome = walker_.propose(changes, Stranded::Redraw, chance);
-    if (outcome.unmet) {
-      const auto i = static_cast<std::size_t>(
-          std::ranges::find(changes, *outcome.unmet, &Change::latent) - changes.begin());
-      if (i >= jump.values.size()) {
-        fail(Cause::Model, "the involution removes ", jump.removed.at(i - jump.values.size()),
-             ", but the new run still has it");
-      }
-      fail(Cause::Model, "the involution sets ", jump.values[i].first, " to ",
-           jump.values[i].second, ", but the new run has no latent of that name and shape");
-    }
+    refuse_unmet(jump, changes, outcome);
     double log_correction = *jump.log_jacobian - log_forward;
     if (outcome.possible()) {
       log_correction += log_reverse(jump.auxiliary);
@@ -183,27 +184,48 @@ class Involutive final : public Move {
     return jump;
   }
 
+  /// Without the values of latents that no possible run has, as one past the most that a prior
+  /// allows: the jump should then prove impossible.
   std::vector<Change> changes_of(const Jump& jump) {
     std::vector<Change> changes;
-    const auto add = [&](const Address& name, Change::Kind kind, const Array& value) {
-      const std::optional<LatentId> id = walker_.id_of(name);
-      if (!id || (kind == Change::Kind::Release && !walker_.has(*id))) {
-        fail(Cause::Model, "the involution changes ", name, ", which is not a latent of the run");
-      }
-      mover_.cover(*id);
-      changes.push_back({*id, kind, value});
+    const auto add = [&](LatentId id, Change::Kind kind, const Array& value) {
+      mover_.cover(id);
+      changes.push_back({id, kind, value});
     };
-    for (const auto& [name, value] : jump.values) add(name, Change::Kind::Set, value);
-    for (const Address& name : jump.removed) add(name, Change::Kind::Release, {});
+    for (const auto& [name, value] : jump.values) {
+      if (const std::optional<LatentId> id = walker_.id_of(name))
+        add(*id, Change::Kind::Set, value);
+    }
+    for (const Address& name : jump.removed) {
+      const std::optional<LatentId> id = walker_.id_of(name);
+      if (!id || !walker_.has(*id))
+        fail(Cause::Model, "the involution changes ", name, ", which is not a latent of the run");
+      add(*id, Change::Kind::Release, {});
+    }
     return changes;
+  }
+
+  void refuse_unmet(const Jump& jump, const std::vector<Change>& changes, const Outcome& outcome) {
+    const bool all_known = changes.size() == jump.values.size() + jump.removed.size();
+    if (!outcome.unmet && (all_known || !outcome.possible())) return;
+    for (const auto& [name, value] : jump.values) {
+      if (walker_.id_of(name) != outcome.unmet) continue;
+      fail(Cause::Model, "the involution sets ", name, " to ", value,
+           ", but the new run has no latent of that name and shape");
+    }
+    for (const Address& name : jump.removed) {
+      if (walker_.id_of(name) == outcome.unmet)
+        fail(Cause::Model, "the involution removes ", name, ", but the new run still has it");
+    }
   }
 
   /// The walker stands at the end of `jump`, which began at `before` and `drawn`.
   void check(const SiteValues& before, const SiteValues& drawn, const Jump& jump) {
     ++checked_;
     const Jump back = apply(jump.auxiliary);
-    const auto expect = [](const Address& name, const Array* was, const Array* is) {
-      if (was == nullptr ? is == nullptr : is != nullptr && close(*was, *is)) return;
+    const double slack = kCancellation * largest(jump.values);
+    const auto expect = [slack](const Address& name, const Array* was, const Array* is) {
+      if (was == nullptr ? is == nullptr : is != nullptr && close(*was, *is, slack)) return;
       fail(Cause::Model, "the map is no involution: applied twice, it takes ", name, " from ",
            was != nullptr ? text(*was) : "absent", " to ", is != nullptr ? text(*is) : "absent");
     };

@@ -285,3 +285,37 @@ def test_an_involution_that_fails_only_rarely_is_refused():
 
     with pytest.raises(wf.ModelError, match="no involution"):
         wf.mcmc(model, kernel=kernels.involutive(step, shift), chains=1, seed=1)
+
+
+def up_to_three_parts():
+    for i in range(wf.sample("n", dist.DiscreteUniform(1, 3))):
+        wf.sample(("part", i), dist.Gamma(0.2, scale=1e15))
+
+
+def split_or_not(latents):
+    if wf.sample("split", dist.Bernoulli(0.5 if latents["n"] > 1 else 1.0)):
+        wf.sample("share", dist.Uniform(0.0, 1.0))
+
+
+def split_or_merge(latents, drawn):
+    n = latents["n"]
+    last = latents["part", n - 1]
+    if drawn["split"]:
+        first = last * drawn["share"]
+        values = {"n": n + 1, ("part", n - 1): first, ("part", n): last - first}
+        return kernels.Jump(values, {"split": False}, np.log(last))
+    whole = latents["part", n - 2] + last
+    values = {"n": n - 1, ("part", n - 2): whole, ("part", n - 1): None}
+    return kernels.Jump(values, {"split": True, "share": 1 - last / whole}, -np.log(whole))
+
+
+@pytest.mark.parametrize("engine", ["graph", "worlds"])
+def test_a_jump_may_leave_the_prior_and_lose_digits_to_cancellation(engine):
+    kernel = kernels.cycle(kernels.involutive(split_or_not, split_or_merge), kernels.prior("part"))
+    options = {"chains": 1, "draws": 2000, "warmup": 0, "seed": 1, "engine": engine}
+    post = wf.mcmc(up_to_three_parts, kernel=kernel, **options)
+    assert post.mean("n") == pytest.approx(2, abs=0.2)
+
+    stray = kernels.involutive(lambda _: None, lambda *_: kernels.Jump({("part", 3): 1.0}, {}, 0))
+    with pytest.raises(wf.ModelError, match="has no latent of that name"):
+        wf.mcmc(up_to_three_parts, kernel=stray, **options)
