@@ -325,3 +325,13 @@ def test_each_entry_of_a_long_list_counts(row):
     assert len(wf.mh(model, list(map(row, range(300))), resume=first)) == 5
     with pytest.raises(wf.ModelError, match="another model"):
         wf.mh(model, list(map(row, [*range(299), 0])), resume=first)
+
+
+@pytest.mark.parametrize("rows", [list, lambda x: list(zip(x, x, strict=True))])
+def test_a_long_list_may_hold_numpy_numbers_or_plain_ones(rows):
+    def model(data):
+        wf.sample("x", dist.Normal(0.0, len(data)))
+
+    values = np.arange(300.0)
+    first = wf.mh(model, rows(values), draws=5, chains=1)
+    assert len(wf.mh(model, rows(values.tolist()), resume=first)) == 5

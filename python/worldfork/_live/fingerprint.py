@@ -135,6 +135,15 @@ def _is_long_data(obj: Any) -> bool:
     return kinds <= _PACKED
 
 
+def _without_numpy(data: Any) -> list[Any]:
+    """Long data, with Python's numbers in place of NumPy's."""
+    rows = type(data[0]) in _ROWS
+    kinds = set(map(type, itertools.chain.from_iterable(data) if rows else data))
+    if not any(issubclass(kind, np.generic) for kind in kinds):
+        return list(data)
+    return [type(row)(map(plain, row)) for row in data] if rows else list(map(plain, data))
+
+
 def option_digest(value: Any) -> str:
     """Of an option that is code: a selector, a kernel, a policy or a function."""
     return fingerprint(value, ())
@@ -158,7 +167,7 @@ def _contents(obj: Any) -> bytes | None:
     if isinstance(obj, ATOMS) or is_shared(obj):
         return None
     if _is_long_data(obj):
-        return marshal.dumps(list(obj), 2)  # the last version that ignores identity
+        return marshal.dumps(_without_numpy(obj), 2)  # the last version that ignores identity
     if is_table(obj):
         columns = [str(column) for column in getattr(obj, "columns", ())]
         rows = np.asarray(getattr(obj, "index", ()))
