@@ -30,7 +30,7 @@ def clean(value: object) -> tuple[NDArray[np.float64], int] | list[Any] | Any:
     if array.dtype.kind in "mM":
         raise DataError(f"expected numbers, but found {array.dtype}; convert it to days or seconds")
     if array.dtype.kind != "O":
-        raise DataError(_not_numeric(array.flat[0].item() if array.size else value))
+        raise DataError(_not_numeric(array.item(0) if array.size else value))
     if any(isinstance(element, _core.Expr) for element in array.flat):
         return array.tolist()
     elements = [_number(element) for element in array.flat]

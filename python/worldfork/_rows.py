@@ -57,7 +57,8 @@ def refuse_new_rows(
                 raise DataError(
                     f"the latent {site!r} has an entry for each of the {length:,} rows that "
                     f"'{name}' had in the fit, and those rows have changed. If they are new cases, "
-                    f"pass redraw={site!r}; if they are the same cases, pass redraw=()"
+                    f"pass redraw={site!r}; if they are the same cases, or the latent is not "
+                    "theirs, pass redraw=()"
                 )
 
 

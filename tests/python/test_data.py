@@ -1,5 +1,8 @@
 """Data as people hold it gives the clean result, or an error that names the cause."""
 
+import collections
+import types
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -142,6 +145,55 @@ def test_a_minus_one_that_the_model_makes_is_the_last(engine):
     signs = np.array([1, -1, -1, 1])
     own, spelt = (wf.smc(ring, signs, last, engine=engine, seed=1) for last in (None, 2))
     assert own.log_evidence == spelt.log_evidence
+
+
+def test_a_model_may_deal_with_a_minus_one_itself(engine):
+    def tree(parents, padded):
+        x, ring = wf.sample("x", dist.Normal(0.0, 1.0), shape=4), []
+        for t in range(4):
+            ring.append(t - 1)  # noqa: PERF401
+        mean = x[ring] + np.where(parents >= 0, x[parents], 0.0) + x[padded]
+        wf.observe("y", dist.Normal(mean, 1.0), Y, mask=padded != -1)
+
+    assert wf.smc(tree, *np.array([[-1, 0, 0, 1], [2, 1, 0, -1]]), engine=engine).engine == engine
+
+
+with np.errstate(invalid="ignore"):
+    RATIOS = np.array([0.0, 1.0]) / [0.0, 2.0]
+SOURCE = types.ModuleType("source")
+SOURCE.y = RATIOS
+
+
+class Source:
+    y = RATIOS
+
+
+@pytest.mark.parametrize(
+    ("read", "data"),
+    [
+        (lambda _: SOURCE.y, None),
+        (lambda _: Source.y, None),
+        (lambda _, *, y=RATIOS: y, None),
+        (list, collections.deque(RATIOS)),
+        (lambda rows: rows["y"], np.rec.fromarrays([RATIOS], names="y")),
+        (lambda y: y, RATIOS.astype(object)),
+        (lambda y: y, wf.shared(RATIOS.copy())),
+    ],
+)
+def test_a_gap_that_arithmetic_left_in_the_data_is_missing(engine, read, data):
+    def model(data):
+        wf.observe("y", dist.Normal(0.0, 1.0), read(data))
+
+    assert wf.smc(model, data, engine=engine).log_evidence == pytest.approx(
+        dist.Normal().log_prob(0.5)
+    )
+
+
+@pytest.mark.parametrize("names", [np.array(["a", "b"], "T"), np.ma.zeros(2, "f8, i4")])
+def test_an_argument_need_not_be_numbers(engine, names):
+    assert (
+        len(wf.smc(lambda _: wf.sample("x", dist.Normal()), names, particles=2, engine=engine)) == 2
+    )
 
 
 LAST = -1

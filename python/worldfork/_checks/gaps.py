@@ -54,6 +54,8 @@ def _signs(data: Any) -> Iterator[bool]:
             yield False
         return
     values = np.asarray(data)
+    if values.dtype.kind == "O" and not is_table(data):
+        values = np.array([np.nan if x is None else x for x in values.flat if _is_real(x)], float)
     if values.dtype.kind == "f":
         yield from map(bool, np.unique(np.signbit(values[np.isnan(values)])))
     elif values.dtype.kind == "O" and is_table(data):
@@ -61,6 +63,10 @@ def _signs(data: Any) -> Iterator[bool]:
         yield from (False,) if gaps.any() else ()
     if np.ma.is_masked(data):
         yield False
+
+
+def _is_real(element: object) -> bool:
+    return element is None or isinstance(element, float | np.floating)
 
 
 def _invalid_operation(model: Callable[..., Any], args: tuple[Any, ...]) -> str:

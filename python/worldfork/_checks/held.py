@@ -1,11 +1,12 @@
 """The data that a model holds: in its arguments, and in the variables that its code names."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,12 @@ def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
     """Its arrays, columns and functions, the nearest first. The numbers of a list are one array."""
     found, seen = [model, *args], set()
     for obj in found:  # it grows on the way
-        if id(obj) in seen or is_shared(obj):
+        if id(obj) in seen or (is_shared(obj) and not isinstance(obj, np.ndarray)):
             continue
         seen.add(id(obj))
+        if isinstance(obj, np.ndarray) and obj.dtype.names:
+            found += [obj[name] for name in obj.dtype.names]
+            continue
         if isinstance(obj, np.ndarray) or (is_table(obj) and not hasattr(obj, "columns")):
             yield obj
             continue
@@ -37,7 +41,7 @@ def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
         if type(obj) in _NUMBERS and obj is not None:
             yield np.array(obj)
         parts = _parts(obj)
-        if isinstance(obj, list | tuple):
+        if isinstance(obj, list | tuple | collections.deque):
             numbers, parts = _sorted_out(obj)
             with contextlib.suppress(OverflowError):
                 yield np.array(numbers, float)
@@ -85,5 +89,10 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
             yield cell.cell_contents
     if not is_library(function.__module__):
         yield from function.__defaults__ or ()
+        yield from (function.__kwdefaults__ or {}).values()
         for code in nested_codes(function.__code__):
-            yield from map(function.__globals__.get, code.co_names)
+            for value in map(function.__globals__.get, code.co_names):
+                yield value
+                if isinstance(value, ModuleType | type):
+                    members = map(vars(value).get, code.co_names)
+                    yield from (x for x in members if not isinstance(x, FunctionType))

@@ -14,11 +14,25 @@ def transform(tree: ast.FunctionDef, function: FunctionType) -> None:
     tree.body = [subscripts.visit(statement) for statement in tree.body]
 
 
+def _sign_tested(node: ast.AST) -> list[ast.expr]:
+    """The `x` of `x >= 0`, `x < 0`, or a comparison of `x` with -1."""
+    match node:
+        case ast.Compare(left, [ast.GtE() | ast.Lt()], [ast.Constant(0)]):
+            return [left]
+        case ast.Compare(left, [_], [ast.UnaryOp(ast.USub(), ast.Constant(1))]):
+            return [left]
+    return []
+
+
 class _Subscripts(ast.NodeTransformer):
-    """Checks each index to which no minus sign of the function's own leads."""
+    """Checks each index to which no minus sign of the function's own leads.
+
+    A function that asks which entries of an index are negative deals with them itself.
+    """
 
     def __init__(self, tree: ast.FunctionDef, function: FunctionType) -> None:
         self._sources: dict[str, list[ast.expr]] = defaultdict(list)
+        self._tested = {ast.dump(x) for node in ast.walk(tree) for x in _sign_tested(node)}
         constants = {name: function.__globals__.get(name) for name in function.__code__.co_names}
         names = [parameter.arg for parameter in (*tree.args.posonlyargs, *tree.args.args)]
         constants |= zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
@@ -35,6 +49,9 @@ class _Subscripts(ast.NodeTransformer):
             elif isinstance(node, ast.Assign):
                 for target in node.targets:
                     self._bind(target, node.value)
+            match node:
+                case ast.Call(ast.Attribute(ast.Name() as target, "append" | "extend"), [value]):
+                    self._bind(target, value)
 
     def _bind(self, target: ast.expr, value: ast.expr) -> None:
         zipped = isinstance(value, ast.Call) and getattr(value.func, "id", "") == "zip"
@@ -59,6 +76,8 @@ class _Subscripts(ast.NodeTransformer):
             yield from ast.iter_child_nodes(node)
 
     def _is_own(self, index: ast.expr) -> bool:
+        if self._tested and ast.dump(index) in self._tested:
+            return True
         found: list[ast.AST] = [index]
         for node in found:  # it grows on the way
             found += [source for source in self._leading_to(node) if source not in found]
