@@ -23,18 +23,19 @@ from timing import clock
 
 KINDS = [*k.FILTERS, *k.DENSITIES]
 REFUSALS = (wf.UnsupportedError, wf.RecordingError, wf.LimitError)
-LONGEST = 4**6
+LENGTHS = (1, 8, 64, 512, 4096)
 
 
-def lengthen(run, seconds):
+def lengthen(run, args):
     """What `run(n)` gives for ever longer workloads, until the set-up no longer hides the work."""
-    n, enough = 1, None
-    while n <= LONGEST:
+    enough = None
+    for n in LENGTHS:
         yield (outcome := run(n))
-        if "seconds" not in outcome or outcome["seconds"] > (enough or 10 * seconds):
+        if "seconds" not in outcome:
             return
-        enough = enough or seconds + min(outcome["seconds"], 4 * seconds)
-        n *= 4
+        enough = enough or min(args.seconds + 1.5 * outcome["seconds"], args.cap / 2.5)
+        if outcome["seconds"] > enough:
+            return
 
 
 def attempt(case, method, n):
@@ -55,7 +56,7 @@ def in_python(case, method, args):
 
     def work():
         signal.setitimer(signal.ITIMER_PROF, args.cap)
-        for outcome in lengthen(partial(attempt, case, method), args.seconds):
+        for outcome in lengthen(partial(attempt, case, method), args):
             sink.send(outcome)
 
     child = context.Process(target=work)
@@ -97,7 +98,7 @@ def rows(case, args):
             own = {"compile": duration(program.compiling)}
             own["baseline"] = number(program.baseline(args.seconds, answer) / baseline, 2)
             methods = [name for name in args.methods if name not in algorithms_cpp.PYTHON_ONLY]
-            found = cells("cpp", methods, lambda m: lengthen(partial(program.ask, m), args.seconds))
+            found = cells("cpp", methods, lambda m: lengthen(partial(program.ask, m), args))
             yield "cpp", {**labels, **own, **dict(found)}
 
 

@@ -108,8 +108,9 @@ void Patch::open(Group& units, const Walker& walker) {
 
 namespace {
 
+/// An update of one unit may score all the data, so the monitor looks at its clock after few.
+constexpr std::size_t kUpdateWork = 50'000;
 constexpr std::size_t kUnitWork = 50;
-constexpr std::size_t kLoneWork = 2000;
 
 class Scanner final : public Move {
  public:
@@ -192,7 +193,7 @@ class Scanner final : public Move {
     if (patch.kind == Support::Kind::Point) return;  // it follows its parents
     patch.group->get(patch.current);
     update_->apply(patch, chance);
-    mover_.poll(patch.lone != nullptr ? kLoneWork : kUnitWork * (patch.size + 10));
+    mover_.poll(kUpdateWork + kUnitWork * patch.size);
   }
 
   Mover& mover_;
