@@ -26,9 +26,11 @@ class Missed(NamedTuple):
 def missed_modes(target: Target, known: Floats, best: float, *, by_height: bool = False) -> Missed:
     """`known` has points in the modes so far. `best` is about their log mass, or their height."""
     centres: list[Floats] = []
-    for _ in range(_ROUNDS):
+    for search in range(_ROUNDS):
+        # The more modes are known, the fewer draws lead away from all of them.
+        count = _PRIOR_DRAWS << search
         before, seed = len(centres), next_seed(target.rng)
-        peaks = _core.find_peaks(target.density, known, _PRIOR_DRAWS, seed, target.run.tick.repeat)
+        peaks = _core.find_peaks(target.density, known, count, seed, target.run.tick.repeat)
         for draws, log_mass in peaks:
             centre = draws.mean(0)
             worth = target(centre)[0] if by_height else log_mass

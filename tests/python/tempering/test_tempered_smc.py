@@ -30,7 +30,7 @@ def test_traces_on_the_graph_are_exact(model):
 
 
 def test_traces_weigh_separate_modes():
-    post = wf.tempered_smc(models.mixture, particles=2000, steps=4, seed=1, **TRACES)
+    post = wf.tempered_smc(models.mixture, particles=5000, steps=4, seed=1, **TRACES)
     error = 4 * post.stats["log_evidence_se"]  # mostly that of the heavier mode's mass
     assert error < 1
     assert post.log_evidence == pytest.approx(models.MIXTURE_EVIDENCE, abs=error)
