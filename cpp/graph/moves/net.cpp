@@ -212,6 +212,13 @@ void Net::connect() {
   entries.clear();
   for (std::uint32_t i = 0; i < terms_.size(); ++i)
     entries.emplace_back(sets.of(terms_[i].element), i);
+  // A move finds the latents that it adds by their terms. That of one with a single value is a
+  // constant zero, so it is listed under the branch's condition.
+  for (const LatentId id : occasional_) {
+    const Variable& own = variable(id);
+    if (own.size > 0 && own.reached && entries[own_term(id)].first == 0)
+      entries[own_term(id)].first = sets.of(operand(*own.reached));
+  }
   terms_of_ = Lists(sets.sets(), entries);
 }
 

@@ -246,6 +246,15 @@ def test_moves_on_a_graph_add_and_drop_the_latents_of_a_branch(name):
     np.testing.assert_allclose(summary(post), summary(wf.exact(nested_branches)), atol=0.08)
 
 
+def test_a_move_draws_a_latent_of_a_branch_that_has_one_possible_value():
+    def model():
+        if wf.sample("on", dist.Bernoulli(0.3)):
+            wf.sample("only", dist.DiscreteUniform(3, 3))
+
+    post = wf.mh(model, draws=500, warmup=0, chains=1, init={"on": 0}, seed=1, engine="graph")
+    np.testing.assert_array_equal(post["only"].filled(0), 3 * post["on"])
+
+
 def test_moves_on_a_graph_see_masked_and_merged_sites():
     def model():
         x = normal("x", 2) if (z := flip()) else normal("x", 0)
