@@ -100,21 +100,20 @@ class Diagnoser {
 
   /// Overwrites `x`.
   Convergence operator()(Halves& x) {
-    // In these units no power of a value overflows, and a constant is exactly zero.
-    x -= double{x(0)};
-    const double largest = x.abs().maxCoeff<Eigen::PropagateNaN>();
+    const double origin = x(0), largest = (x - origin).abs().maxCoeff<Eigen::PropagateNaN>();
     if (!std::isnormal(largest)) return kUnknown;
-    const double unit = std::ldexp(1.0, std::ilogb(largest));  // a power of two keeps ties
-    x *= 1 / unit;
     sort(x);
-
     Convergence result{};
+    result.ess_tail = std::min(effective_size_below(x, kTail), effective_size_below(x, 1 - kTail));
+
+    // In these units no power of a value overflows. Distinct values may round to one.
+    const double unit = std::ldexp(1.0, std::ilogb(largest));
+    x = (x - origin) * (1 / unit);
     const auto size = static_cast<double>(x.size());
     work_ = (x - x.mean()).square();
     const double variance = work_.mean(), fourth = (work_ - variance).square().mean();
     result.mcse_sd = unit * std::sqrt(fourth / effective_size(work_) / variance / 4);
     result.mcse_mean = unit * std::sqrt(variance * size / (size - 1) / effective_size(x));
-    result.ess_tail = std::min(effective_size_below(x, kTail), effective_size_below(x, 1 - kTail));
 
     read_scores(sorted_);
     result.ess_bulk = mixing_.effective_size();

@@ -53,6 +53,17 @@ def test_diagnostics_agree_with_arviz(chains, draws):
     assert found["r_hat"] == pytest.approx(stats.rhat(x))
 
 
+def test_a_huge_first_draw_does_not_hide_that_the_chains_disagree():
+    values = autoregression(0, draws=200) + np.repeat(np.arange(4), 200)
+    values[0] = 100
+    near = diagnose(values, 4)
+    values[0] = 1e30
+    far = diagnose(values, 4)
+    assert near["r_hat"] > 1.3
+    for title in ("r_hat", "ess_bulk", "ess_tail"):
+        assert far[title] == near[title]
+
+
 def test_constant_and_partly_absent_entries_have_no_diagnostics():
     values = np.ma.column_stack([np.ones(400), *[autoregression(0, draws=100)] * 2])
     values[5, 1] = np.ma.masked
