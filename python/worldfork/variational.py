@@ -76,10 +76,12 @@ def bbvi(
             fit = fits[0]
             theta, log_q = gaussians.draw([fit.gaussian], _CHECKED_DRAWS, target.rng)
             smooth = reparameterised.is_stationary(fit, theta, target(theta)[0] - log_q)
-            if insist or smooth or (not fit.converged and fit.elbos[-1] > -np.inf):
+            several = len(fits) > 1  # a score-gradient guide would cover one
+            if insist or smooth or several or (not fit.converged and fit.elbos[-1] > -np.inf):
                 if fit.converged and not smooth:
                     warnings.append(
-                        "the density has jumps, which reparameterised gradients miss: use 'score'"
+                        "the density has jumps, which reparameterised gradients miss: use "
+                        + ("wf.tempered_smc, since it has several modes" if several else "'score'")
                     )
                 return _from_gaussians(target, fits, draws, warnings)
         ascent = Ascent(Guide(run), *stepping, particles)

@@ -28,6 +28,19 @@ def test_a_far_mode_has_its_mass(method):
     assert not post.warnings
 
 
+@pytest.mark.filterwarnings("ignore:.*has jumps")
+@pytest.mark.parametrize("seed", range(4))
+def test_bbvi_keeps_both_modes_beside_a_hard_condition(seed):
+    def walled():
+        x = wf.sample("x", dist.Normal(0.0, 5.0))
+        terms = [np.log(w) + dist.Normal(c, 0.5).log_prob(x) for w, c in [(0.4, -4), (0.6, 4)]]
+        wf.factor("modes", np.logaddexp(*terms))
+        wf.require(x < 5.5)
+        return x > 0
+
+    assert wf.bbvi(walled, seed=seed).mean() == pytest.approx(0.6, abs=0.04)
+
+
 def test_find_map_reaches_it():
     assert wf.find_map(near_and_far, seed=1).mean("x") == pytest.approx(12 / (1 + 0.07**2))
 

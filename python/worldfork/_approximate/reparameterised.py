@@ -57,7 +57,8 @@ def fit(target: Target, particles: int | None, iterations: int) -> tuple[list[Fi
     fits = _one_a_mode(target, [rough(target.start({})) for _ in range(_STARTS)])
     if fits[0].elbos[-1] == -np.inf:
         return [settled(fits[0])], []
-    missed = missed_modes(target, np.array([one.loc for one in fits]), fits[0].elbos[-1])
+    # A lesser fit may straddle two modes, and from the valley where it sits neither looks apart.
+    missed = missed_modes(target, fits[0].loc[None], fits[0].elbos[-1])
     fits = _one_a_mode(target, [*fits, *map(rough, missed.centres)])
     return [*map(settled, fits)], missed.warnings
 
