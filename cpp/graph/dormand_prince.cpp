@@ -161,18 +161,18 @@ std::vector<double> dormand_prince_adjoint(const OdeTranspose& transpose,
                                            const Trajectory& trajectory,
                                            std::span<const double> times,
                                            std::span<const double> weights) {
-  const Tableau tableau;
+  static const Tableau tableau;
   const std::size_t n = weights.size() / times.size();
   std::vector<double> total(n), by_point(n), by_slopes(kStages * n);
   const auto slope = [&](std::size_t stage) { return std::span(by_slopes).subspan(stage * n, n); };
   // Passes on the adjoint of a point that is the step's start plus `step` Σ shares[j] slope[j].
   const auto pass_on = [&](const double* adjoint, double step, const Weights& shares,
                            std::size_t count) {
-    for (std::size_t j = 0; j < count; ++j) {
-      const double share = step * shares[j];
-      for (std::size_t i = 0; i < n; ++i) by_slopes[j * n + i] += share * adjoint[i];
+    for (std::size_t i = 0; i < n; ++i) {
+      const double scaled = step * adjoint[i];
+      for (std::size_t j = 0; j < count; ++j) by_slopes[j * n + i] += shares[j] * scaled;
+      total[i] += adjoint[i];
     }
-    for (std::size_t i = 0; i < n; ++i) total[i] += adjoint[i];
   };
   const auto pull = [&](std::size_t point, std::size_t stage) {
     const double* at = &trajectory.points[point * (n + 1)];

@@ -1,10 +1,13 @@
 #include "worldfork/trace/density.hpp"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "bindings/convert.hpp"
 #include "worldfork/core/error.hpp"
@@ -22,6 +25,35 @@ std::pair<Array, Shape> to_points(const Density& density, nb::handle theta) {
   return {std::move(points), shape.slice(0, shape.rank() - 1)};
 }
 
+/// Many rows would spend a third of their time on fresh pages if NumPy had a copy of them.
+nb::object handed_over(Array array) {
+  constexpr std::size_t kLargestCopy = 1 << 13;
+  if (array.size() <= kLargestCopy) return from_array(array);
+  std::vector<std::size_t> shape(array.shape().rank());
+  for (int axis = 0; axis < array.shape().rank(); ++axis) shape[axis] = array.shape()[axis];
+  double* const data = array.fill_span().data();
+  const nb::capsule owner(new Array(std::move(array)),
+                          [](void* held) noexcept { delete static_cast<Array*>(held); });
+  return nb::ndarray<nb::numpy, double>(data, shape.size(), shape.data(), owner).cast();
+}
+
+/// Each batch of gradients takes the place of its points.
+std::pair<nb::object, nb::object> gradient(Density& density, nb::handle theta) {
+  auto [points, batch] = to_points(density, theta);
+  // Only an array from NumPy is sure to have been copied.
+  if (!PyObject_CheckBuffer(theta.ptr())) points = Array(points.elements(), points.shape());
+  Array values = Array::uninitialised(batch);
+  const std::size_t width = density.dimension(), most = density.preferred_batch();
+  std::vector<double> held(most * width);
+  for (std::size_t first = 0; first < values.size(); first += most) {
+    const std::size_t count = std::min(most, values.size() - first);
+    const std::span<double> rows = points.fill_span().subspan(first * width, count * width);
+    std::ranges::copy(rows, held.begin());
+    density.gradient({held.data(), rows.size()}, values.fill_span().subspan(first, count), rows);
+  }
+  return {from_array(values), handed_over(std::move(points).as(DType::Real))};
+}
+
 }  // namespace
 
 void bind_density(nb::module_& m) {
@@ -32,16 +64,8 @@ void bind_density(nb::module_& m) {
       .def_prop_ro("preferred_batch", &Density::preferred_batch)
       .def_prop_ro("cost", &Density::cost)
       .def("without_jacobians", &Density::without_jacobians)
-      .def(
-          "gradient",
-          [](Density& self, nb::handle theta) {
-            const auto [points, batch] = to_points(self, theta);
-            Array values = Array::uninitialised(batch);
-            Array gradients = Array::uninitialised(points.shape());
-            self.gradient(points.elements(), values.fill_span(), gradients.fill_span());
-            return std::pair(from_array(values), from_array(gradients));
-          },
-          "theta"_a, "The log density and its gradient at each θ along the last axis.")
+      .def("gradient", &gradient, "theta"_a,
+           "The log density and its gradient at each θ along the last axis.")
       .def(
           "split",
           [](Density& self, nb::handle theta) {

@@ -8,6 +8,7 @@ using namespace routine;
 
 Batch multiply_subtract(Batch a, Batch b, Batch c) { return multiply_add(a, b, negate(c)); }
 Batch subtract_product(Batch a, Batch b, Batch c) { return multiply_add(negate(a), b, c); }
+Batch tanh_slope(Batch a, Batch b, Batch c) { return a * subtract_product(b, b, c); }
 Batch weigh(Batch a, Batch b) { return where(a, a * b, Batch(0.)); }
 
 template <class Function>
@@ -100,6 +101,8 @@ Kernel find(Form form, Op op, const Instruction& instruction) {
       return arithmetic<WORLDFORK_FUNCTION(subtract_product, a, b, c), 3>(instruction);
     case Form::Weigh:
       return arithmetic<WORLDFORK_FUNCTION(weigh, a, b), 2>(instruction);
+    case Form::TanhSlope:
+      return arithmetic<WORLDFORK_FUNCTION(tanh_slope, a, b, c), 3>(instruction);
     case Form::Addends:
       return add_up;
     default:

@@ -84,6 +84,7 @@ enum class Form : std::uint8_t {
   MultiplySubtract,  ///< a b - c.
   SubtractProduct,   ///< c - a b.
   Weigh,             ///< a b, and 0 where a is 0.
+  TanhSlope,         ///< a (c - b b).
   Total,
   Dot,
   TotalLog,

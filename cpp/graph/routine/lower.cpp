@@ -131,6 +131,14 @@ class Lowering {
         step.form = Form::Weigh;
         step.operands = {operand(x[2], k), operand(x[2], 1 - k)};
       }
+    } else if (op == Op::Multiply) {
+      for (std::size_t k = 0; k < 2; ++k) {
+        if (!absorbs(x[k], Op::Subtract) || !is_product(operand(x[k], 1))) continue;
+        const auto factors = tape_.operands(operand(x[k], 1));
+        if (factors[0] != factors[1]) continue;
+        step.form = Form::TanhSlope;
+        step.operands = {x[1 - k], factors[0], operand(x[k], 0)};
+      }
     } else if (op == Op::Expit) {
       // The total comes first on the tape, and makes this on the way.
       const auto total = softplus_totals_.find(x[0]);

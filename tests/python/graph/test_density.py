@@ -143,3 +143,13 @@ def test_a_sum_of_softplus_without_its_gradient_keeps_tiny_terms(softplus, rows)
     theta = np.array([[-200.0], [-1.0], [0.5], [40.0], [900.0]])
     _, likelihood = wf.compile(model)._prepared.native.density().split(theta)
     assert likelihood == pytest.approx(np.log(np.logaddexp(0, theta + offsets).sum(1)), rel=1e-13)
+
+
+@pytest.mark.parametrize("rows", [3, 5001])
+@pytest.mark.parametrize("dtype", [float, int])
+def test_gradients_of_many_points_leave_the_points_alone(rows, dtype):
+    density, _ = both_densities(lambda: wf.sample("x", dist.Normal(0.5, 1), shape=2))
+    theta = np.arange(2 * rows, dtype=dtype).reshape(rows, 1, 2)
+    gradients = density.gradient(theta)[1]
+    np.testing.assert_array_equal(theta.ravel(), np.arange(2 * rows))
+    np.testing.assert_allclose(gradients, 0.5 - theta, strict=True)
