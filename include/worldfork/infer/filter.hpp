@@ -11,7 +11,7 @@
 
 namespace worldfork {
 
-/// The options of `filter`. Of the `limits`, only `memory` applies.
+/// The options of `filter`. Of the `limits`, only `memory` applies, and `sites`, to each step.
 struct FilterOptions {
   std::size_t particles = 1000;
   std::optional<std::uint64_t> seed{};
