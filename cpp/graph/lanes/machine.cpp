@@ -170,12 +170,13 @@ void Machine::run_tile(Outcome& outcome) {
   for (const std::uint32_t place : code.lane_inputs) {
     at_[place] = job_->inputs[code.places[place].offset].data + first_;
   }
-  // A single number is computed where it is to be stored, if there is room for the padding.
-  for (std::size_t k = 0; k < code.outputs.size(); ++k) {
+  // A single number is computed in its first output, if that has room for the padding. Later ones
+  // are mostly a sink's, whose memory is cold and not aligned.
+  for (std::size_t k = code.outputs.size(); k-- > 0;) {
     const Place& place = code.places[code.outputs[k]];
     const Target& to = job_->outputs[k];
-    if (place.home == Home::Register && place.size == 1 && to.data != nullptr && to.stride > 0 &&
-        to.stride % kGroup == 0)
+    const bool roomy = to.data != nullptr && to.stride > 0 && to.stride % kGroup == 0;
+    if (place.home == Home::Register && place.size == 1 && roomy)
       at_[code.outputs[k]] = to.data + first_;
   }
   double* log_weight = job_->log_weight.data() + first_;
