@@ -41,7 +41,7 @@ Ellipsoid::Ellipsoid(std::span<const double> theta, std::span<const double> weig
   }
   if (shares.size() < 2) return;
 
-  kernels_->combine(shares.data(), rows.data(), shares.size(), d, mean_.data());
+  kernels_->combine(shares.data(), rows.data(), shares.size(), d, Filled::All, mean_.data());
   std::vector<double> variances(d);
   for (std::size_t i = 0; i < shares.size(); ++i) {
     for (std::size_t j = 0; j < d; ++j) {
@@ -79,7 +79,7 @@ void Ellipsoid::fit_correlation(std::span<const double> centred, std::span<const
   for (std::size_t j = 0; j < d; ++j) {
     for (std::size_t i = 0; i < weights.size(); ++i) column[i] = weights[i] * centred[i * d + j];
     const std::span<double> row = covariance.fill_span().subspan(j * d, d);
-    kernels_->combine(column.data(), centred.data(), weights.size(), d, row.data());
+    kernels_->combine(column.data(), centred.data(), weights.size(), d, Filled::All, row.data());
     row[j] = std::max(row[j] * (1 + shrinkage), row[j] < sd_[j] * sd_[j] / 4 ? sd_[j] * sd_[j] : 0);
     identity.fill_span()[j * d + j] = 1;
   }

@@ -23,19 +23,21 @@ class Ellipsoid {
   /// log det L
   double log_volume() const;
   /// L z
-  void colour(const double* z, double* out) const { apply(transposed_, z, out); }
+  void colour(const double* z, double* out) const { apply(transposed_, Filled::Upper, z, out); }
   /// Lᵀ g
-  void pull_back(const double* g, double* out) const { apply(factor_, g, out); }
+  void pull_back(const double* g, double* out) const { apply(factor_, Filled::Lower, g, out); }
   /// L⁻¹ x
-  void whiten(const double* x, double* out) const { apply(inverse_transposed_, x, out); }
+  void whiten(const double* x, double* out) const {
+    apply(inverse_transposed_, Filled::Upper, x, out);
+  }
 
  private:
   void fit_correlation(std::span<const double> centred, std::span<const double> weights,
                        double effective_size);
   /// The matrices are whole, or their diagonals.
-  void apply(const Array& matrix, const double* x, double* out) const {
+  void apply(const Array& matrix, Filled filled, const double* x, double* out) const {
     const std::size_t d = mean_.size();
-    if (dense_) return kernels_->combine(x, matrix.data(), d, d, out);
+    if (dense_) return kernels_->combine(x, matrix.data(), d, d, filled, out);
     for (std::size_t i = 0; i < d; ++i) out[i] = matrix[i] * x[i];
   }
 

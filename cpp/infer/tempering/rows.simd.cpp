@@ -6,7 +6,7 @@ namespace worldfork::WORLDFORK_ISA {
 namespace {
 
 WORLDFORK_KERNEL void combine(const double* factors, const double* rows, std::size_t count,
-                              std::size_t width, double* out) {
+                              std::size_t width, Filled filled, double* out) {
   if (width < kWidth) {
     for (std::size_t j = 0; j < width; ++j) {
       double sum = 0;
@@ -24,7 +24,8 @@ WORLDFORK_KERNEL void combine(const double* factors, const double* rows, std::si
       starts[b] = j + b * kWidth < last ? j + b * kWidth : last;
       sums[b] = Batch(0.);
     }
-    for (std::size_t k = 0; k < count; ++k) {
+    const std::size_t end = filled == Filled::Upper ? starts[3] + kWidth : count;
+    for (std::size_t k = filled == Filled::Lower ? starts[0] : 0; k < end; ++k) {
       for (std::size_t b = 0; b < 4; ++b)
         sums[b] = multiply_add(Batch(factors[k]), load(rows + k * width + starts[b]), sums[b]);
     }
