@@ -86,7 +86,7 @@ def _sample(column: Any, length: int) -> NDArray[np.float64] | None:
     try:
         floats = np.asarray(clean(rows)[0], float)
         return floats.reshape(len(rows), -1)[:, :_MOST_ENTRIES].copy()
-    except (ValueError, TypeError, OverflowError):
+    except Exception:  # each library has errors of its own for what is no number
         return None
 
 

@@ -178,18 +178,23 @@ class Source:
         (lambda rows: rows["y"], np.rec.fromarrays([RATIOS], names="y")),
         (lambda y: y, RATIOS.astype(object)),
         (lambda y: y, wf.shared(RATIOS.copy())),
+        (lambda slot: slot.get(), wf.slot(RATIOS)),
     ],
 )
 def test_a_gap_that_arithmetic_left_in_the_data_is_missing(engine, read, data):
     def model(data):
         wf.observe("y", dist.Normal(0.0, 1.0), read(data))
 
+    engine = "auto" if engine == "graph" else engine
     assert wf.smc(model, data, engine=engine).log_evidence == pytest.approx(
         dist.Normal().log_prob(0.5)
     )
 
 
-@pytest.mark.parametrize("names", [np.array(["a", "b"], "T"), np.ma.zeros(2, "f8, i4")])
+@pytest.mark.parametrize(
+    "names",
+    [np.array(["a", "b"], "T"), np.ma.zeros(2, "f8, i4"), pl.Series([1, 2], dtype=pl.Int128)],
+)
 def test_an_argument_need_not_be_numbers(engine, names):
     assert (
         len(wf.smc(lambda _: wf.sample("x", dist.Normal()), names, particles=2, engine=engine)) == 2

@@ -14,7 +14,7 @@ import numpy as np
 from worldfork._changed import Changed
 from worldfork._checks.guard import attributes, is_table
 from worldfork._checks.reach import is_library, nested_codes
-from worldfork._state import is_shared
+from worldfork._state import Slot, is_shared
 
 _MOST_OBJECTS = 5_000
 _NUMBERS = frozenset({int, float, np.int64, np.int32, np.int16, np.int8, np.float64, np.float32})
@@ -32,7 +32,8 @@ def held(model: Any, args: tuple[Any, ...]) -> Iterator[Any]:
             found += [obj[name] for name in obj.dtype.names]
             continue
         if isinstance(obj, np.ndarray) or (is_table(obj) and not hasattr(obj, "columns")):
-            yield obj
+            if not str(obj.dtype).endswith("Int128"):  # of polars, which NumPy cannot hold
+                yield obj
             continue
         if (pandas := sys.modules.get("pandas")) and isinstance(obj, pandas.Categorical):
             yield pandas.Series(obj)
@@ -73,6 +74,8 @@ def _parts(obj: Any) -> Iterable[Any]:
         return obj.get_columns() if hasattr(obj, "get_columns") else [c for _, c in obj.items()]
     if isinstance(obj, FunctionType):
         return _named_by(obj)
+    if isinstance(obj, Slot):
+        return (obj._outside,)
     if isinstance(obj, Changed):
         return (obj.__wrapped__,)
     if isinstance(obj, functools.partial):
