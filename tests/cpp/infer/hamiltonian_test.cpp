@@ -153,10 +153,10 @@ class RecursiveTree {
 TEST(Nuts, TreesStopWhereTheRecursionDoes) {
   using Twin = RecursiveTree;
   for (const std::size_t size : {1, 2, 3, 8, 11, 19}) {
-    for (const double step : {0.13, 0.7, 1.3}) {
+    for (const double step : {0.13, 0.42, 0.85, 1.3}) {
       Driven driven(size, {.warmup = 0, .step_size = step, .metric = MetricKind::Unit}, Key{size});
       for (int transition = 0; transition < 100; ++transition) {
-        const int least = transition / 20;
+        const int least = transition % 7;
         Tuning tuning;
         driven.chain.save(tuning);
         tuning.at(Address().append(Part("min_depth"))) = {static_cast<double>(least)};
