@@ -252,18 +252,18 @@ def gap_chosen(stamps):
     wf.observe("y", dist.Normal(stamps[k] - stamps[0], 1.0), 3.0)
 
 
-def rare_shift(stamps):
+def shifted(stamps):
     k = wf.sample("k", dist.DiscreteUniform(0, 9999))
-    wf.factor("y", np.where(k == 7, (stamps[1] + k) - stamps[0], 0))
+    wf.factor("y", ((stamps[1] + k) - stamps[0]) / 1e4)
 
 
 @pytest.mark.parametrize("form", [np.array, np.ndarray.tolist])
-@pytest.mark.parametrize("model", [gaps_scanned, gap_chosen, rare_shift])
+@pytest.mark.parametrize("model", [gaps_scanned, gap_chosen, shifted])
 def test_nanosecond_stamps_are_subtracted_exactly(engine, model, form):
     if engine == "graph" and model is not gaps_scanned:
         with pytest.raises(wf.RecordingError, match=r"test_data.py:\d+: .*2\^53"):
             wf.compile(model, form(STAMPS), engine=engine)
-    elif model is not rare_shift:
+    else:
         huge, small = (
             wf.importance(model, form(x), particles=9, engine=engine, seed=1)
             for x in (STAMPS, STAMPS - STAMPS[0])

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from worldfork._frames.syntax import TARGET, beyond, compare, is_support, within
 from worldfork.rewrite.names import Comprehension, bound_names
-from worldfork.rewrite.source import define
+from worldfork.rewrite.source import define, parse
 from worldfork.rewrite.syntax import assign, load, store, support
 
 # They use up a generator expression at once, so a list does as well.
@@ -188,7 +188,9 @@ class Expressions:
                 body = [ast.If(condition, body, [])]
             items = load(".items") if clause is node.generators[0] else clause.iter
             body = [ast.For(clause.target, items, body, [])]
-        start = ast.parse(empty, mode="eval").body
+        (line,) = parse(empty).body
+        assert isinstance(line, ast.Expr)
+        start = line.value
         for part in ast.walk(start):
             ast.copy_location(part, node)
         name = f"<{kind} {len(self.comprehensions) + 1}>"

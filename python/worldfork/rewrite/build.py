@@ -14,6 +14,7 @@ from worldfork.rewrite.source import (
     compile_like,
     define,
     nested_code,
+    parse,
     remember_nested,
     source_of,
 )
@@ -97,7 +98,7 @@ class Rewriter:
         inner: ast.stmt = tree
         if source.owner is not None:
             # Leading underscores do not count in mangling, and keep it from hiding the real class.
-            inner = ast.parse(f"class _____{source.owner}: pass").body[0]
+            inner = parse(f"class _____{source.owner}: pass").body[0]
             assert isinstance(inner, ast.ClassDef)
             inner.body = [tree]
         scope = define("<scope>", [*original.co_freevars, *self._helpers], [inner])

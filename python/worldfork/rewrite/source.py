@@ -11,6 +11,7 @@ import ast
 import copy
 import functools
 import linecache
+import threading
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -18,6 +19,15 @@ from types import CodeType, FunctionType
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+
+_parsing = threading.RLock()
+
+
+def parse(text: str) -> ast.Module:
+    """`ast.parse`, which in Python 3.11 keeps one count of its depth for all threads."""
+    with _parsing:
+        return ast.parse(text)
 
 
 class NotRewritable(Exception):
@@ -69,7 +79,7 @@ def define(
     """A `def` with no position. Its names need not be identifiers."""
     if isinstance(arguments, list):
         arguments = ast.arguments([], [ast.arg(a) for a in arguments], None, [], [], None, [])
-    node = ast.parse("def f(): pass").body[0]  # its fields differ between versions of Python
+    node = parse("def f(): pass").body[0]  # its fields differ between versions of Python
     assert isinstance(node, ast.FunctionDef)
     node.name, node.args, node.body = name, arguments, body
     del node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
@@ -134,7 +144,7 @@ def compile_like(code: CodeType, statements: list[ast.stmt]) -> CodeType:
 def _parse(text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+            return parse(text)
     except (SyntaxError, ValueError):
         return None
 

@@ -1,12 +1,15 @@
 import ast
 import functools
+import gc
 import importlib.util
 import math
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from worldfork.rewrite import NotRewritable, Rewriter
+from worldfork.rewrite import NotRewritable, Rewriter, source
 
 
 def double_numbers(tree, function):
@@ -125,3 +128,17 @@ def test_edited_and_missing_source_is_refused(doubled, tmp_path):
         doubled(module.f)
     with pytest.raises(NotRewritable, match="not available"):
         doubled(eval("lambda: 1"))
+
+
+def test_sources_are_parsed_on_several_threads():
+    """Python 3.11 fails if a collection lets another thread parse meanwhile."""
+
+    def parse_at(depth):
+        return parse_at(depth - 1) if depth else source.parse("x = [1, (2, 3)]\n" * 300)
+
+    gc.callbacks.append(let_go := lambda *_: time.sleep(1e-4))
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert {len(tree.body) for tree in pool.map(parse_at, range(12))} == {300}
+    finally:
+        gc.callbacks.remove(let_go)
