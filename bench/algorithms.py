@@ -129,7 +129,7 @@ def parser():
     cli.add_argument("--languages", nargs="+", choices=["python", "cpp"], default=["python"])
     cli.add_argument("--program", default="build/bench/bench_kinds", help="of cpp/kinds.cpp")
     cli.add_argument("--seconds", type=float, default=0.005, help="the least for each timing")
-    cli.add_argument("--cap", type=float, default=0.4, help="the most seconds for each cell")
+    cli.add_argument("--cap", type=float, default=2.0, help="the most seconds for each cell")
     cli.add_argument("--verbose", action="store_true", help="each outcome, on stderr")
     return cli
 

@@ -7,6 +7,7 @@
 #include <boost/numeric/odeint/stepper/controlled_runge_kutta.hpp>
 #include <boost/numeric/odeint/stepper/dense_output_runge_kutta.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta_dopri5.hpp>
+#include <numeric>
 #include <vector>
 
 namespace worldfork {
@@ -31,6 +32,22 @@ double first_step(const State& y, const State& slope, double interval, const Ode
     rate = std::max(rate, std::abs(slope[i]) / (std::abs(y[i]) + options.atol));
   const double step = rate > 0 ? std::pow(options.rtol, 0.2) / rate : 0;
   return std::clamp(step, kShortestFirstStep * interval, kLongestFirstStep * interval);
+}
+
+/// Whether the slope at `y` differs between `end` and the middle of an interval that the step from
+/// `start` to there has passed.
+bool uses_time(const OdeSystem& system, const State& y, double start, double end,
+               std::span<const double> times) {
+  State at_end, within;
+  for (std::size_t k = 1; k < times.size(); ++k) {
+    const double middle = std::midpoint(times[k - 1], times[k]);
+    if (middle > end) break;
+    if (middle <= start) continue;
+    if (at_end.empty()) system(y, end, at_end = within = y);
+    system(y, middle, within);
+    if (within != at_end) return true;
+  }
+  return false;
 }
 
 constexpr std::size_t kUsualSteps = 32;
@@ -95,9 +112,10 @@ bool Trajectory::read(std::span<const double> numbers, std::size_t size) {
   return true;
 }
 
-std::size_t dormand_prince(const OdeSystem& system, std::span<const double> initial,
-                           std::span<const double> times, const OdeOptions& options,
-                           std::span<double> rows, Trajectory* trajectory) {
+std::size_t dormand_prince(const OdeSystem& system, TimeUse time_use,
+                           std::span<const double> initial, std::span<const double> times,
+                           const OdeOptions& options, std::span<double> rows,
+                           Trajectory* trajectory) {
   std::ranges::fill(rows, kNaN);
   if (!all_finite(initial) || !all_finite(times) || !std::ranges::is_sorted(times)) return 0;
   State y(initial.begin(), initial.end());
@@ -134,12 +152,15 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
   ode::dense_output_runge_kutta<Controlled> stepper{
       Controlled(Controlled::error_checker_type(options.atol, options.rtol))};
   stepper.initialize(y, times[0], first_step(y, slope, times[row] - times[0], options));
-  for (std::size_t steps = 0; row < times.size() && steps < options.max_steps; ++steps) {
+  std::size_t stops = 0;  // steps that were cut short for one of `times`
+  for (std::size_t steps = 0; row < times.size() && steps < options.max_steps + stops; ++steps) {
     const double start = stepper.current_time();
     // The equation may have no solution past the last time.
-    const double left = std::nextafter(times.back() - start, kInfinity);
+    const double goal = time_use == TimeUse::Some ? times[row] : times.back();
+    const double left = std::nextafter(goal - start, kInfinity);
     const bool shortened = stepper.current_time_step() > left;
     if (shortened) stepper.initialize(y = stepper.current_state(), start, left);
+    stops += shortened && goal < times.back() ? 1 : 0;
     fresh = steps == 0 || shortened;
     calls = 0;
     try {
@@ -148,6 +169,11 @@ std::size_t dormand_prince(const OdeSystem& system, std::span<const double> init
       break;
     }
     if (stepper.current_time() == start || !all_finite(stepper.current_state())) break;
+    if (time_use == TimeUse::Unknown && uses_time(system, stepper.current_state(), start,
+                                                  stepper.current_time(), times.subspan(row - 1))) {
+      if (trajectory) *trajectory = {};
+      return dormand_prince(system, TimeUse::Some, initial, times, options, rows, trajectory);
+    }
     if (trajectory) trajectory->steps.push_back(stepper.current_time() - start);
     while (row < times.size() && times[row] <= stepper.current_time()) {
       stepper.calc_state(times[row], y);

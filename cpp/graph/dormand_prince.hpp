@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <vector>
@@ -25,11 +26,16 @@ struct Trajectory {
   bool read(std::span<const double> numbers, std::size_t size);
 };
 
+/// What is known of a system's use of the time. One that uses it may change for a short while, so
+/// its steps end at each of `times`. Other steps may be longer, and are interpolated.
+enum class TimeUse : std::uint8_t { None, Unknown, Some };
+
 /// Fills one row of `rows` for each time, with NaN from where the solver fails. Returns the number
 /// of rows that it reached.
-std::size_t dormand_prince(const OdeSystem& system, std::span<const double> initial,
-                           std::span<const double> times, const OdeOptions& options,
-                           std::span<double> rows, Trajectory* trajectory = nullptr);
+std::size_t dormand_prince(const OdeSystem& system, TimeUse time_use,
+                           std::span<const double> initial, std::span<const double> times,
+                           const OdeOptions& options, std::span<double> rows,
+                           Trajectory* trajectory = nullptr);
 
 /// How much of each slope, times the step, is in the point of each stage and in the estimate of the
 /// error. The last point is the end of the step.

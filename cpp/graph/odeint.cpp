@@ -55,6 +55,17 @@ Formula transposed(const Formula& slope) {
   return result;
 }
 
+/// A slope that reads the time is left to the solver to judge, as a plain function is.
+TimeUse time_use_of(const Formula& slope) {
+  const Expr& time = slope.inputs[slope.outputs.size()];
+  const Tape& tape = *time.tape();
+  const auto is_time = [&](const Expr& x) { return !x.is_concrete() && x.node() == time.node(); };
+  bool read = std::ranges::any_of(slope.outputs, is_time);
+  for (NodeId node = 0; node < tape.size(); ++node)
+    read |= std::ranges::count(tape.operands(node), time.node()) > 0;
+  return read ? TimeUse::Unknown : TimeUse::None;
+}
+
 class Solution final : public OdeFunction, public TakesNotes {
  public:
   Solution(const Formula& slope, const OdeOptions& options)
@@ -63,6 +74,7 @@ class Solution final : public OdeFunction, public TakesNotes {
         jacobian_(with_jacobian(slope)),
         transpose_(transposed(slope)),
         options_(options),
+        time_use_(time_use_of(slope)),
         concurrent_(is_concurrent(*slope.inputs.front().tape())) {}
 
   std::string_view name() const override { return "odeint"; }
@@ -138,7 +150,7 @@ class Solution final : public OdeFunction, public TakesNotes {
       const std::span<const double> slope = routine.run();
       for (std::size_t i = 0; i < y.size(); ++i) out[i] = slope[i];
     };
-    return dormand_prince(system, operands[0], times, options_, rows, trajectory);
+    return dormand_prince(system, time_use_, operands[0], times, options_, rows, trajectory);
   }
 
   /// Whether each of the `n` parts of the state changes by far more than the error it is allowed.
@@ -208,7 +220,7 @@ class Solution final : public OdeFunction, public TakesNotes {
     std::ranges::copy(operands[0], start.begin());
     for (std::size_t i = 0; by_initial && i < n; ++i) start[n + i * columns + p + i] = 1;
     std::vector<double> path(rows * start.size());
-    dormand_prince(system, start, operands[1].first(rows), options_, path);
+    dormand_prince(system, time_use_, start, operands[1].first(rows), options_, path);
 
     std::vector<double> total(columns);
     for (std::size_t e = 0; e < rows * n; ++e) {
@@ -223,6 +235,7 @@ class Solution final : public OdeFunction, public TakesNotes {
   SmallRoutine jacobian_;
   SmallRoutine transpose_;
   OdeOptions options_;
+  TimeUse time_use_;
   bool concurrent_;
 };
 
@@ -256,8 +269,8 @@ Array solve_now(const Derivative& derivative, const Array& initial, const Array&
     std::ranges::copy(slope.array().elements(), out.begin());
   };
   Array result = Array::uninitialised(times.shape() + initial.shape());
-  const std::size_t reached =
-      dormand_prince(system, initial.elements(), times.elements(), options, result.fill_span());
+  const std::size_t reached = dormand_prince(system, TimeUse::Unknown, initial.elements(),
+                                             times.elements(), options, result.fill_span());
   if (reached < times.size()) {
     fail(Cause::Numerical, "odeint did not reach time ", times[reached], " from the state ",
          initial, ": the solution is not finite, or needs more than max_steps=", options.max_steps);

@@ -108,3 +108,20 @@ def test_a_gradient_from_the_steps_of_the_first_solve_or_of_a_second(end, rows):
         wf.factor("f", np.sin(path[:rows]).sum())
 
     assert_passes_agree(model)
+
+
+@pytest.mark.parametrize("day", [7, 23, 41, 58])
+def test_a_brief_dose_is_not_stepped_over(day):
+    def model():
+        dose = wf.sample("dose", dist.LogNormal(0, 0.1))
+        given = lambda y, t: dose * ((t > day) & (t < day + 1)) - 0.01 * y  # noqa: E731
+        level = wf.odeint(given, 1.0, np.arange(61.0))[-1]
+        wf.factor("level", level)
+        return level
+
+    share = 100 * (np.exp(-0.01 * (59 - day)) - np.exp(-0.01 * (60 - day)))
+    for engine in ["graph", "worlds"]:
+        post = wf.importance(model, particles=3, seed=1, engine=engine)
+        assert post.returns == pytest.approx(np.exp(-0.6) + share * post["dose"], rel=1e-3)
+    _, gradient = both_densities(model)[0].gradient(np.zeros((1, 1)))
+    assert gradient[0, 0] == pytest.approx(share, rel=1e-3)

@@ -160,7 +160,8 @@ void Execution::vet_gap(const Address& address, const Location& location, bool s
 }
 
 Expr Execution::visit(Site site) {
-  if (++sites_in_turn_ == kLongRun || sites_in_turn_ == inference_.long_run) check_for_end();
+  ++sites_in_turn_;
+  if (sites_in_turn_ == kLongRun || sites_in_turn_ == inference_.long_run) check_for_end();
   at_site_ = true;
   return ask_engine(kFormula, site.location, [&] {
     worlds::Engine* engine = inference_.engine;

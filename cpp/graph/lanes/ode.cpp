@@ -1,7 +1,7 @@
 // The Runge-Kutta 5(4) pair of Dormand and Prince (1980), with one attempt at a step as lane code.
 // Each lane has its own time and step, under the error test of the scalar solver. It departs from
-// that by stepping to each output time, where the other interpolates. Lanes that are stiff or blow
-// up are left to the scalar solver, which decides what counts as failure.
+// that by stepping to each output time, where the other may interpolate. Lanes that are stiff or
+// blow up are left to the scalar solver, which decides what counts as failure.
 #include "graph/lanes/ode.hpp"
 
 #include <algorithm>
