@@ -33,7 +33,7 @@ def lengthen(run, args):
         yield (outcome := run(n))
         if "seconds" not in outcome:
             return
-        enough = enough or min(args.seconds + 1.5 * outcome["seconds"], args.cap / 2.5)
+        enough = enough or min(args.seconds + 1.5 * outcome["seconds"], args.cap / 8)
         if outcome["seconds"] > enough:
             return
 

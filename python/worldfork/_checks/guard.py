@@ -254,7 +254,16 @@ def is_table(obj: Any) -> bool:
 
 
 def _save_table(table: Any, backup: Any) -> Saved:
-    return Saved(lambda: table.equals(backup), lambda: table.__setstate__(backup.__getstate__()))
+    def comparable(data: Any) -> Any:  # in polars, a column of objects equals nothing
+        polars = sys.modules.get("polars")
+        if polars and isinstance(data, polars.DataFrame | polars.Series):
+            return polars.DataFrame(data).select(polars.exclude(polars.Object))
+        return data
+
+    return Saved(
+        lambda: table.equals(backup) or comparable(table).equals(comparable(backup)),
+        lambda: table.__setstate__(backup.__getstate__()),
+    )
 
 
 def attributes(obj: Any) -> dict[str, Any]:

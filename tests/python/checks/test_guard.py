@@ -85,6 +85,17 @@ def test_a_changed_argument_is_named_and_put_back(kind, engine):
     assert contents(data) == before
 
 
+@engines
+def test_a_polars_column_of_objects_is_no_change(engine):
+    table = pl.DataFrame({"source": pl.Series([object()], dtype=pl.Object), "y": [1.0]})
+
+    def model(table):
+        wf.observe("y", dist.Normal(0, 1), table["y"])
+
+    post = wf.smc(model, table, particles=2, engine=engine)
+    assert post.log_evidence == pytest.approx(dist.Normal(0, 1).log_prob(1.0))
+
+
 def grow(first, values):
     values.append(1.0)
     wf.observe("y", dist.Normal(len(values), 0.1), 0.0)
