@@ -45,6 +45,10 @@ struct Product {
 };
 template <std::size_t L>
 void multiply_matrices(const Product& product);
+template <>
+void multiply_matrices<1>(const Product& product);
+template <>
+void multiply_matrices<kManyLanes>(const Product& product);
 
 template <std::size_t L>
 WORLDFORK_INLINE Matrix left_matrix(const Frame<L>& frame) {

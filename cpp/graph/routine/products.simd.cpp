@@ -215,10 +215,8 @@ Kernel find_for(Form form) {
   }
 }
 
-}  // namespace
-
 template <std::size_t L>
-[[gnu::noinline]] void multiply_matrices(const Product& product) {
+[[gnu::noinline]] void multiply_in_passes(const Product& product) {
   Pass pass{product, product.base.first ? -1.0 : 1.0};
   if (product.rows <= 8 || product.inner < 2 * kShortestPass) return make_pass<L>(pass);
   const std::size_t cached = kCached / product.length;
@@ -231,8 +229,17 @@ template <std::size_t L>
     pass.base = product.out;
   }
 }
-template void multiply_matrices<1>(const Product&);
-template void multiply_matrices<kManyLanes>(const Product&);
+
+}  // namespace
+
+template <>
+void multiply_matrices<1>(const Product& product) {
+  multiply_in_passes<1>(product);
+}
+template <>
+void multiply_matrices<kManyLanes>(const Product& product) {
+  multiply_in_passes<kManyLanes>(product);
+}
 
 const routine::LaneKernels& routine_products() {
   static constexpr routine::LaneKernels kKernels{[](Form form, std::size_t lanes) {
