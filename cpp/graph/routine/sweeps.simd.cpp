@@ -11,7 +11,7 @@ using namespace routine;
 struct Strands {
   Batch of[kStrands];
 
-  explicit Strands(double value) {
+  explicit Strands(double value = 0) {
     unrolled<kStrands>([&](std::size_t s) { of[s] = Batch(value); });
   }
   /// Merges the strands that hold the same lanes, so that the first of them make one block.
@@ -260,33 +260,23 @@ WORLDFORK_KERNEL void column_dots(const Instruction& instruction, double* memory
   const Cursor a(memory, instruction.a);
   const std::size_t count = instruction.details->count;
   double* out = memory + instruction.out.offset;
-  in_groups<kWidth>(count, [&]<std::size_t Columns>(std::size_t first) {
-    Batch sums[Columns][kParts];
-    double* blocks = memory + instruction.c.offset + first * kBlock;
-    unrolled<Columns * kParts>([&](std::size_t s) {
-      sums[s / kParts][s % kParts] = begin == 0 ? Batch(0.) : load(blocks + s * kWidth);
+  in_groups<kWidth / 2>(count, [&]<std::size_t Columns>(std::size_t first) {
+    const double* const matrix = instruction.details->matrix + first * kChunk;
+    Strands sums[Columns];
+    sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
+      const std::size_t start = i - s * kWidth;
+      const double* entries = matrix + (start - start % kChunk) * count + start % kChunk + s * kWidth;
+      const Batch x = padded(load(a.at(start) + s * kWidth), 0);
+      unrolled<Columns>([&](std::size_t k) {
+        sums[k].of[s] = multiply_add(load(entries + k * kChunk), x, sums[k].of[s]);
+      });
     });
-    const auto add_block = [&](std::size_t i, const auto& padded) {
-      const double* entries =
-          instruction.details->matrix + (i - i % kChunk) * count + first * kChunk + i % kChunk;
-      unrolled<kParts>([&](std::size_t s) {
-        const Batch x = padded(load(a.at(i) + s * kWidth), i + s * kWidth);
-        unrolled<Columns>([&](std::size_t k) {
-          sums[k][s] = multiply_add(load(entries + k * kChunk + s * kWidth), x, sums[k][s]);
-        });
-      });
-    };
-    std::size_t i = begin;
-    for (; i + kBlock <= end; i += kBlock) add_block(i, [](Batch x, std::size_t) { return x; });
-    if (i < end) {
-      add_block(i, [end](Batch x, std::size_t at) {
-        return xsimd::select(first_few(end > at ? end - at : 0), x, Batch(0.));
-      });
-    }
-    unrolled<Columns * kParts>(
-        [&](std::size_t s) { store(blocks + s * kWidth, sums[s / kParts][s % kParts]); });
-    for (std::size_t k = 0; end == instruction.length && k < Columns; ++k)
-      put(out + (first + k) * L, block_total<L>(blocks + k * kBlock));
+    unrolled<Columns>([&](std::size_t k) {
+      sums[k].merge(add);
+      double* block = memory + instruction.c.offset + (first + k) * kBlock;
+      deposit(block, sums[k], begin);
+      if (end == instruction.length) put(out + (first + k) * L, block_total<L>(block));
+    });
   });
 }
 
