@@ -110,8 +110,10 @@ def _may_lack_codes(data: Any) -> bool:
 
 def has_minus_one(data: Any) -> bool:
     """Whether it is the integer -1, or an array or a column that holds it."""
-    if type(data) is int or not hasattr(data, "__array__"):
-        return type(data) is int and data == -1
+    if type(data) is int or isinstance(data, np.signedinteger | np.floating):
+        return bool(data == -1)
+    if not hasattr(data, "__array__"):
+        return False
     values = np.asarray(data)
     return values.dtype.kind in "if" and bool((values == -1).any())
 

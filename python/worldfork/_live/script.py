@@ -87,7 +87,7 @@ class Script:
 
     def check_codes(self, item: Any) -> None:
         """Refuses a missing category: at the first item, and at one with -1 in a new place."""
-        leaves = () if type(item) is float else flatten(item)[0]
+        leaves = () if isinstance(item, float) else flatten(item)[0]
         places = tuple(i for i, leaf in enumerate(leaves) if has_minus_one(leaf))
         if places not in self._checked:
             args = tuple([item, item] if isinstance(arg, Feed) else arg for arg in self.args)
