@@ -71,7 +71,7 @@ METHODS: dict[str, tuple[tuple[Callable[[], None], ...], dict[str, Any]]] = {
     "ipmcmc": ((series, chain), {**PARTICLE_CHAINS, "nodes": 4, "chains": 1}),
     "pmmh": ((series,), {**PARTICLE_CHAINS, "draws": 1500, "parameters": ["rho"]}),
     "smc2": ((series,), {"particles": 50, "parameter_particles": 500, "parameters": ["rho"]}),
-    "tempered_smc": ((*SMOOTH, chain), {}),
+    "tempered_smc": (MODELS, {}),
     "parallel_tempering": (SMOOTH, CHAINS),
     "laplace": (SMOOTH, {}),
     "pathfinder": (SMOOTH, {}),
