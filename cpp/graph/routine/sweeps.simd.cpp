@@ -265,7 +265,8 @@ WORLDFORK_KERNEL void column_dots(const Instruction& instruction, double* memory
     Strands sums[Columns];
     sweep(begin, end, [&](std::size_t i, std::size_t s, auto padded) {
       const std::size_t start = i - s * kWidth;
-      const double* entries = matrix + (start - start % kChunk) * count + start % kChunk + s * kWidth;
+      const double* entries =
+          matrix + (start - start % kChunk) * count + start % kChunk + s * kWidth;
       const Batch x = padded(load(a.at(start) + s * kWidth), 0);
       unrolled<Columns>([&](std::size_t k) {
         sums[k].of[s] = multiply_add(load(entries + k * kChunk), x, sums[k].of[s]);
